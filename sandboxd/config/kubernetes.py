@@ -1,0 +1,7 @@
+"""The `[kubernetes]` section."""
+
+from sandboxd.config.base import Section
+
+
+class KubernetesConfig(Section):
+    pass

@@ -1,0 +1,36 @@
+"""The `[limits]` section."""
+
+from pydantic import ByteSize, NonNegativeInt, PositiveFloat, PositiveInt
+
+from sandboxd.config.base import Section
+
+
+class LimitsConfig(Section):
+    depth: NonNegativeInt = 3
+    """Deepest thread of a tree; a root is at depth 0."""
+    running: PositiveInt = 16
+    """Threads of a tree that run at once; more wait in line."""
+    threads: PositiveInt = 100
+    """Threads of a tree that are not archived, the root included."""
+    budget_usd: PositiveFloat = 50
+    """What a tree may spend since a person last spoke to it."""
+    turns: PositiveInt = 200
+    """Turns that a tree may take since a person last spoke to it."""
+    message: ByteSize = ByteSize(2 * 2**20)
+    """Largest prompt or message."""
+    waiting_messages: PositiveInt = 1000
+    """Messages that may wait for one thread."""
+    request: ByteSize = ByteSize(16 * 2**20)
+    """Largest JSON request."""
+    upload: ByteSize = ByteSize(8 * 2**30)
+    """Largest copy into a sandbox, and largest carried or saved work."""
+    log: ByteSize = ByteSize(256 * 2**20)
+    """Output kept for one thread; the cut is marked in its log."""
+    requests_per_second: PositiveFloat = 1000
+    """Steady request rate of one token."""
+    request_burst: PositiveInt = 5000
+    """Requests that one token may make at once."""
+    streams: PositiveInt = 1000
+    """Open streams and waits of one token."""
+    retention_days: PositiveFloat | None = None
+    """If set, archived trees are removed, with their logs and saved work, after this many days."""

@@ -1,0 +1,34 @@
+"""The `[sandbox]` section."""
+
+from typing import Literal
+
+from pydantic import ByteSize, PositiveFloat, PositiveInt
+
+from sandboxd.config.base import Section
+
+
+class SandboxConfig(Section):
+    runtime: Literal["docker", "kubernetes"] = "docker"
+    """Where sandboxes run."""
+    image: str = "sandboxd:latest"
+    """The image of a sandbox whose project names none."""
+    memory: ByteSize = ByteSize(4 * 2**30)
+    """Memory of one sandbox, shared by its threads."""
+    cpus: PositiveFloat = 4
+    """Most cores that one sandbox may use."""
+    pids: PositiveInt = 2048
+    """Most processes in one sandbox."""
+    disk: ByteSize = ByteSize(20 * 2**30)
+    """Disk of one sandbox."""
+    max: PositiveInt = 128
+    """Most sandboxes awake at once; more wait in line."""
+    spares: int = 2
+    """Ready sandboxes kept for the default image. Each recently used project gets one more. 0 turns spares off."""
+    harness_idle_seconds: PositiveFloat = 300
+    """An idle harness process is ended after this long, and resumed on the next message."""
+    sleep_after_seconds: PositiveFloat = 1800
+    """An idle sandbox gives back its memory after this long, and wakes on the next message."""
+    release_after_seconds: PositiveFloat | None = None
+    """If set, a sandbox that has slept this long has its work saved and its volume released."""
+    setup_timeout_seconds: PositiveFloat = 1800
+    """Longest run of a project's set-up command."""

@@ -1,0 +1,7 @@
+"""The `[upstreams.NAME]` section."""
+
+from sandboxd.config.base import Section
+
+
+class UpstreamConfig(Section):
+    pass
