@@ -1,0 +1,71 @@
+"""What the gateway needs from the control plane, and what it tells it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from sandboxd.workspaces import GitGrant
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The thread that makes a model call, and the turn and attempt that it is in."""
+
+    thread_id: str
+    turn: int
+    attempt: int
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """One call through the gateway. The fields are those of the `model.call` event."""
+
+    upstream: str
+    protocol: str
+    model: str
+    input_tokens: int = 0
+    """Cached tokens are included."""
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float = 0.0
+    estimated: bool = False
+    """The price is unknown, or the tokens are a guess."""
+    cut: bool = False
+    """The reply ended early. With no `failure`, our side ended it and the upstream is not to blame."""
+    http_status: int | None = None
+    failure: str | None = None
+    """A reason from `sandboxd.model.failures`."""
+    detail: str | None = None
+    duration: float = 0.0
+    self_reported: bool = False
+
+
+@dataclass(frozen=True)
+class EgressGrant:
+    """Where one connection may go."""
+
+    allow: list[str]
+    """Host patterns, or `public`."""
+    thread_id: str | None = None
+    project: str | None = None
+    """The project's name, for the command that a refusal names."""
+
+
+class Authority(Protocol):
+    """The control plane's decisions. Each method refuses by raising a `Problem`."""
+
+    async def admit(self, sandbox_id: str, token: str) -> Caller:
+        """Lets one model call start, unless the token is unknown or its thread is stopped, paused or over budget."""
+
+    async def record(self, caller: Caller, call: ModelCall) -> None:
+        """Called once for each admitted model call, before the end of its reply is passed on."""
+
+    async def egress(self, sandbox_id: str, user: str, token: str) -> EgressGrant:
+        """`user` and `token` are the proxy credentials; both are empty if the client sent none."""
+
+    async def refused(self, grant: EgressGrant, host: str, port: int, message: str) -> None: ...
+
+    async def git(self, sandbox_id: str) -> GitGrant: ...
