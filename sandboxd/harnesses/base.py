@@ -1,0 +1,137 @@
+"""What an adapter is, and what the runner gives it."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How a thread's harness is set up."""
+
+    provider: str
+    model: str | None = None
+    thinking: str | None = None
+    instructions: str = ""
+    token: str = ""
+    project_id: str | None = None
+    upstream: str | None = None
+    upstreams: dict[str, str] = field(default_factory=dict)  # name -> protocol
+    gateway: bool = True  # false for a local thread on its user's own login
+    cwd: str | None = None
+    read_only: bool = False
+    tools: list[str] | None = None
+    skills: dict[str, dict[str, str]] = field(default_factory=dict)  # name -> relative path -> text
+    builtin_subagents: bool = True
+    fork_of: str | None = None
+    acp: dict[str, Any] | None = None
+
+    @classmethod
+    def from_wire(cls, wire: Mapping[str, Any]) -> "Spec":
+        """Unknown fields are skipped, so that a newer server can drive a runner that has not been replaced yet."""
+        return cls(**{f.name: wire[f.name] for f in fields(cls) if wire.get(f.name) is not None})
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a turn ended. `answer` is the agent's last message."""
+
+    status: Literal["completed", "failed"]
+    reason: str | None = None
+    detail: str | None = None
+    answer: str | None = None
+
+
+class Process(Protocol):
+    """A child process with three pipes."""
+
+    @property
+    def stdin(self) -> asyncio.StreamWriter: ...
+
+    @property
+    def stdout(self) -> asyncio.StreamReader: ...
+
+    @property
+    def stderr(self) -> asyncio.StreamReader: ...
+
+    async def wait(self) -> int:
+        """The exit status (minus the signal, if killed), as soon as the process ends, whoever still holds its pipes."""
+
+    def terminate(self) -> None:
+        """Send SIGTERM, unless the process has ended."""
+
+    def kill(self) -> None:
+        """Send SIGKILL, unless the process has ended."""
+
+
+class Host(Protocol):
+    """One thread's view of the runner."""
+
+    @property
+    def state(self) -> Path:
+        """A folder of this thread that outlives its processes."""
+
+    @property
+    def cwd(self) -> Path: ...
+
+    @property
+    def gateway_url(self) -> str: ...
+
+    @property
+    def local(self) -> bool:
+        """Whether this is someone's own machine."""
+
+    @property
+    def bypass_permissions(self) -> bool: ...
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """The whole environment that `spawn` would now give a process, before the adapter's additions."""
+
+    def state_of(self, thread_id: str) -> Path: ...
+
+    async def spawn(self, argv: list[str], env: dict[str, str]) -> Process:
+        """Start a process of this thread in `cwd`. Raises FileNotFoundError if there is no such program."""
+
+    async def emit(self, type: str, **fields: Any) -> None:
+        """Add an event to the thread's log. It waits while the log is behind."""
+
+
+class Harness(ABC):
+    """One thread's conversation. It outlives the harness's process, which it starts and resumes as needed."""
+
+    def __init__(self, spec: Spec, host: Host) -> None:
+        self.spec = spec
+        self.host = host
+
+    @abstractmethod
+    async def run(self, ids: list[str], text: str) -> Outcome:
+        """Run one turn, until the harness is idle and has answered every steer that it took."""
+
+    async def steer(self, id: str, text: str) -> bool:
+        """Add a message to the running turn. False means that nothing was sent or emitted."""
+        return False
+
+    @abstractmethod
+    async def interrupt(self) -> None:
+        """Ask the running turn to end, and return within a few seconds. The runner kills whatever is left."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """End the harness's own process. A later `run` resumes the conversation."""
+
+    async def permit(self, request_id: str, allow: bool, message: str) -> None:  # noqa: B027
+        """Answer a `permission.requested` event."""
+
+    async def warm(self) -> None:  # noqa: B027
+        """Start the process before its thread is known."""
+
+    def claim(self, spec: Spec) -> bool:
+        """Give a warm harness to a thread with no conversation yet, if it can serve `spec`.
+
+        The host stays the same object, with the same `state`; its `env` and `emit` must be the thread's by `run`.
+        """
+        return False

@@ -1,0 +1,118 @@
+"""The `shell` provider: each message is a /bin/sh script."""
+
+import asyncio
+import codecs
+import os
+import signal
+
+from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec
+
+_CHUNK = 256 * 1024
+_MOST_BUFFERED = 4 * 1024 * 1024  # more than a pipe and its reader hold together
+# Longer scripts are run from a file: Linux refuses an argument over 128 KiB, and macOS counts the environment too.
+_LONGEST_ARGUMENT = 32 * 1024
+
+
+def describe_exit(code: int) -> str:
+    return f"exit status {code}" if code >= 0 else f"killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+class _Output:
+    """Copies one pipe into the log until its turn ends, then discards what background jobs still write to it."""
+
+    def __init__(self, host: Host, name: str, pipe: asyncio.StreamReader) -> None:
+        self.host, self.name, self.pipe = host, name, pipe
+        self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    async def log(self, data: bytes, final: bool = False) -> None:
+        if text := self.decoder.decode(data, final):
+            await self.host.emit("output", stream=self.name, text=text)
+
+    async def copy(self, exited: asyncio.Future[int]) -> None:
+        while not exited.done():
+            read = asyncio.ensure_future(self.pipe.read(_CHUNK))
+            try:
+                await asyncio.wait([read, exited], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                if not read.done():
+                    read.cancel()
+                    await asyncio.wait([read])
+            if not read.cancelled():
+                if not read.result():
+                    break
+                await self.log(read.result())
+        await self.log(await self._rest(), final=True)
+
+    async def _rest(self) -> bytes:
+        """What was written before the shell exited: the reader's buffer, then at most one pipe's worth.
+
+        The event loop polls the pipe on each pass, so a read that stays pending over several passes shows that it is
+        empty, however loaded the machine is. The size bounds a background job that never stops writing.
+        """
+        rest = bytearray()
+        while len(rest) < _MOST_BUFFERED:
+            read = asyncio.ensure_future(self.pipe.read(_CHUNK))
+            for _ in range(5):
+                if not read.done():
+                    await asyncio.sleep(0)
+            if read.cancel():
+                await asyncio.wait([read])
+            if read.cancelled() or not read.result():
+                break
+            rest += read.result()
+        return bytes(rest)
+
+    async def discard(self) -> None:
+        """A closed pipe would kill a background job with SIGPIPE, and a full one would block it."""
+        while await self.pipe.read(_CHUNK):
+            pass
+
+
+class Shell(Harness):
+    def __init__(self, spec: Spec, host: Host) -> None:
+        super().__init__(spec, host)
+        self._process: Process | None = None
+        self._discarding: set[asyncio.Task[None]] = set()
+
+    async def run(self, ids: list[str], text: str) -> Outcome:
+        script = text.encode(errors="replace")
+        file = None
+        if len(script) > _LONGEST_ARGUMENT or b"\0" in script:
+            file = self.host.state / f"script-{os.urandom(6).hex()}.sh"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(script)
+        try:
+            for id in ids:
+                await self.host.emit("message.sent", message_id=id)
+            code = await self._execute([str(file)] if file else ["-c", "--", script.decode()], ids)
+        finally:
+            if file:
+                file.unlink(missing_ok=True)
+        return Outcome("failed", "exit", describe_exit(code)) if code else Outcome("completed")
+
+    async def _execute(self, arguments: list[str], ids: list[str]) -> int:
+        process = self._process = await self.host.spawn(["/bin/sh", *arguments], {})
+        process.stdin.close()
+        exited = asyncio.ensure_future(process.wait())
+        outputs = [_Output(self.host, "stdout", process.stdout), _Output(self.host, "stderr", process.stderr)]
+        try:
+            for id in ids:
+                await self.host.emit("message.consumed", message_id=id)
+            async with asyncio.TaskGroup() as copies:
+                for output in outputs:
+                    copies.create_task(output.copy(exited))
+            return await asyncio.shield(exited)
+        finally:
+            self._process = None
+            for output in outputs:
+                if not output.pipe.at_eof():
+                    task = asyncio.create_task(output.discard())
+                    self._discarding.add(task)
+                    task.add_done_callback(self._discarding.discard)
+
+    async def interrupt(self) -> None:
+        if self._process:
+            self._process.terminate()
+
+    async def close(self) -> None:
+        """There is no process between turns, and background jobs live until the thread is stopped."""
