@@ -1,0 +1,20 @@
+"""Agent definitions, their overrides, and the instructions that every harness gets."""
+
+from sandboxd.agents.definition import THINKING_LEVELS, Definition
+from sandboxd.agents.files import DirectoryFiles, Files, SnapshotFiles
+from sandboxd.agents.policy import check_delegation, enforceable
+from sandboxd.agents.prompt import instructions
+from sandboxd.agents.roster import Layer, Roster
+
+__all__ = [
+    "THINKING_LEVELS",
+    "Definition",
+    "DirectoryFiles",
+    "Files",
+    "Layer",
+    "Roster",
+    "SnapshotFiles",
+    "check_delegation",
+    "enforceable",
+    "instructions",
+]

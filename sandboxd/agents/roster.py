@@ -1,0 +1,201 @@
+"""Every agent that a caller can name: layers of files, each laid field by field over those below it."""
+
+import difflib
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from sandboxd.agents import frontmatter
+from sandboxd.agents.definition import Definition, Source, agent_name, declared_fields, declared_name, thinking_level
+from sandboxd.agents.files import MAX_FILE_BYTES, DirectoryFiles, Files
+from sandboxd.agents.frontmatter import broken
+from sandboxd.errors import Invalid
+
+MAX_SKILL_BYTES = 1024 * 1024
+_OVERRIDABLE = {"model": "model", "reasoning": "thinking", "thinking": "thinking"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    scope: str
+    """`global`, `project` or `user`."""
+    files: Files
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A file that cannot be used. Its agent is refused, not run on what the lower layers say."""
+
+    name: str
+    scope: str
+    path: str
+    message: str
+
+
+@dataclass(frozen=True)
+class _File:
+    layer: Layer
+    filename: str
+    name: str
+    fields: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+
+    @property
+    def path(self) -> str:
+        return self.layer.files.path(self.filename)
+
+
+class Roster:
+    """The definitions as they stand now; make one for each use. `layers` go lowest first, over the bundled ones."""
+
+    def __init__(self, layers: Sequence[Layer] = ()) -> None:
+        self._layers = list(layers)
+
+    @cached_property
+    def _files(self) -> list[_File]:
+        return [*_bundled(), *(file for layer in self._layers for file in _scan(layer))]
+
+    def entries(self) -> list[Definition]:
+        """The usable definitions, by name."""
+        names = {file.name for file in self._files} - {fault.name for fault in self.faults()}
+        return [self.get(name) for name in sorted(names)]
+
+    def faults(self) -> list[Fault]:
+        return [Fault(file.name, file.layer.scope, file.path, file.error) for file in self._files if file.error]
+
+    def get(self, name: str) -> Definition:
+        name = name.strip().lower()
+        files = [file for file in self._files if file.name == name]
+        if not files:
+            names = sorted({file.name for file in self._files})
+            near = difflib.get_close_matches(name, names, n=1)
+            hint = f"did you mean {near[0]!r}?" if near else f"the agents are {', '.join(names)}"
+            raise Invalid("unknown_agent", f"there is no agent {name[:80]!r}; {hint}")
+        fields: dict[str, Any] = {}
+        origins: dict[str, str] = {}
+        for file in files:
+            if file.error:
+                raise broken(f"the agent {name!r} cannot be used until {file.path} is fixed: {file.error}")
+            fields |= file.fields
+            origins |= dict.fromkeys(file.fields, file.layer.scope)
+        if fields.get("tools") is not None and not {"shell", "edit"} & {*fields["tools"]}:
+            fields["read_only"] = True
+        sources = tuple(Source(file.layer.scope, file.path) for file in files)
+        return Definition(name=name, sources=sources, origins=origins, **fields)
+
+    def skill_paths(self, definition: Definition) -> dict[str, str | None]:
+        """Each skill's SKILL.md, or None where no layer has it."""
+        found = {skill: self._find_skill(skill) for skill in definition.skills}
+        return {skill: place and place[0].path(f"{place[1]}SKILL.md") for skill, place in found.items()}
+
+    def skills(self, definition: Definition) -> dict[str, dict[str, str]]:
+        """Each skill's files, as {skill: {relative path: text}}."""
+        return {skill: self._read_skill(definition.name, skill) for skill in definition.skills}
+
+    def _find_skill(self, skill: str) -> tuple[Files, str] | None:
+        for layer in reversed(self._layers):
+            for name in layer.files.list():
+                if name.endswith("/SKILL.md") and name.lower() == f"skills/{skill}/skill.md":
+                    return layer.files, name.removesuffix("SKILL.md")
+        return None
+
+    def _read_skill(self, agent: str, skill: str) -> dict[str, str]:
+        place = self._find_skill(skill)
+        if place is None:
+            raise broken(f"the agent {agent!r} needs the skill {skill!r}; add skills/{skill}/SKILL.md beside its file")
+        files, folder = place
+        texts: dict[str, str] = {}
+        for name in sorted(files.list()):
+            if name.startswith(folder) and "/." not in name and "/__pycache__/" not in name:
+                try:
+                    texts[name.removeprefix(folder)] = _read(files, name).decode("utf-8-sig")
+                except UnicodeDecodeError:
+                    raise broken(f"{files.path(name)} is not UTF-8; a skill can hold only text files") from None
+                except Invalid as error:
+                    raise broken(f"{files.path(name)} cannot be used: {error}") from None
+                if sum(map(len, texts.values())) > MAX_SKILL_BYTES:
+                    raise broken(f"the skill {files.path(folder)} is larger than {MAX_SKILL_BYTES // 1024} KiB")
+        return texts
+
+    def set_override(self, name: str, field: str, value: str, scope: str = "global") -> Definition:
+        """Set `model` or `reasoning` of a bundled agent in that scope's file. A model must be canonical already."""
+        return self._override(name, field, value, scope)
+
+    def reset_override(self, name: str, field: str, scope: str = "global") -> Definition:
+        """Remove that line, and never the file."""
+        return self._override(name, field, None, scope)
+
+    def overridable(self, name: str, field: str) -> tuple[Definition, str]:
+        """The agent, and the frontmatter key for `field`, if an override may change it."""
+        if field not in _OVERRIDABLE:
+            raise Invalid("unknown_field", f"an override sets `model` or `reasoning`, not {field[:80]!r}")
+        definition = self.get(name)
+        if not definition.bundled:
+            path = definition.sources[-1].path
+            raise Invalid("not_bundled", f"{definition.name!r} has no bundled default to override; edit {path}")
+        return definition, _OVERRIDABLE[field]
+
+    def _override(self, name: str, field: str, value: str | None, scope: str) -> Definition:
+        definition, key = self.overridable(name, field)
+        if key == "thinking" and value is not None:
+            value = thinking_level(value)
+        layer = next(layer for layer in self._layers if layer.scope == scope)
+        file = next((file for file in self._files if file.layer is layer and file.name == definition.name), None)
+        if file:
+            filename, before = file.filename, _read(layer.files, file.filename)
+        else:
+            filename = _free_filename(layer.files, definition.name)
+            before = f"---\nname: {frontmatter.scalar(definition.name)}\n---\n".encode()
+        try:
+            after = frontmatter.edit(before, key, value)
+        except Invalid as error:
+            raise broken(f"{layer.files.path(filename)}: {error}") from None
+        if after != before:
+            layer.files.write(filename, after)
+            del self._files
+        return self.get(name)
+
+
+def _free_filename(files: Files, name: str) -> str:
+    """The obvious name may belong to a file that defines another agent, also in another case on macOS."""
+    taken = {filename.lower() for filename in files.list()}
+    stem = quote(name, safe="")
+    candidates = itertools.chain([f"{stem}.md"], (f"{stem}-{number}.md" for number in itertools.count(2)))
+    return next(filename for filename in candidates if filename.lower() not in taken)
+
+
+def _read(files: Files, name: str) -> bytes:
+    try:
+        data = files.read(name) or b""
+    except OSError as error:
+        raise broken(f"it cannot be read ({error.strerror})") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise broken(f"it is larger than {MAX_FILE_BYTES // 1024} KiB")
+    return data
+
+
+def _scan(layer: Layer) -> list[_File]:
+    found: list[_File] = []
+    for filename in sorted(layer.files.list()):
+        lower = filename.lower()
+        if not lower.endswith(".md") or "/" in lower or lower.startswith(".") or lower == "readme.md":
+            continue
+        name = unquote(lower.removesuffix(".md"))
+        try:
+            document = frontmatter.parse(_read(layer.files, filename))
+            name = declared_name(document) or agent_name(name)
+            if twin := next((file for file in found if file.name == name), None):
+                raise broken(f"{twin.filename} beside it also defines {name!r}; rename or remove one")
+            found.append(_File(layer, filename, name, declared_fields(document)))
+        except Invalid as error:
+            found.append(_File(layer, filename, name, error=error.message))
+    return found
+
+
+@cache
+def _bundled() -> list[_File]:
+    return _scan(Layer("bundled", DirectoryFiles(Path(__file__).parent / "bundled")))
