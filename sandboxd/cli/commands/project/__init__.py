@@ -1,0 +1,5 @@
+"""Manage the repositories that sandboxes start from.
+
+Example:
+  sandboxd project add acme/shop --setup "npm ci"
+"""

@@ -1,0 +1,5 @@
+"""Supervise delegation: agents, overrides, placement and the emergency stop.
+
+Example:
+  sandboxd subagents agents
+"""

@@ -1,0 +1,20 @@
+"""The Python SDK. It loads only the standard library, so it also works inside every sandbox."""
+
+from sandboxd.client.api import Unreachable
+from sandboxd.client.client import Client, Sandbox
+from sandboxd.client.records import Event, ExecResult, Output, Project, Usage
+from sandboxd.client.threads import Thread, Unfinished, WaitTimeout
+
+__all__ = [
+    "Client",
+    "Event",
+    "ExecResult",
+    "Output",
+    "Project",
+    "Sandbox",
+    "Thread",
+    "Unfinished",
+    "Unreachable",
+    "Usage",
+    "WaitTimeout",
+]

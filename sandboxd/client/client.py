@@ -1,0 +1,128 @@
+"""The SDK's entry point."""
+
+from __future__ import annotations
+
+import os
+
+from sandboxd.client.api import Api, without_none
+from sandboxd.client.records import ExecResult, Project, Record
+from sandboxd.client.threads import Thread, once
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any, Literal, TypedDict, Unpack
+
+    class SpawnOptions(TypedDict, total=False):
+        provider: str | None
+        model: str | None
+        thinking: str | None
+        pool: list[str] | None
+        agent: str | None
+        title: str | None
+        slug: str | None
+        contract: str | dict[str, str] | None
+        parent_id: str | None
+        side_of: str | None
+        project: str | None
+        ref: str | None
+        pr: str | None
+        where: Literal["shared", "fresh", "local"] | None
+        sandbox_id: str | None
+        cwd: str | None
+        carry: str | bool | None
+        from_remote: bool | None
+        git: dict[str, str] | None
+        key: str | None
+        leaf: bool | None
+        budget_usd: float | None
+        timeout: float | None
+
+    class ProjectOptions(TypedDict, total=False):
+        name: str
+        repo: str
+        ref: str | None
+        image: str | None
+        setup: str | None
+        egress: list[str]
+        push: bool
+        submodules: list[str]
+
+
+class Sandbox(Record):
+    id: str
+    project_id: str | None
+
+    def __init__(self, api: Api, raw: dict[str, Any]) -> None:
+        super().__init__(raw)
+        self._api = api
+
+    def exec(self, argv: list[str]) -> ExecResult:
+        """Runs a command in the workspace. It is never sent twice."""
+        return ExecResult(self._api.request("POST", "/sandboxes/{}/exec", self.id, body={"argv": argv}, timeout=None))
+
+    def delete(self) -> None:
+        self._api.request("DELETE", "/sandboxes/{}", self.id)
+
+
+class Client(Api):
+    """A connection to one server. Without arguments it finds the server as the CLI does."""
+
+    def spawn(
+        self, prompt: str | None = None, *, idempotency_key: str | None = None, **options: Unpack[SpawnOptions]
+    ) -> Thread:
+        """Starts one thread, however often the request has to be sent. Inside a sandbox it is the caller's child."""
+        headers = once(idempotency_key)
+        if traceparent := os.environ.get("TRACEPARENT"):
+            headers["traceparent"] = traceparent
+        body = without_none({"prompt": prompt, **options})
+        return Thread(self, self.request("POST", "/threads", body=body, headers=headers, repeatable=True))
+
+    def thread(self, id: str) -> Thread:
+        """The thread with this id, or with the only id that starts so."""
+        return Thread(self, self.get("/threads/{}", id))
+
+    def threads(
+        self,
+        *,
+        parent_id: str | None = None,
+        root_id: str | None = None,
+        roots: bool = False,
+        status: str | None = None,
+        project: str | None = None,
+        run: str | None = None,
+        archived: bool = False,
+        page_size: int | None = None,
+    ) -> Iterator[Thread]:
+        """Newest first."""
+        found = self.pages(
+            "/threads",
+            parent_id=parent_id,
+            root_id=root_id,
+            roots=roots or None,
+            status=status,
+            project=project,
+            run=run,
+            archived=archived or None,
+            limit=page_size,
+        )
+        return (Thread(self, raw) for raw in found)
+
+    def add_project(self, **settings: Unpack[ProjectOptions]) -> Project:
+        return Project(self.request("POST", "/projects", body=settings))
+
+    def set_project(self, project: str, /, **settings: Unpack[ProjectOptions]) -> Project:
+        return Project(self.request("PATCH", "/projects/{}", project, body=settings, repeatable=True))
+
+    def projects(self, *, repo: str | None = None) -> Iterator[Project]:
+        return map(Project, self.pages("/projects", repo=repo))
+
+    def create_sandbox(self, project: str | None = None) -> Sandbox:
+        """Returns once the sandbox is ready for commands."""
+        return Sandbox(self, self.request("POST", "/sandboxes", body=without_none({"project": project}), timeout=None))
+
+    def sandbox(self, id: str) -> Sandbox:
+        return Sandbox(self, self.get("/sandboxes/{}", id))
+
+    def sandboxes(self) -> Iterator[Sandbox]:
+        return (Sandbox(self, raw) for raw in self.pages("/sandboxes"))

@@ -1,0 +1,79 @@
+"""What the API answers, with typed attributes. `raw` is the JSON itself, with any fields not listed here."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Record:
+    # Not a dataclass: importing `dataclasses` takes longer than a command may.
+    def __init__(self, raw: dict[str, Any]) -> None:
+        self.raw = raw
+
+    if not TYPE_CHECKING:  # Hidden, so that type checkers still report a misspelt attribute.
+
+        def __getattr__(self, name):
+            try:
+                return self.__dict__["raw"][name]
+            except KeyError:
+                if name in type(self).__annotations__:
+                    return None
+                raise AttributeError(f"{type(self).__name__} has no {name!r}") from None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.raw!r})"
+
+
+class Usage(Record):
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: float
+    estimated: bool
+    self_reported: bool
+
+
+class Output(Record):
+    """The text of a thread's latest turn. It is a finished report only if `complete`."""
+
+    text: str
+    complete: bool
+    turn: int
+    status: str
+    reason: str | None
+    detail: str | None
+
+
+class Event(Record):
+    """One entry of a thread's log. Fields that its type does not have are None."""
+
+    seq: int
+    type: str
+    at: str
+    turn: int | None
+    stream: str | None
+    text: str | None
+    status: str | None
+    reason: str | None
+    child_id: str | None
+
+
+class Project(Record):
+    id: str
+    name: str
+    repo: str
+    ref: str | None
+    image: str | None
+    setup: str | None
+    egress: list[str]
+    push: bool
+
+
+class ExecResult(Record):
+    exit_code: int
+    stdout: str
+    stderr: str
+    truncated: bool

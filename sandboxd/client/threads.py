@@ -1,0 +1,172 @@
+"""A thread, and what can be done with it."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from sandboxd.client.records import Event, Output, Record, Usage
+from sandboxd.errors import Problem
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from sandboxd.client.api import Api
+
+POLL_SECONDS = 50
+"""The longest single wait: below the minute after which proxies commonly drop a silent request."""
+
+
+class WaitTimeout(Problem):
+    """A wait ran out. The thread goes on."""
+
+
+class Unfinished(Problem):
+    """A result was asked of a thread that failed, was stopped or needs an answer. `code` is the reason."""
+
+    def __init__(self, thread: Thread, output: Output) -> None:
+        code = "question" if thread.asks else output.reason or output.status
+        cause = thread.question or output.detail or output.reason or output.status
+        super().__init__(code, f"thread {thread.id} has no finished result: {cause}")
+        self.thread = thread
+        self.output = output
+
+
+def once(key: str | None = None) -> dict[str, str]:
+    """The header that makes a request take effect once, however often it is sent."""
+    return {"Idempotency-Key": key or os.urandom(16).hex()}
+
+
+def polls(timeout: float | None) -> Iterator[float]:
+    """The lengths of the long polls that make up one wait."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while True:
+        yield round(min(POLL_SECONDS, max(0, deadline - time.monotonic())), 3)
+        if time.monotonic() >= deadline:
+            return
+
+
+class Thread(Record):
+    """A thread as it stood when it was last read. `refresh` and `wait` bring it up to date."""
+
+    id: str
+    parent_id: str | None
+    root_id: str
+    sandbox_id: str | None
+    project_id: str | None
+    provider: str
+    model: str | None
+    title: str
+    status: str
+    reason: str | None
+    detail: str | None
+    trace_id: str
+    slug: str | None
+    run: str | None
+    turn: int
+    last_seq: int
+    done: bool
+    waiting: str | None
+    question: str | None
+    needs_answer: list[str] | None
+    notices: list[dict[str, Any]] | None
+    reused: bool | None
+    tree_cost_usd: float
+    created_at: str
+
+    def __init__(self, api: Api, raw: dict[str, Any]) -> None:
+        super().__init__(raw)
+        self._api = api
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.raw["usage"])
+
+    @property
+    def children(self) -> list[Thread]:
+        """Filled in on the result of `tree`."""
+        return [Thread(self._api, child) for child in self.raw.get("children", ())]
+
+    @property
+    def asks(self) -> bool:
+        """Whether the last wait ended on a question: this thread's, or that of another child of the caller."""
+        return bool(self.question or self.needs_answer)
+
+    def refresh(self) -> Thread:
+        self.raw = self._api.get("/threads/{}", self.id)
+        return self
+
+    def wait(self, timeout: float | None = None, *, peek: bool = False) -> Thread:
+        """Returns once the thread is done or `asks`; an external thread, once it has `notices` (`peek` leaves them unread)."""
+        for seconds in polls(timeout):
+            self.raw = self._api.get("/threads/{}/wait", self.id, timeout=seconds, peek=peek or None)
+            if self.notices if self.provider == "external" else self.done or self.asks:
+                return self
+            if self.provider == "external" and self.status in ("stopped", "archived"):
+                return self
+        raise WaitTimeout("timeout", f"thread {self.id} is still {self.status} after {timeout:g} s")
+
+    def output(self) -> Output:
+        return Output(self._api.get("/threads/{}/output", self.id))
+
+    def result(self, timeout: float | None = None) -> str:
+        """Waits, and returns the finished report. Partial text is never returned: it is in `Unfinished.output`."""
+        output = self.wait(timeout).output()
+        if not output.complete:
+            raise Unfinished(self, output)
+        self.ack(output.turn)
+        return output.text
+
+    def ack(self, turn: int) -> None:
+        """Says that the parent has taken this turn's result, so that its notice wakes nobody."""
+        if self.parent_id:
+            self._api.request("POST", "/threads/{}/ack", self.id, body={"turn": turn}, repeatable=True)
+
+    def events(self, *, after: int = 0, follow: bool = True, until_done: bool = False) -> Iterator[Event]:
+        """Each event after the one numbered `after`, exactly once, across dropped connections and restarts."""
+        for batch in self.event_batches(after=after, follow=follow, until_done=until_done):
+            yield from batch
+
+    def event_batches(self, *, after: int = 0, follow: bool = True, until_done: bool = False) -> Iterator[list[Event]]:
+        """`events`, in the lists in which they arrive."""
+        until = "done" if until_done else None
+        while True:
+            for batch in self._api.batches("/threads/{}/events", self.id, after=after, follow=follow, until=until):
+                after = batch[-1]["seq"]
+                yield [Event(event) for event in batch]
+            # A server that shuts down may end a stream cleanly, so an end counts only if the thread bears it out.
+            if not follow:
+                return
+            now = Thread(self._api, self._api.get("/threads/{}", self.id))
+            if now.last_seq <= after and (now.status == "archived" or (until_done and now.done)):
+                return
+            time.sleep(0.1)
+
+    def tell(self, text: str, *, idempotency_key: str | None = None) -> dict[str, Any]:
+        """Steers a running turn, answers an open question, or starts the next turn."""
+        body, headers = {"text": text}, once(idempotency_key)
+        sent = self._api.request("POST", "/threads/{}/messages", self.id, body=body, headers=headers, repeatable=True)
+        return dict(sent or {})
+
+    def stop(self) -> Thread:
+        """Stops the thread and its descendants."""
+        self.raw = self._api.request("POST", "/threads/{}/stop", self.id, repeatable=True)
+        return self
+
+    def archive(self) -> Thread:
+        """Archives the thread and its descendants. Their work is saved before a sandbox is removed."""
+        self.raw = self._api.request("POST", "/threads/{}/archive", self.id, repeatable=True)
+        return self
+
+    def tree(self) -> Thread:
+        return Thread(self._api, self._api.get("/threads/{}/tree", self.id))
+
+    def inbox(self) -> list[dict[str, Any]]:
+        """An external thread's unread notices and questions. They stay unread until `mark_read`."""
+        return list(self._api.get("/threads/{}/inbox", self.id)["items"])
+
+    def mark_read(self, ids: list[str]) -> None:
+        if ids:
+            self._api.request("POST", "/threads/{}/inbox/read", self.id, body={"ids": ids}, repeatable=True)
