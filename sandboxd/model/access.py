@@ -1,0 +1,118 @@
+"""Who may do what: the one rule behind REST, streams, MCP and the console."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sandboxd.errors import Forbidden, NotFound
+from sandboxd.model.sandbox import Sandbox
+from sandboxd.model.thread import Thread
+
+Role = Literal["admin", "member", "operator"]
+Action = Literal["see", "read", "message", "spawn", "stop", "archive", "decide", "act"]
+"""`see` is state and cost, `read` the transcript and files. Only a person can `decide`, as on a permission request or
+a limit. To `act` is to speak as the thread, as in asking its parent."""
+
+ADMIN = "admin"
+
+
+@dataclass(frozen=True)
+class Principal:
+    user: str
+    role: Role
+    thread: Thread | None = None
+    """Set when the caller is an agent, with its thread's token."""
+    projects: frozenset[str] = frozenset()
+    reads_transcripts: bool = False
+    """An operator's grant."""
+
+    @property
+    def name(self) -> str:
+        return self.thread.id if self.thread else self.user
+
+    @property
+    def sees_everyone(self) -> bool:
+        return self.thread is None and self.role != "member"
+
+
+def check_thread(who: Principal, action: Action, thread: Thread, ancestors: list[str]) -> None:
+    allowed = _agent_may(who.thread, thread, ancestors) if who.thread else _person_may(who, thread)
+    if not allowed:
+        raise NotFound("unknown_thread", f"there is no thread {thread.id} that you can reach")
+    if action not in allowed:
+        raise Forbidden("forbidden", f"{who.name} may not {_VERBS[action]} thread {thread.id}")
+
+
+_VERBS = {
+    "read": "read the transcript of",
+    "message": "send a message to",
+    "spawn": "start a child of",
+    "stop": "stop",
+    "archive": "archive",
+    "decide": "make a person's decision about",
+    "act": "speak for",
+}
+
+
+def _agent_may(caller: Thread, thread: Thread, ancestors: list[str]) -> set[Action]:
+    if caller.id == thread.id:
+        return {"see", "read", "spawn", "act"}
+    if caller.id in ancestors:
+        allowed: set[Action] = {"see", "read", "message", "stop", "archive"}
+    elif caller.side and caller.parent_id in ancestors:
+        allowed = {"see", "read", "message"}
+    elif caller.side and caller.parent_id == thread.id:
+        allowed = {"see", "read"}
+    else:
+        return set()
+    if thread.where == "local" and caller.sandbox_id != thread.sandbox_id:
+        allowed.discard("message")
+    return allowed
+
+
+def _person_may(who: Principal, thread: Thread) -> set[Action]:
+    everything: set[Action] = {"see", "read", "message", "spawn", "stop", "archive", "decide", "act"}
+    if who.user == thread.user:
+        return everything
+    if who.role == "admin":
+        # A user's machine takes work from that user alone.
+        return everything - {"message", "spawn", "decide", "act"} if thread.where == "local" else everything
+    if who.role == "operator":
+        return {"see", "stop", "read"} if who.reads_transcripts else {"see", "stop"}
+    return set()
+
+
+def check_sandbox(who: Principal, action: Literal["see", "use", "delete"], sandbox: Sandbox) -> None:
+    require_person(who, "reach sandboxes")
+    if who.user == sandbox.user:
+        return
+    if not who.sees_everyone:
+        raise NotFound("unknown_sandbox", f"there is no sandbox {sandbox.id} that you can reach")
+    if action != "see" and (who.role != "admin" or (action == "use" and (sandbox.kind == "host" or not sandbox.user))):
+        raise Forbidden("forbidden", f"{who.name} may not {action} sandbox {sandbox.id}")
+
+
+def may_use_project(who: Principal, project_id: str) -> bool:
+    if who.thread:
+        return project_id == who.thread.project_id
+    return who.role == "admin" or project_id in who.projects
+
+
+def require_person(who: Principal, doing: str) -> None:
+    if who.thread:
+        raise Forbidden("person_only", f"only a person may {doing}, not a thread")
+
+
+def require_worker(who: Principal, doing: str) -> None:
+    """Operators watch and stop; they start nothing."""
+    if who.role == "operator":
+        raise Forbidden("forbidden", f"an operator may not {doing}")
+
+
+def require_operator(who: Principal, doing: str) -> None:
+    if not who.sees_everyone:
+        raise Forbidden("forbidden", f"only an administrator or an operator may {doing}")
+
+
+def require_admin(who: Principal, doing: str) -> None:
+    if who.thread or who.role != "admin":
+        raise Forbidden("admin_only", f"only an administrator may {doing}")

@@ -1,0 +1,115 @@
+"""Bounds on money, turns and time. Each is kept by one thread, and holds for its whole subtree."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sandboxd.errors import Conflict
+from sandboxd.model.stopping import halt
+from sandboxd.model.thread import EXTERNAL, Thread
+from sandboxd.model.tree import Tree
+
+WARN_AT = 0.8
+
+
+@dataclass(frozen=True)
+class Gauge:
+    keeper: Thread
+    limit: Literal["budget", "turns", "timeout"]
+    used: float
+    allowed: float
+
+    @property
+    def spent(self) -> bool:
+        # A turn is counted when it opens, so the last one allowed may still run.
+        return self.used > self.allowed if self.limit == "turns" else self.used >= self.allowed
+
+    @property
+    def reason(self) -> str:
+        return "timeout" if self.limit == "timeout" else "budget"
+
+    def describe(self) -> str:
+        amount = {
+            "budget": f"${self.used:.2f} of ${self.allowed:.2f}",
+            "turns": f"{min(self.used, self.allowed):.0f} of {self.allowed:.0f} turns",
+            "timeout": f"{min(self.used, self.allowed):.0f} of {self.allowed:g} seconds",
+        }[self.limit]
+        return f"thread {self.keeper.id} and its descendants have used {amount}"
+
+    def refusal(self) -> Conflict:
+        flag = {"budget": " --budget USD", "turns": "", "timeout": " --timeout SECONDS"}[self.limit]
+        fix = f"the work is kept, and a person can go on with: sandboxd thread raise {self.keeper.id}{flag}"
+        return Conflict(self.reason, f"{self.describe()}; {fix}")
+
+
+def _has_allowance(tree: Tree, thread: Thread) -> bool:
+    """The default allowance is a root's, or under an external root each child's."""
+    parent = tree.parent(thread)
+    return parent.provider == EXTERNAL if parent else thread.provider != EXTERNAL
+
+
+def _own_gauges(tree: Tree, thread: Thread) -> Iterator[Gauge]:
+    if thread.budget_usd is not None:
+        yield Gauge(thread, "budget", thread.tree_cost_usd, thread.budget_usd)
+    if _has_allowance(tree, thread):
+        if thread.budget_usd is None:
+            yield Gauge(thread, "budget", thread.tree_cost_usd - thread.cost_mark, tree.limits.budget_usd)
+        yield Gauge(thread, "turns", thread.turns_taken, tree.limits.turns)
+    if thread.timeout and thread.deadline is not None:
+        yield Gauge(thread, "timeout", thread.timeout - (thread.deadline - tree.now), thread.timeout)
+
+
+def spent(tree: Tree, thread: Thread) -> Gauge | None:
+    """The widest bound over this thread that has run out."""
+    widest_first = reversed(list(tree.lineage(thread)))
+    return next((gauge for member in widest_first for gauge in _own_gauges(tree, member) if gauge.spent), None)
+
+
+def enforce(tree: Tree, gauge: Gauge) -> None:
+    halt(tree, gauge.keeper, "failed", gauge.reason, gauge.refusal().message)
+
+
+def watch(tree: Tree, thread: Thread) -> None:
+    """Warn of the bounds that this thread keeps, and end its subtree's work when its time is up."""
+    if thread.done:
+        return
+    for gauge in _own_gauges(tree, thread):
+        if gauge.limit == "timeout" and gauge.spent:
+            if not thread.halted:
+                enforce(tree, gauge)
+        elif gauge.used >= WARN_AT * gauge.allowed and gauge.limit not in thread.warned:
+            thread.warned = [*thread.warned, gauge.limit]
+            message = gauge.describe()
+            text = f"[sandboxd] Near a limit: {message}. Finish what matters most, and report."
+            for member in tree.subtree(thread):
+                if member is thread or member.active:
+                    tree.post(member, "warning", "limit.warning", None, limit=gauge.limit, message=message, text=text)
+
+
+def next_check(thread: Thread) -> float | None:
+    if thread.deadline is None or not thread.timeout or thread.halted:
+        return None
+    return thread.deadline if "timeout" in thread.warned else thread.deadline - (1 - WARN_AT) * thread.timeout
+
+
+def renew(tree: Tree, thread: Thread) -> None:
+    """A person spoke: default allowances start again, and so does time that had run out."""
+    for member in tree.lineage(thread):
+        member.cost_mark, member.turns_taken = member.tree_cost_usd, 0
+        if member.deadline is not None and member.deadline <= tree.now:
+            member.deadline = None
+        standing = {"budget": member.budget_usd is not None, "timeout": member.deadline is not None}
+        member.warned = [limit for limit in member.warned if standing.get(limit)]
+
+
+def charge(tree: Tree, thread: Thread, call: Mapping[str, Any]) -> None:
+    """Count one model call, given as the fields of its `model.call` event."""
+    thread.input_tokens += call["input_tokens"]
+    thread.output_tokens += call["output_tokens"]
+    thread.cache_read_tokens += call["cache_read_tokens"]
+    thread.cache_write_tokens += call["cache_write_tokens"]
+    thread.cost_usd += call["cost_usd"]
+    thread.estimated |= call["estimated"]
+    thread.self_reported |= call["self_reported"]
+    for member in tree.lineage(thread):
+        member.tree_cost_usd += call["cost_usd"]

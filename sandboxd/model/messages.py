@@ -1,0 +1,107 @@
+"""What people and threads say to a thread, and the waits that hold a message back."""
+
+from sandboxd.errors import Conflict, Invalid, TooMany
+from sandboxd.model import budgets, prompts
+from sandboxd.model.settling import withdraw_question
+from sandboxd.model.thread import EXTERNAL, Message, Thread
+from sandboxd.model.tree import Tree
+
+ASKING = "ask"
+"""The hold of a thread that waits in `thread ask`. Every other hold is its parent's wait on it."""
+EXPECTED = "expected"
+"""The hold of a parent that has said that it is about to wait."""
+HOLD_SECONDS = 20.0
+"""A hold lapses unless its wait renews it, so a crashed server holds nothing for long."""
+
+
+def tell(tree: Tree, thread: Thread, text: str, sender: Thread | None) -> Message:
+    """Accept a message from `sender`, or from a person. It answers the thread's question, if one is open."""
+    if sender is None:
+        budgets.renew(tree, thread)
+    elif sender.halted:
+        raise Conflict("stopped", f"thread {sender.id} is stopped, and can send nothing")
+    if gauge := budgets.spent(tree, thread):
+        raise gauge.refusal()
+    if thread.halted and sender and sender not in tree.lineage(thread):
+        raise Conflict("stopped", f"thread {thread.id} is stopped; only a person or an ancestor can restart it")
+    if len(tree.inbox[thread.id]) >= tree.limits.waiting_messages:
+        raise TooMany("too_many_messages", f"{tree.limits.waiting_messages} messages already wait for {thread.id}")
+    thread.halted = False
+    if thread.provider == EXTERNAL:
+        thread.status, thread.reason = "idle", None
+    answers = thread.question is not None
+    if answers:
+        withdraw_question(tree, thread)
+        tree.log(thread, "answered", text=text)
+    origin = {"sender": "thread" if sender else "person", "sender_id": sender and sender.id}
+    return tree.post(thread, "answer" if answers else "message", "message", sender, text=text, **origin)
+
+
+def ask(tree: Tree, thread: Thread, text: str) -> None:
+    if thread.status != "running":
+        raise Conflict("not_running", f"thread {thread.id} can ask only during a turn")
+    if thread.question not in (None, text):
+        raise Conflict("already_asking", f"thread {thread.id} is still waiting for the answer to: {thread.question}")
+    hold(tree, thread, ASKING, HOLD_SECONDS)
+    if thread.question is None:
+        thread.question = text
+        tree.log(thread, "asked", text=text)
+        if (parent := tree.parent(thread)) and not thread.side:
+            words = prompts.question(thread, text)
+            tree.post(parent, "question", "question", thread, child_id=thread.id, question=text, text=words)
+
+
+def hold(tree: Tree, thread: Thread, waiter: str, seconds: float) -> None:
+    """Set a wait's lease on `thread`; 0 seconds ends it."""
+    holds = {name: until for name, until in thread.holds.items() if name != EXPECTED or waiter == ASKING}
+    thread.holds = {**holds, waiter: tree.now + seconds}
+
+
+def is_held(tree: Tree, thread: Thread, message: Message) -> bool:
+    if message.kind == "answer":
+        return ASKING in thread.holds and thread.status == "running"
+    if message.kind not in ("notice", "question"):
+        return False
+    child = tree.threads.get(message.sender_id or "")
+    return child is not None and any(waiter != ASKING for waiter in child.holds)
+
+
+def take_result(tree: Tree, child: Thread, turn: int) -> None:
+    """The parent has read the child's result, up to `turn`, so those notices need not wake it."""
+    child.holds = {waiter: until for waiter, until in child.holds.items() if waiter == ASKING}
+    if parent := tree.parent(child):
+        for message in list(tree.inbox[parent.id]):
+            from_child = message.sender_id == child.id and message.kind in ("notice", "question")
+            if from_child and message.state in ("waiting", "unread") and (message.sender_turn or 0) <= turn:
+                tree.consume(parent, message)
+
+
+def take(tree: Tree, thread: Thread, ids: list[str]) -> None:
+    """The thread has read these messages by itself, as an external one or one in `thread ask` does."""
+    for message in list(tree.inbox[thread.id]):
+        if message.id in ids and (message.state == "unread" or (message.state, message.kind) == ("waiting", "answer")):
+            tree.consume(thread, message)
+
+
+def raise_limits(tree: Tree, thread: Thread, budget_usd: float | None, timeout: float | None) -> None:
+    """A person widens the thread's bounds, and the work that they ended goes on."""
+    if budget_usd is not None:
+        if budget_usd <= thread.tree_cost_usd:
+            raise Invalid("budget", f"thread {thread.id} has already spent ${thread.tree_cost_usd:.2f}; name more")
+        thread.budget_usd = budget_usd
+    if timeout is not None:
+        thread.timeout, thread.deadline = timeout, tree.now + timeout
+    thread.warned = []
+    budgets.renew(tree, thread)
+    if gauge := budgets.spent(tree, thread):
+        raise gauge.refusal()
+    text = "[sandboxd] A person has raised the limit that cut your work short. Go on from where you were."
+    for member in tree.subtree(thread):
+        if member.halted and member.status == "failed" and member.reason in ("budget", "timeout"):
+            if member is not thread and budgets.spent(tree, member):
+                continue
+            member.halted = False
+            if member.is_agent:
+                tree.post(member, "message", "message", None, text=text, sender="system", sender_id=None)
+        elif member.halted and member.status in ("completed", "idle") and not thread.halted:
+            member.halted = False

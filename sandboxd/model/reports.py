@@ -1,0 +1,68 @@
+"""What a runner's and the gateway's reports about a running turn do to it, failover included."""
+
+from sandboxd.model.failures import FAILOVER
+from sandboxd.model.scheduling import dispatch
+from sandboxd.model.settling import recall, settle
+from sandboxd.model.thread import PoolEntry, Thread
+from sandboxd.model.tree import Tree
+
+
+def is_current(thread: Thread, attempt: int) -> bool:
+    return thread.status == "running" and thread.attempt == attempt
+
+
+def message_moved(tree: Tree, thread: Thread, message_id: str, *, consumed: bool) -> None:
+    for message in tree.inbox[thread.id]:
+        if message.id == message_id and message.state != "waiting":
+            if consumed:
+                tree.consume(thread, message)
+            else:
+                message.state = "sent"
+            return
+
+
+def attempt_ended(tree: Tree, thread: Thread, ok: bool, reason: str | None, detail: str | None, answer: str | None) -> None:
+    if not ok and fail_over(tree, thread, reason, detail):
+        return
+    recall(tree, thread, reason or "turn_ended")
+    answer_waits = any(message.kind == "answer" for message in tree.inbox[thread.id])
+    if ok and thread.is_agent and (thread.question is not None or answer_waits):
+        # It has not finished, it only gave up waiting: the answer will continue this turn.
+        thread.status = "queued"
+    elif ok:
+        settle(tree, thread, "completed", answer=answer)
+    else:
+        settle(tree, thread, "failed", reason or "crash", detail, answer or None)
+
+
+def choose(tree: Tree, entries: list[PoolEntry]) -> PoolEntry:
+    """The first entry that is not cooling down, or else the first."""
+    return next((entry for entry in entries if not tree.around.is_cooling(entry)), entries[0])
+
+
+def fail_over(tree: Tree, thread: Thread, reason: str | None, detail: str | None) -> bool:
+    """Move the turn to its pool's next entry, if the failure is of a kind that another entry may not have."""
+    if reason not in FAILOVER or not thread.pool:
+        return False
+    failed = PoolEntry(provider=thread.provider, model=thread.model)
+    tree.around.cool(failed)
+    untried = [entry for entry in thread.pool if entry != failed and entry not in thread.tried]
+    if not untried:
+        return False
+    successor = choose(tree, untried)
+    thread.tried = [*thread.tried, failed]
+    thread.provider, thread.model = successor["provider"], successor["model"]
+    for message in list(tree.inbox[thread.id]):
+        if message.kind == "handover":
+            tree.consume(thread, message)
+        else:
+            message.state = "waiting"
+    move = {"from": name_of(failed), "to": name_of(successor), "duration": tree.now - (thread.started_at or tree.now)}
+    tree.post(thread, "handover", "failover", None, reason=reason, detail=detail, **move)
+    tree.command(thread, "stop")
+    dispatch(tree, thread)
+    return True
+
+
+def name_of(entry: PoolEntry) -> str:
+    return f"{entry['provider']}:{entry['model']}"

@@ -1,0 +1,72 @@
+"""Sandboxes and projects."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+SandboxState = Literal["pending", "starting", "ready", "sleeping", "asleep", "failed", "removed"]
+AWAKE = ("starting", "ready", "sleeping")
+"""The states in which a sandbox takes up room, and a replica keeps it."""
+
+
+@dataclass
+class Sandbox:
+    id: str
+    created_at: float
+    user: str | None = None
+    """None while it is a spare."""
+    project_id: str | None = None
+    kind: Literal["cloud", "host"] = "cloud"
+    image: str = ""
+    state: SandboxState = "pending"
+    reason: str | None = None
+    detail: str | None = None
+    """Why it failed, or why it waits."""
+    changed_at: float = 0
+    """When it entered its state."""
+    standalone: bool = False
+    """Made for its own sake, so it outlives its threads."""
+    spare_key: str | None = None
+    removal: Literal["save", "discard"] | None = None
+    """Set once it is to be removed."""
+
+    source: dict[str, Any] | None = None
+    branch: str | None = None
+    git: dict[str, str] = field(default_factory=dict)
+    carry: str | None = None
+    """The blob of work that it starts with."""
+    prepared: bool = False
+    """Its volume holds the checkout, and set-up has passed."""
+    used: bool = False
+    """It has been ready for its user, so its volume may hold work."""
+    saved: str | None = None
+    """The blob of its uncommitted and unpushed work."""
+    saved_homes: str | None = None
+    released: bool = False
+    """Its volume is gone, and is rebuilt from what was saved."""
+    host: dict[str, Any] = field(default_factory=dict)
+    """What a user's machine said of itself."""
+
+    owner: str | None = None
+    """The replica that keeps it."""
+    epoch: int = 0
+    """Goes up with each new keeper; an earlier one can commit nothing."""
+    boot: str | None = None
+    spool: str | None = None
+    acked: int = 0
+
+
+@dataclass
+class Project:
+    id: str
+    name: str
+    repo: str
+    created_at: float
+    ref: str | None = None
+    image: str | None = None
+    setup: str | None = None
+    egress: list[str] = field(default_factory=list)
+    push: bool = False
+    submodules: list[str] = field(default_factory=list)
+    revision: int = 0
+    """Goes up with each change, which retires its spare."""
+    used_at: float | None = None

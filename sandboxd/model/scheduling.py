@@ -1,0 +1,113 @@
+"""What happens next in a tree. `advance` runs after every change, and decides from the state alone."""
+
+from sandboxd.model import budgets
+from sandboxd.model.messages import is_held
+from sandboxd.model.settling import open_turn
+from sandboxd.model.thread import Message, Thread
+from sandboxd.model.tree import Tree
+
+FOR_ANSWER = "it is waiting for the answer to its question"
+
+
+def advance(tree: Tree) -> None:
+    threads = [thread for thread in tree.threads.values() if thread.status != "archived"]
+    for thread in threads:
+        thread.holds = {waiter: until for waiter, until in thread.holds.items() if until > tree.now}
+    # A bound that ends one turn sends a notice, which can open another.
+    while True:
+        settled = len(tree.turns)
+        for thread in threads:
+            if not thread.active and not thread.halted and any(map(_wakes, deliverable(tree, thread))):
+                open_turn(tree, thread)
+        _mark_done(tree)
+        for thread in threads:
+            budgets.watch(tree, thread)
+        _admit(tree, threads)
+        if len(tree.turns) == settled:
+            break
+    for thread in threads:
+        if thread.status == "running" and thread.is_agent:
+            for message in deliverable(tree, thread):
+                _hand_over(thread, message, opening=False)
+                tree.command(thread, "steer", turn=thread.turn, attempt=thread.attempt, messages=[message.seq])
+        if thread.done and not thread.halted and thread.deadline is not None:
+            thread.deadline = None
+            thread.warned = [limit for limit in thread.warned if limit != "timeout"]
+        moments = [*thread.holds.values(), None if thread.done else budgets.next_check(thread)]
+        thread.wake_at = min((moment for moment in moments if moment is not None), default=None)
+
+
+def deliverable(tree: Tree, thread: Thread) -> list[Message]:
+    return [message for message in _pending(tree, thread) if not is_held(tree, thread, message)]
+
+
+def _pending(tree: Tree, thread: Thread) -> list[Message]:
+    waiting = [message for message in tree.inbox[thread.id] if message.state == "waiting"]
+    return waiting if thread.is_agent else [message for message in waiting if message.kind == "message"]
+
+
+def _wakes(message: Message) -> bool:
+    return message.kind != "warning"
+
+
+def _mark_done(tree: Tree) -> None:
+    busy: set[str] = set()
+    for thread in sorted(tree.threads.values(), key=lambda thread: -thread.depth):
+        if thread.active or (not thread.halted and any(map(_wakes, _pending(tree, thread)))):
+            busy.add(thread.id)
+        if thread.id in busy and thread.parent_id and not thread.side:
+            busy.add(thread.parent_id)
+        thread.done = thread.id not in busy and thread.status != "idle"
+
+
+def _admit(tree: Tree, threads: list[Thread]) -> None:
+    """Start queued turns, oldest first. A thread whose descendants work takes no slot, so waiting cannot deadlock."""
+    leading = {
+        ancestor.id
+        for thread in threads
+        if thread.active and not thread.side
+        for ancestor in tree.lineage(thread)
+        if ancestor is not thread
+    }
+    running = sum(thread.status == "running" and thread.id not in leading for thread in threads)
+    for thread in sorted((thread for thread in threads if thread.status == "queued"), key=lambda t: t.turn_at):
+        if thread.status != "queued":
+            continue
+        if gauge := budgets.spent(tree, thread):
+            budgets.enforce(tree, gauge)
+            continue
+        assert thread.sandbox_id
+        if not any(map(_wakes, _pending(tree, thread))):
+            why: str | None = FOR_ANSWER
+        elif thread.id not in leading and running >= tree.limits.running:
+            why = f"{tree.limits.running} threads of its tree are running (limits.running)"
+        else:
+            why = tree.around.wake(thread.sandbox_id)
+        if why is None:
+            dispatch(tree, thread)
+            running += thread.id not in leading
+        elif why != thread.waiting:
+            thread.waiting = why
+            tree.log(thread, "turn.waiting", why=why)
+
+
+def dispatch(tree: Tree, thread: Thread) -> None:
+    """Give the runner one attempt at the thread's open turn."""
+    if thread.started_at is None:
+        tree.log(thread, "turn.started", provider=thread.provider, model=thread.model)
+    messages = deliverable(tree, thread) or _pending(tree, thread)
+    if not thread.is_agent:
+        messages = messages[:1]
+    thread.status, thread.waiting, thread.started_at = "running", None, tree.now
+    thread.attempt += 1
+    for message in messages:
+        _hand_over(thread, message, opening=True)
+    seqs = [message.seq for message in sorted(messages, key=lambda message: message.kind != "handover")]
+    tree.command(thread, "turn", turn=thread.turn, attempt=thread.attempt, messages=seqs)
+
+
+def _hand_over(thread: Thread, message: Message, *, opening: bool) -> None:
+    message.state = "opening" if opening else "steering"
+    cause = {"thread_id": message.sender_id, "turn": message.sender_turn}
+    if message.kind == "notice" and cause not in thread.causes:
+        thread.causes = [*thread.causes, cause]

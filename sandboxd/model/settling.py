@@ -1,0 +1,121 @@
+"""How turns open and end. Every ending passes through `settle`, which is why each has exactly one notice."""
+
+from sandboxd.model import prompts
+from sandboxd.model.thread import Ending, Message, Thread, Turn
+from sandboxd.model.tree import Tree
+
+
+def open_turn(tree: Tree, thread: Thread) -> None:
+    thread.turn += 1
+    thread.status, thread.reason, thread.detail = "queued", None, None
+    thread.turn_at, thread.started_at = tree.now, None
+    thread.tried, thread.causes = [], []
+    thread.turn_seq = tree.log(thread, "turn.queued")
+    for member in tree.lineage(thread):
+        member.turns_taken += 1
+        if member.timeout and member.deadline is None:
+            member.deadline = tree.now + member.timeout
+
+
+def recall(tree: Tree, thread: Thread, cause: str, *, in_doubt: bool = False) -> None:
+    """Account for the messages that the runner had when its attempt ended.
+
+    A steer that missed waits for the next turn. One that may have reached the harness is reported, never replayed.
+    """
+    for message in list(tree.inbox[thread.id]):
+        if message.state == "sent" or (in_doubt and message.state != "waiting"):
+            tree.abandon(thread, message, "in_doubt")
+        elif message.state == "opening":
+            tree.abandon(thread, message, cause)
+        elif message.state == "steering":
+            message.state = "waiting"
+
+
+def settle(
+    tree: Tree,
+    thread: Thread,
+    status: Ending,
+    reason: str | None = None,
+    detail: str | None = None,
+    answer: str | None = None,
+) -> Message | None:
+    """End the thread's open turn, and return its parent's notice."""
+    thread.status, thread.reason, thread.detail, thread.waiting = status, reason, detail, None
+    withdraw_question(tree, thread)
+    if not thread.is_agent:
+        for message in [message for message in tree.inbox[thread.id] if message.kind == "answer"]:
+            tree.abandon(thread, message, "turn_ended")
+    seq = tree.log(
+        thread,
+        "turn.settled",
+        status=status,
+        reason=reason,
+        detail=detail,
+        duration=tree.now - thread.turn_at,
+        cause=thread.causes,
+    )
+    tree.turns.append(
+        Turn(
+            thread_id=thread.id,
+            number=thread.turn,
+            status=status,
+            reason=reason,
+            detail=detail,
+            provider=thread.provider,
+            model=thread.model,
+            first_seq=thread.turn_seq,
+            last_seq=seq,
+            queued_at=thread.turn_at,
+            settled_at=tree.now,
+            answer=answer,
+        )
+    )
+    parent = tree.parent(thread)
+    if parent is None or thread.side:
+        return None
+    if answer is None:
+        answer = tree.around.output(thread, prompts.NOTICE_CHARACTERS + 1)
+    still_active = 0 if thread.halted else len(tree.active_descendants(thread))
+    return tree.post(
+        parent,
+        "notice",
+        "notice",
+        thread,
+        child_id=thread.id,
+        child_turn=thread.turn,
+        title=thread.title,
+        status=status,
+        reason=reason,
+        active_descendants=still_active,
+        answer=answer[: prompts.NOTICE_CHARACTERS],
+        text=prompts.notice(thread, answer, still_active),
+    )
+
+
+def withdraw_question(tree: Tree, thread: Thread) -> None:
+    """Close the thread's question, so that its parent is not asked what needs no answer any more."""
+    parent = tree.parent(thread)
+    if thread.question is not None and parent:
+        for message in list(tree.inbox[parent.id]):
+            if message.kind == "question" and message.sender_id == thread.id and message.state in ("waiting", "unread"):
+                tree.consume(parent, message)
+    thread.question = None
+
+
+def lose_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
+    """The runner is gone, and with it every turn that it had."""
+    for thread in tree.threads.values():
+        if thread.sandbox_id == sandbox_id and thread.status == "running":
+            recall(tree, thread, reason, in_doubt=True)
+            settle(tree, thread, "failed", reason, detail)
+
+
+def fail_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
+    """The sandbox cannot start, so the turns that wait for it never will."""
+    lose_sandbox(tree, sandbox_id, reason, detail)
+    deepest_first = sorted(tree.threads.values(), key=lambda thread: -thread.depth)
+    for thread in deepest_first:
+        if thread.sandbox_id == sandbox_id and thread.status == "queued":
+            for message in list(tree.inbox[thread.id]):
+                tree.abandon(thread, message, reason)
+            settle(tree, thread, "failed", reason, detail)

@@ -1,0 +1,79 @@
+"""Stop and archive, each for a thread and all its descendants."""
+
+from dataclasses import dataclass, field
+
+from sandboxd.model.settling import open_turn, recall, settle
+from sandboxd.model.thread import EXTERNAL, Ending, Thread
+from sandboxd.model.tree import Tree
+
+
+@dataclass
+class Halt:
+    """What a stop found."""
+
+    stopped: list[str] = field(default_factory=list)
+    discarded: list[str] = field(default_factory=list)
+    """Threads whose turn was cut."""
+    undelivered: list[str] = field(default_factory=list)
+    """Threads whose result their parent has not taken; it stays readable."""
+
+
+def halt(tree: Tree, top: Thread, status: Ending, reason: str, detail: str | None, by: str | None = None) -> Halt:
+    """End all work under `top`. A stop cancels waiting messages; a limit keeps them for when it is raised."""
+    members = [member for member in tree.subtree(top) if member.status != "archived"]
+    report = Halt(
+        discarded=[member.id for member in members if member.active],
+        undelivered=sorted(
+            {
+                message.sender_id
+                for member in members
+                for message in tree.inbox[member.id]
+                if message.kind == "notice" and message.sender_id
+            }
+        ),
+    )
+    for member in members:
+        member.halted = True
+    for member in reversed(members):
+        if member.sandbox_id and member.attempt and tree.around.is_awake(member.sandbox_id):
+            tree.command(member, "stop")
+        recall(tree, member, reason, in_doubt=True)
+        if status == "stopped":
+            for message in list(tree.inbox[member.id]):
+                if message.kind != "notice" and message.state != "unread":
+                    tree.abandon(member, message, reason)
+        if member.active or (member.turn and not member.done):
+            # Between turns, its last answer is not its report: an empty turn says so, and tells its parent.
+            if not member.active:
+                open_turn(tree, member)
+            notice = settle(tree, member, status, reason, detail)
+            parent = tree.parent(member)
+            if notice and parent and parent.id == by and notice in tree.inbox[parent.id]:
+                tree.consume(parent, notice)
+        elif status == "stopped" and member.status != "stopped" and (member is top or not member.turn):
+            member.status, member.reason, member.detail = "stopped", reason, detail
+        else:
+            continue
+        report.stopped.append(member.id)
+        if status == "stopped":
+            tree.log(member, "thread.stopped")
+    return report
+
+
+def stop(tree: Tree, top: Thread, by: str | None = None) -> Halt:
+    """`by` is the thread that asked, if one did: it needs no notice of what it stopped itself."""
+    return halt(tree, top, "stopped", "stopped", None, by)
+
+
+def archive(tree: Tree, top: Thread, by: str | None = None) -> list[Thread]:
+    members = [member for member in tree.subtree(top) if member.status != "archived"]
+    kept = {member.id: (member.reason, member.detail) for member in members if member.done}
+    stop(tree, top, by)
+    for member in members:
+        for message in list(tree.inbox[member.id]):
+            if member.provider != EXTERNAL:
+                tree.abandon(member, message, "archived")
+        member.reason, member.detail = kept.get(member.id, (member.reason, member.detail))
+        member.status, member.holds, member.key = "archived", {}, None
+        tree.log(member, "thread.archived")
+    return members

@@ -1,0 +1,171 @@
+"""A thread, and the records that hang on it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+Status = Literal["idle", "queued", "running", "completed", "failed", "stopped", "archived"]
+Ending = Literal["completed", "failed", "stopped"]
+Where = Literal["shared", "fresh", "local"]
+
+SHELL = "shell"
+EXTERNAL = "external"
+
+
+class PoolEntry(TypedDict):
+    provider: str
+    model: str | None
+
+
+@dataclass
+class Thread:
+    id: str
+    root_id: str
+    user: str
+    provider: str
+    trace_id: str
+    created_at: float
+    updated_at: float = 0
+    parent_id: str | None = None
+    parent_span_id: str | None = None
+    depth: int = 0
+    project_id: str | None = None
+    sandbox_id: str | None = None
+    where: Where | None = None
+    cwd: str | None = None
+    title: str = ""
+    slug: str | None = None
+    run: str = ""
+    key: str | None = None
+    """Names an external root, so that its owner finds it again."""
+
+    model: str | None = None
+    thinking: str | None = None
+    pinned: list[str] = field(default_factory=list)
+    """Which of `model` and `thinking` the caller named; an agent definition never changes those."""
+    pool: list[PoolEntry] = field(default_factory=list)
+    agent: str | None = None
+    leaf: bool = False
+    read_only: bool = False
+    delegates: list[str] | None = None
+    """The agents that it may start; None is any."""
+    side: bool = False
+    """A side chat of its parent: it sends no notice, and its parent is done without it."""
+
+    status: Status = "idle"
+    reason: str | None = None
+    detail: str | None = None
+    waiting: str | None = None
+    """Why it is queued."""
+    done: bool = False
+    halted: bool = False
+    """Stopped, or at a limit: it may not spawn or call a model, and no notice wakes it."""
+    question: str | None = None
+    holds: dict[str, float] = field(default_factory=dict)
+    """Open waits, each with the end of its lease."""
+    unread: int = 0
+    wake_at: float | None = None
+    """When time alone next changes something."""
+
+    turn: int = 0
+    attempt: int = 0
+    """Counts dispatches to the runner, whose reports about an earlier one change nothing."""
+    turn_seq: int = 0
+    turn_at: float = 0
+    started_at: float | None = None
+    """When the present attempt began; None until the turn's first."""
+    tried: list[PoolEntry] = field(default_factory=list)
+    causes: list[dict[str, Any]] = field(default_factory=list)
+    """The children's turns whose notices this turn took."""
+    last_seq: int = 0
+    log_bytes: int = 0
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float = 0
+    estimated: bool = False
+    self_reported: bool = False
+
+    budget_usd: float | None = None
+    timeout: float | None = None
+    deadline: float | None = None
+    tree_cost_usd: float = 0
+    """Its own cost and its descendants', archived ones included."""
+    cost_mark: float = 0
+    """`tree_cost_usd` when a person last spoke."""
+    turns_taken: int = 0
+    """Turns in its subtree since a person last spoke."""
+    warned: list[str] = field(default_factory=list)
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("queued", "running")
+
+    @property
+    def is_agent(self) -> bool:
+        """Whether sandboxd runs a model for it."""
+        return self.provider not in (SHELL, EXTERNAL)
+
+
+MessageKind = Literal["message", "answer", "notice", "question", "warning", "handover"]
+MessageState = Literal["waiting", "opening", "steering", "sent", "unread"]
+
+
+@dataclass
+class Message:
+    """A message that is still on its way. Its text is the event at `seq` in its thread's log.
+
+    `opening` and `steering` ones are with the runner; `sent` ones may have reached the harness. An external thread's
+    are `unread`.
+    """
+
+    thread_id: str
+    seq: int
+    root_id: str
+    kind: MessageKind
+    state: MessageState = "waiting"
+    sender_id: str | None = None
+    sender_turn: int | None = None
+
+    @property
+    def id(self) -> str:
+        return str(self.seq)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A settled turn."""
+
+    thread_id: str
+    number: int
+    status: Ending
+    reason: str | None
+    detail: str | None
+    provider: str
+    model: str | None
+    first_seq: int
+    last_seq: int
+    queued_at: float
+    settled_at: float
+    answer: str | None
+
+
+@dataclass(frozen=True)
+class Event:
+    thread_id: str
+    seq: int
+    type: str
+    at: float
+    turn: int
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Command:
+    """Something that a sandbox's runner must do; it is kept until the runner says that it has."""
+
+    sandbox_id: str
+    thread_id: str
+    op: Literal["turn", "steer", "stop", "permission"]
+    body: dict[str, Any]

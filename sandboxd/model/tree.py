@@ -1,0 +1,136 @@
+"""A delegation tree in memory. The rules change it, and it collects what the store must then commit."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from sandboxd.errors import Conflict
+from sandboxd.model.thread import EXTERNAL, Command, Event, Message, MessageKind, PoolEntry, Thread, Turn
+
+_CUTTABLE = ("output", "tool.started", "tool.finished")
+
+
+@dataclass(frozen=True)
+class Limits:
+    depth: int
+    running: int
+    threads: int
+    budget_usd: float
+    turns: int
+    waiting_messages: int
+    log: int
+
+
+class Surroundings(Protocol):
+    """What the rules need to know from outside the tree."""
+
+    def wake(self, sandbox_id: str) -> str | None:
+        """Ask for a sandbox: None if it can take a turn now, else why not."""
+
+    def is_awake(self, sandbox_id: str) -> bool:
+        """Whether processes may be running in it."""
+
+    def output(self, thread: Thread, limit: int) -> str:
+        """The start of what the thread has written in its present turn."""
+
+    def is_cooling(self, entry: PoolEntry) -> bool: ...
+
+    def cool(self, entry: PoolEntry) -> None: ...
+
+
+class Tree:
+    """The threads of one tree that are not archived, with their open messages, at one instant."""
+
+    def __init__(
+        self, threads: Iterable[Thread], messages: Iterable[Message], limits: Limits, around: Surroundings, now: float
+    ) -> None:
+        self.limits = limits
+        self.around = around
+        self.now = now
+        self.threads: dict[str, Thread] = {}
+        self.children: dict[str | None, list[Thread]] = defaultdict(list)
+        self.inbox: dict[str, list[Message]] = defaultdict(list)
+        self.events: list[Event] = []
+        self.commands: list[Command] = []
+        self.turns: list[Turn] = []
+        for thread in threads:
+            self.add(thread)
+        for message in messages:
+            self.inbox[message.thread_id].append(message)
+
+    def add(self, thread: Thread) -> None:
+        self.threads[thread.id] = thread
+        self.children[thread.parent_id].append(thread)
+
+    def live(self, thread_id: str) -> Thread:
+        thread = self.threads.get(thread_id)
+        if thread is None or thread.status == "archived":
+            raise Conflict("archived", f"thread {thread_id} is archived; spawn a new one")
+        return thread
+
+    def parent(self, thread: Thread) -> Thread | None:
+        return self.threads.get(thread.parent_id) if thread.parent_id else None
+
+    def lineage(self, thread: Thread) -> Iterator[Thread]:
+        """The thread, then its ancestors."""
+        current: Thread | None = thread
+        while current:
+            yield current
+            current = self.parent(current)
+
+    def subtree(self, thread: Thread, *, sides: bool = True) -> list[Thread]:
+        """The thread, then its descendants, each after its parent."""
+        found = [thread]
+        for member in found:
+            found.extend(child for child in self.children[member.id] if sides or not child.side)
+        return found
+
+    def active_descendants(self, thread: Thread) -> list[Thread]:
+        return [member for member in self.subtree(thread, sides=False)[1:] if member.active]
+
+    def log(self, thread: Thread, type: str, /, **fields: Any) -> int:
+        return self._append(thread, type, self.now, thread.turn, fields)
+
+    def log_reported(self, thread: Thread, type: str, at: float, turn: int, fields: dict[str, Any], size: int) -> None:
+        """Log what a sandbox reported. Past the thread's limit its output is dropped, and the cut is marked once."""
+        if thread.log_bytes > self.limits.log and (type in _CUTTABLE or thread.log_bytes > 2 * self.limits.log):
+            return
+        before, thread.log_bytes = thread.log_bytes, thread.log_bytes + size
+        self._append(thread, type, min(at, self.now), turn, fields)
+        if before <= self.limits.log < thread.log_bytes:
+            message = f"the log has reached its limit of {self.limits.log} bytes (limits.log); later output is dropped"
+            self.log(thread, "log.cut", message=message)
+
+    def _append(self, thread: Thread, type: str, at: float, turn: int, fields: dict[str, Any]) -> int:
+        thread.last_seq += 1
+        thread.updated_at = self.now
+        self.events.append(Event(thread.id, thread.last_seq, type, at, turn, fields))
+        return thread.last_seq
+
+    def post(self, to: Thread, kind: MessageKind, type: str, sender: Thread | None, /, **fields: Any) -> Message:
+        """Log an event for `to`, and put it on its way as a message."""
+        message = Message(to.id, to.last_seq + 1, to.root_id, kind)
+        if sender:
+            message.sender_id, message.sender_turn = sender.id, sender.turn
+        self.log(to, type, message_id=message.id, **fields)
+        if to.provider == EXTERNAL:
+            message.state = "unread"
+            to.unread += 1
+        # A shell would run the text, so all but what was meant as a command or an answer is only recorded.
+        if to.is_agent or message.state == "unread" or kind in ("message", "answer", "question"):
+            self.inbox[to.id].append(message)
+        return message
+
+    def consume(self, thread: Thread, message: Message) -> None:
+        self.inbox[thread.id].remove(message)
+        thread.unread -= message.state == "unread"
+        self.log(thread, "message.consumed", message_id=message.id)
+
+    def abandon(self, thread: Thread, message: Message, cause: str) -> None:
+        self.inbox[thread.id].remove(message)
+        self.log(thread, "message.undelivered", message_id=message.id, cause=cause)
+
+    def command(self, thread: Thread, op: Literal["turn", "steer", "stop", "permission"], **body: Any) -> None:
+        assert thread.sandbox_id
+        self.commands.append(Command(thread.sandbox_id, thread.id, op, body))
