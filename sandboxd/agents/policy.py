@@ -7,7 +7,7 @@ _SEPARATE_TOOLS = ("claude", "pi")
 
 
 def enforceable(definition: Definition, provider: str) -> None:
-    """Refuse a definition whose policy this provider would ignore. Read-only is the runner's job, so it always holds."""
+    """Refuse a definition whose policy this provider would ignore. The runner enforces read-only for all."""
     if cause := _obstacle(definition, provider):
         raise Invalid(
             "unenforceable",

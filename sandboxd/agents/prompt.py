@@ -25,7 +25,7 @@ _READ_ONLY = "You are read-only: changes to the workspace are refused or thrown 
 _DELEGATE = """\
 # Delegating
 When asked to delegate, or when work splits into sizeable independent parts, start child threads from your shell. \
-Use these rather than any built-in subagent tool: the user can see, steer and pay for only these.
+Use these rather than any built-in subagent tool: the user can follow and steer only these.
 
     sandboxd thread spawn{flags} --title "TITLE" --prompt 'TASK'    # prints the child's id at once
     sandboxd thread list | output ID | tell ID "TEXT" | stop ID
