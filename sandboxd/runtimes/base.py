@@ -1,0 +1,69 @@
+"""What the control plane asks of a place where sandboxes live."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from sandboxd.link.session import Link
+
+SANDBOX_LABEL = "sandboxd.sandbox"
+INSTALLATION_LABEL = "sandboxd.installation"
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    """Limits come from the `[sandbox]` section; all else reaches a sandbox over its link."""
+
+    id: str
+    image: str
+    credential: str = field(repr=False)
+    """What a sandbox that dials out shows to the control plane. It is good for that one sandbox."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    state: Literal["running", "starting", "exited", "missing"]
+    """A sleeping sandbox is `missing`, with its volume."""
+    reason: str | None = None
+    """Why it exited or has not started: `oom`, `evicted` and so on."""
+    has_volume: bool = False
+
+
+class Runtime(Protocol):
+    """Every method may be repeated, also after a restart of the control plane.
+
+    Each touches only what carries this installation's label, and raises Unavailable("engine_down") when it cannot
+    tell: a failure never looks like an absence.
+    """
+
+    async def check(self, image: str) -> str:
+        """The image's id, or Unavailable("missing_image") with the fix."""
+
+    async def start(self, spec: SandboxSpec) -> None:
+        """Make the volume and the container where missing, and run it. The code `capacity` means: try again later."""
+
+    async def connect(self, id: str) -> Link:
+        """A new link to the runner, not yet serving; an earlier one is closed.
+
+        Unavailable("sandbox_lost") if nothing runs, "old_runner" if only `sleep` and `start` can give a runner that
+        speaks this link, "bad_image" if the image cannot run one, and "link_closed" if another try may succeed.
+        """
+
+    async def observe(self, id: str) -> Observed: ...
+
+    async def list(self) -> dict[str, Observed]:
+        """Every sandbox that has a container or a volume."""
+
+    async def sleep(self, id: str) -> None:
+        """End every process and keep the volume."""
+
+    async def remove(self, id: str) -> None:
+        """End every process and delete the volume."""
+
+    async def stats(self, id: str) -> dict[str, Any]:
+        """Those of `memory_bytes`, `memory_limit_bytes`, `cpu_seconds` and `pids` that the runtime knows."""
+
+    async def mark_busy(self, id: str, busy: bool) -> None:
+        """Ask the platform not to move a sandbox while it works."""
+
+    async def close(self) -> None:
+        """Let go of connections and threads. Sandboxes run on."""
