@@ -2,7 +2,7 @@
 
 from sandboxd.agents.definition import THINKING_LEVELS, Definition
 from sandboxd.agents.files import DirectoryFiles, Files, SnapshotFiles
-from sandboxd.agents.policy import check_delegation, enforceable
+from sandboxd.agents.policy import enforceable
 from sandboxd.agents.prompt import instructions
 from sandboxd.agents.roster import Layer, Roster
 
@@ -14,7 +14,6 @@ __all__ = [
     "Layer",
     "Roster",
     "SnapshotFiles",
-    "check_delegation",
     "enforceable",
     "instructions",
 ]

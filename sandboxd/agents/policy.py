@@ -1,7 +1,7 @@
 """What a definition forbids, and whether a harness can be held to it."""
 
 from sandboxd.agents.definition import TOOLS, Definition
-from sandboxd.errors import Forbidden, Invalid
+from sandboxd.errors import Invalid
 
 _SEPARATE_TOOLS = ("claude", "pi")
 
@@ -32,12 +32,3 @@ def _obstacle(definition: Definition, provider: str) -> str | None:
     if withheld:
         return f"ACP has no way to withhold a tool ({', '.join(sorted(withheld))})"
     return "ACP has no way to pass skills" if definition.skills else None
-
-
-def check_delegation(parent: str, delegates: tuple[str, ...] | list[str] | None, agent: str | None) -> None:
-    """Refuse a child with the role `agent` that the role `parent`, with these `delegates`, may not have."""
-    if delegates is None or agent in delegates:
-        return
-    fix = f"spawn with --agent {' or --agent '.join(delegates)}" if delegates else "do the work in this thread"
-    whom = f"only to {', '.join(delegates)}" if delegates else "to nobody"
-    raise Forbidden("delegation_refused", f"the agent {parent!r} may delegate {whom}; {fix}")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandboxd.agents import Definition, DirectoryFiles, Layer, Roster, SnapshotFiles, check_delegation, enforceable
+from sandboxd.agents import Definition, DirectoryFiles, Layer, Roster, SnapshotFiles, enforceable
 from sandboxd.agents import instructions as built_in
 from sandboxd.errors import Problem
 
@@ -140,14 +140,6 @@ def test_a_policy_is_refused_where_it_cannot_be_enforced(fields, refused, provid
             enforceable(Definition("role", **fields), provider)
     else:
         enforceable(Definition("role", **fields), provider)
-
-
-def test_a_list_of_delegates_also_bars_a_child_with_no_role():
-    check_delegation("worker", None, None)
-    check_delegation("researcher", ("scout",), "scout")
-    for child in ("worker", None):
-        with pytest.raises(Problem, match="spawn with --agent scout"):
-            check_delegation("researcher", ("scout",), child)
 
 
 def told(provider="claude", role=None, **changes):
