@@ -1,0 +1,1 @@
+"""What runs inside a sandbox: processes, the event spool and tunnels. Standard library only."""

@@ -1,0 +1,35 @@
+"""The parts of a runner that all of its threads and commands share."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from sandboxd.runner import system
+from sandboxd.runner.environment import Environment
+from sandboxd.runner.processes import Processes
+from sandboxd.runner.settings import Settings
+from sandboxd.runner.spool import Spool
+from sandboxd.runner.tunnels import Tunnels
+
+T = TypeVar("T")
+
+
+class Context:
+    def __init__(self, settings: Settings, tunnels: Tunnels) -> None:
+        self.settings = settings
+        self.tunnels = tunnels
+        self.system = system.load(settings.isolated)
+        self.processes = Processes(self.system)
+        self.restarted = settings.spool.exists()
+        self.spool = Spool(settings.spool)
+        self.environment = Environment(settings, tunnels)
+        self.idle_seconds = 300.0
+        self.turns_running = 0
+        self.tasks: set[asyncio.Task[Any]] = set()
+
+    def background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that outlives the link that asked for it."""
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        return task

@@ -1,0 +1,99 @@
+"""The variables and git settings that make tools work in a sandbox with no set-up."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from sandboxd.runner.scrub import Secrets
+from sandboxd.runner.settings import Settings
+from sandboxd.runner.tunnels import Tunnels
+
+# Nobody is at the keyboard. An editor that fails makes `git commit` say that it needs a message.
+UNATTENDED = {
+    "EDITOR": "false",
+    "VISUAL": "false",
+    "GIT_EDITOR": "true",  # rebase and merge keep the message they have; an empty one aborts the commit
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
+
+
+class Environment:
+    def __init__(self, settings: Settings, tunnels: Tunnels) -> None:
+        self._settings = settings
+        self._tunnels = tunnels
+        self._project: dict[str, str] = {}
+        self.secrets = Secrets()
+        self._base = dict(os.environ)
+        self._base["PATH"] = f"{settings.bundle / 'bin'}:{os.environ.get('PATH', os.defpath)}"
+        self._base["SANDBOXD_URL"] = tunnels.url("api")
+        if settings.isolated:
+            cache = settings.root / "cache"
+            self._base = {
+                "LANG": "C.UTF-8",
+                "TMPDIR": "/tmp",
+                "XDG_CACHE_HOME": str(cache),  # what set-up downloaded serves every thread
+                "npm_config_cache": str(cache / "npm"),
+                "COREPACK_ENABLE_DOWNLOAD_PROMPT": "0",
+                **self._base,
+                "GIT_CONFIG_SYSTEM": str(settings.spool / "gitconfig"),
+                "GIT_HTTP_PROXY_AUTHMETHOD": "basic",  # or git's first request goes without its credential
+                "NODE_USE_ENV_PROXY": "1",
+                "NO_PROXY": LOOPBACK,
+                "no_proxy": LOOPBACK,
+            }
+        else:
+            self._base.setdefault("TMPDIR", "/tmp")
+            self._base.pop("SANDBOXD_TOKEN", None)  # the user's own, which is worth more than a thread's
+
+    def configure(self, hello: Mapping[str, Any]) -> None:
+        secrets = hello.get("env") or {}
+        self.secrets = Secrets([*self.secrets.values, *secrets.values()])  # live processes still hold the old ones
+        self._project = {**secrets, "SANDBOXD_PROJECT_ID": hello.get("project_id") or ""}
+        if self._settings.isolated:
+            path = Path(self._base["GIT_CONFIG_SYSTEM"])
+            with suppress(OSError):  # a full disk must not keep the link down
+                path.with_suffix(".new").write_text(_gitconfig(hello.get("git") or {}, self._tunnels.url("gateway")))
+                path.with_suffix(".new").replace(path)
+
+    def anonymous(self, home: Path, cwd: Path, attended: bool = False) -> dict[str, str]:
+        """For a process that belongs to nobody yet."""
+        env = {**self._base, "PWD": str(cwd)} | ({} if attended else UNATTENDED)
+        if self._settings.isolated:
+            env |= {"HOME": str(home), "PATH": f"{env['PATH']}:{home}/.local/bin"}
+        return env
+
+    def identity(self, user: str, token: str) -> dict[str, str]:
+        """The project's variables, and the proxy under this credential."""
+        if not self._settings.isolated:
+            return dict(self._project)
+        proxy = self._tunnels.url("proxy", f"{user}:{quote(token or 'none', safe='')}@")
+        names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+        return self._project | dict.fromkeys(names, proxy)
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def _gitconfig(git: Mapping[str, Any], gateway: str) -> str:
+    """Git's system level, so that a repository's own settings still win."""
+    entries = [("include.path", "/etc/gitconfig")]
+    entries += [("user.name", git.get("name") or "sandboxd"), ("user.email", git.get("email") or "sandboxd@localhost")]
+    for rewrite in git.get("rewrites") or ():
+        prefix, url = (rewrite, rewrite) if isinstance(rewrite, str) else rewrite
+        entries.append((f"url.{gateway}/git/{url.replace('://', '/', 1)}.insteadOf", prefix))
+    for key, value in (git.get("config") or {}).items():
+        entries.append((key.replace("{gateway}", gateway), value.replace("{gateway}", gateway)))
+    lines = []
+    for key, value in entries:
+        section, _, rest = key.partition(".")
+        subsection, _, name = rest.rpartition(".")
+        lines.append(f"[{section} {_quoted(subsection)}]" if subsection else f"[{section}]")
+        lines.append(f"\t{name} = {_quoted(value)}")
+    return "\n".join(lines) + "\n"

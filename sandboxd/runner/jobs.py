@@ -1,0 +1,205 @@
+"""Commands that belong to no thread: `exec`, and the streamed `process`."""
+
+import asyncio
+import codecs
+import fcntl
+import os
+import signal
+import subprocess
+import termios
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from sandboxd.errors import Invalid, Unavailable
+from sandboxd.link.remote import SIZE, Frame, Sink, frames, send
+from sandboxd.link.session import Stream
+from sandboxd.runner.context import Context
+from sandboxd.runner.pipes import Pipe
+from sandboxd.runner.processes import Child
+from sandboxd.runner.scrub import Secrets
+
+LARGEST_OUTPUT = 4 * 2**20  # of each of an exec's two streams
+TIMED_OUT = 124  # as timeout(1) has it
+
+
+class CannotRun(Exception):
+    """Reported as a shell would: a line on standard error, and 127 or 126."""
+
+    def __init__(self, program: str, error: OSError) -> None:
+        self.text = f"{program}: {error.strerror}\n"
+        self.code = 127 if isinstance(error, FileNotFoundError) else 126
+
+
+class Job:
+    def __init__(self, child: Child, stdin: Pipe | None, outputs: list[Pipe]) -> None:
+        self.child, self.stdin, self.outputs = child, stdin, outputs
+
+    async def finish(self, *sinks: Sink) -> int:
+        """Pass on what it writes until it exits, though a background job may hold its pipes for longer."""
+        pairs = zip(self.outputs, sinks, strict=False)
+        copies = [asyncio.ensure_future(pipe.copy(sink, self.child.exited)) for pipe, sink in pairs]
+        try:
+            await asyncio.gather(*copies)
+        finally:
+            for copy in copies:
+                copy.cancel()
+        code = await self.child.wait()
+        return code if code >= 0 else 128 - code
+
+
+class Jobs:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._home = context.settings.homes / "exec"
+        self._home.mkdir(exist_ok=True)
+        self.marks: set[int] = set()  # of those that are running
+
+    @asynccontextmanager
+    async def _job(self, params: Mapping[str, Any], stdin: bool) -> AsyncIterator[Job]:
+        """Leaving by an exception kills all that it started."""
+        context, tty = self._context, params.get("tty")
+        cwd = context.settings.folder(params.get("cwd"))
+        mark = context.system.mark_of(os.urandom(12).hex())
+        given = dict(params.get("env") or {})
+        env = context.environment.anonymous(self._home, cwd, attended=bool(tty))
+        env |= context.environment.identity(params.get("proxy") or "exec", given.pop("SANDBOXD_PROXY_TOKEN", ""))
+        env |= {"SANDBOXD_GATEWAY_URL": context.tunnels.url("gateway"), **given, **context.system.mark_env(mark)}
+        job = self._start(params["argv"], partial(context.processes.start, params["argv"], cwd, env), stdin, tty)
+        context.system.adopt(job.child.pid, mark)
+        self.marks.add(mark)
+        try:
+            yield job
+        except BaseException:
+            if not job.child.exited.done():  # it may have forked before it was marked
+                with suppress(OSError):
+                    os.killpg(job.child.pid, signal.SIGKILL)
+            await asyncio.shield(context.background(context.processes.end([mark], grace=0)))
+            raise
+        finally:
+            self.marks.discard(mark)
+            if job.stdin:
+                job.stdin.close()
+            for pipe in job.outputs:
+                pipe.discard()
+
+    def _start(self, argv: list[str], start: Callable[..., Child], stdin: bool, tty: list[int] | None) -> Job:
+        if not argv:
+            raise Invalid("invalid_request", "`argv` is empty. Name a program to run.")
+        ours: list[int] = []
+        theirs: list[int] = []
+        try:
+            if tty:
+                master, slave = os.openpty()
+                ours, theirs = [master, os.dup(master)], [slave]
+                termios.tcsetwinsize(master, (tty[0], tty[1]))
+                child = start([slave] * 3, lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+            else:
+                for inward in (False, False, True)[: 2 + stdin]:
+                    read, write = os.pipe()
+                    ours.append(write if inward else read)
+                    theirs.append(read if inward else write)
+                child = start([theirs[2] if stdin else subprocess.DEVNULL, *theirs[:2]])
+        except (OSError, ValueError) as error:
+            for fd in ours:
+                os.close(fd)
+            if isinstance(error, ValueError):
+                raise Invalid("invalid_request", f"The command cannot be run: {error}.") from None
+            if isinstance(error, BlockingIOError):
+                raise Unavailable("pids", "The sandbox is at its process limit. Stop a thread in it.") from None
+            raise CannotRun(argv[0], error) from None
+        finally:
+            for fd in theirs:
+                os.close(fd)
+        pipes = [Pipe(fd) for fd in ours]
+        return Job(child, pipes.pop() if tty or stdin else None, pipes)
+
+    async def exec(self, params: dict[str, Any]) -> dict[str, Any]:
+        stdout, stderr = bytearray(), bytearray()
+        text = params.get("stdin")
+
+        async def keep(buffer: bytearray, data: bytes) -> None:
+            buffer += data[: LARGEST_OUTPUT + 1 - len(buffer)]
+
+        async def feed(pipe: Pipe) -> None:
+            await pipe.write(str(text).encode(errors="replace"))
+            pipe.close()
+
+        note = ""
+        try:
+            async with asyncio.timeout(params.get("timeout")), self._job(params, bool(text)) as job:
+                if job.stdin:
+                    self._context.background(feed(job.stdin))
+                code = await job.finish(partial(keep, stdout), partial(keep, stderr))
+        except CannotRun as error:
+            code, note = error.code, error.text
+        except TimeoutError:
+            code, note = TIMED_OUT, f"sandboxd: killed after {params['timeout']:g} seconds\n"
+        mask = self._context.environment.secrets.mask if params.get("proxy") == "setup" else str
+        return {
+            "exit_code": code,
+            "stdout": mask(stdout[:LARGEST_OUTPUT].decode(errors="replace")),
+            "stderr": mask(stderr[:LARGEST_OUTPUT].decode(errors="replace")) + note,
+            "truncated": max(len(stdout), len(stderr)) > LARGEST_OUTPUT,
+        }
+
+    async def process(self, params: dict[str, Any], stream: Stream) -> None:
+        turn = asyncio.Lock()
+
+        async def pass_on(kind: Frame, data: bytes) -> None:
+            if data:
+                async with turn:
+                    await send(stream, kind, data)
+
+        sinks: list[Sink] = [partial(pass_on, Frame.STDOUT), partial(pass_on, Frame.STDERR)]
+        setup = params.get("proxy") == "setup"  # its output goes into a thread's log
+        if setup:
+            sinks = [_masking(self._context.environment.secrets, sink) for sink in sinks]
+        try:
+            async with self._job(params, bool(params.get("stdin"))) as job:
+                finishing = asyncio.ensure_future(job.finish(*sinks))
+                listening = asyncio.ensure_future(_listen(stream, job))
+                try:
+                    await asyncio.wait([finishing, listening], return_when=asyncio.FIRST_COMPLETED)
+                    if listening.done():
+                        listening.result()
+                    code = await finishing
+                finally:
+                    finishing.cancel()
+                    listening.cancel()
+            for sink in sinks:
+                await sink(b"")
+        except CannotRun as error:
+            await pass_on(Frame.STDERR, error.text.encode(errors="replace"))
+            code = error.code
+        await pass_on(Frame.EXIT, b"%d" % code)
+        stream.end()
+
+
+async def _listen(stream: Stream, job: Job) -> None:
+    async for kind, data in frames(stream):
+        if not job.stdin or job.stdin.closed:
+            continue
+        if kind == Frame.RESIZE and os.isatty(job.stdin.fd):
+            termios.tcsetwinsize(job.stdin.fd, SIZE.unpack(data))
+        elif kind == Frame.STDIN and data:
+            await job.stdin.write(data)
+        elif kind == Frame.STDIN and os.isatty(job.stdin.fd):
+            await job.stdin.write(b"\x04")
+        elif kind == Frame.STDIN:
+            job.stdin.close()
+
+
+def _masking(secrets: Secrets, sink: Sink) -> Callable[[bytes], Awaitable[None]]:
+    """A sink that masks secrets across chunks. An empty chunk flushes it."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    held = ""
+
+    async def masked(data: bytes) -> None:
+        nonlocal held
+        text = held + decoder.decode(data, final=not data)
+        ready, held = secrets.split(text) if data else (secrets.mask(text), "")
+        await sink(ready.encode())
+
+    return masked

@@ -1,0 +1,137 @@
+"""Linux: process marks that cannot be shed, cgroup counters and Landlock."""
+
+import ctypes
+import os
+import resource
+import struct
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sandboxd.runner.system import Entry, System
+
+# Linux ignores this limit, children inherit it, and nobody can raise its hard value: it serves as a mark.
+RLIMIT_LOCKS = 10
+PR_SET_DUMPABLE = 4
+PR_SET_NO_NEW_PRIVS = 38
+CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # the same on amd64 and arm64
+WRITE_FILE, TRUNCATE = 1 << 1, 1 << 14
+CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))  # remove, make, and move between folders
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(function: Callable[..., int], *arguments: int | bytes) -> int:
+    result = function(*(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _counter(name: bytes | None, *files: str) -> int:
+    """The number after `name`, or else the only one, in the first file that has it: cgroup v2's, then v1's."""
+    for file in files:
+        with suppress(OSError, ValueError), open(os.path.join("/sys/fs/cgroup", file), "rb") as counters:
+            words = counters.read().split()
+            return int(words[words.index(name) + 1 if name else 0])
+    return 0
+
+
+def _beside(protected: Collection[Path]) -> Iterator[str]:
+    """Landlock can only allow, so "all but these" is spelled as whatever lies beside them and their ancestors."""
+    paths = {path.resolve() for path in protected}
+    ancestors = {parent for path in paths for parent in path.parents}
+    for folder in ancestors:
+        if not any(map(folder.is_relative_to, paths)):
+            with suppress(PermissionError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if not entry.is_symlink() and Path(entry.path) not in paths | ancestors:
+                        yield entry.path
+
+
+class Linux(System):
+    def __init__(self, isolated: bool) -> None:
+        self._isolated = isolated
+        self._abi = 0
+        if os.environ.get("SANDBOXD_LANDLOCK") != "off":
+            with suppress(OSError):
+                self._abi = _call(_libc.syscall, CREATE_RULESET, 0, 0, 1)
+        self.landlock = self._abi >= 3  # older versions cannot refuse truncation
+
+    def protect(self) -> None:
+        _call(_libc.prctl, PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+    def mark_of(self, name: str) -> int:
+        ours = resource.getrlimit(RLIMIT_LOCKS)[1]  # finite if this runner is itself some thread's process
+        return super().mark_of(name) % ours if ours > 0 else super().mark_of(name)
+
+    def mark_env(self, mark: int) -> dict[str, str]:
+        return {}
+
+    def adopt(self, pid: int, mark: int) -> None:
+        with suppress(OSError):  # it may have ended already
+            resource.prlimit(pid, RLIMIT_LOCKS, (mark, mark))
+            self._sacrifice(pid)
+
+    def _sacrifice(self, pid: int) -> None:
+        """At the memory limit, the kernel is to kill any child before the runner."""
+        if self._isolated:
+            with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
+                score.write(b"1000")
+
+    @contextmanager
+    def confined(self, mark: int, protected: Collection[Path]) -> Iterator[Callable[[], None]]:
+        ruleset = self._ruleset(protected) if protected and self.landlock else None
+
+        def enter() -> None:
+            resource.setrlimit(RLIMIT_LOCKS, (mark, mark))
+            _call(_libc.prctl, PR_SET_DUMPABLE, 1, 0, 0, 0)  # or its own /proc files stay root's until exec
+            self._sacrifice(os.getpid())
+            if ruleset is not None:
+                _call(_libc.prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+                _call(_libc.syscall, RESTRICT_SELF, ruleset, 0)
+
+        try:
+            yield enter
+        finally:
+            if ruleset is not None:
+                os.close(ruleset)
+
+    def _ruleset(self, protected: Collection[Path]) -> int:
+        writes = WRITE_FILE | TRUNCATE | CHANGE_FOLDER
+        ruleset = _call(_libc.syscall, CREATE_RULESET, struct.pack("Q", writes), 8, 0)
+        for path in _beside(protected):
+            with suppress(OSError):  # what vanished or cannot be opened stays closed to writes
+                opened = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+                try:
+                    allowed = writes if os.path.isdir(path) else WRITE_FILE | TRUNCATE
+                    _call(_libc.syscall, ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, opened), 0)
+                finally:
+                    os.close(opened)
+        return ruleset
+
+    def processes(self, marks: Collection[int]) -> list[Entry]:
+        found = []
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            try:
+                if resource.prlimit(pid, RLIMIT_LOCKS)[1] not in marks:
+                    continue
+                with open(f"/proc/{pid}/stat", "rb") as stat:
+                    fields = stat.read().rpartition(b")")[2].split()
+            except OSError:  # gone, or someone else's
+                continue
+            if fields and (fields[0] != b"Z" or int(fields[17]) > 1):  # a zombie leader's other threads live on
+                found.append(Entry(pid, int(fields[1]), int(fields[3])))
+        return found
+
+    def oom_kills(self) -> int:
+        return _counter(b"oom_kill", "memory.events", "memory/memory.oom_control") if self._isolated else 0
+
+    def refused_forks(self) -> int:
+        return _counter(b"max", "pids.events", "pids/pids.events") if self._isolated else 0
+
+    def free_memory(self) -> int:
+        machine = _counter(b"MemAvailable:", "/proc/meminfo") * 1024
+        limit = _counter(None, "memory.max", "memory/memory.limit_in_bytes")
+        used = _counter(b"anon", "memory.stat") or _counter(b"total_rss", "memory/memory.stat")
+        return min(machine, limit - used) if limit else machine

@@ -1,0 +1,151 @@
+"""The runner: answers the control plane over one link after another."""
+
+import asyncio
+import os
+import resource
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sandboxd.link.session import Link
+from sandboxd.runner.context import Context
+from sandboxd.runner.disk import Disk
+from sandboxd.runner.jobs import Jobs
+from sandboxd.runner.settings import Settings
+from sandboxd.runner.tunnels import Tunnels
+
+if TYPE_CHECKING:
+    from sandboxd.runner.spares import Spares
+    from sandboxd.runner.threads import Thread
+
+__all__ = ["Settings", "run"]
+
+REMEMBERED = 10_000  # commands whose results are kept for a resend
+EVERY_MARK = range(-1, 2**63)
+
+
+class Runner:
+    """What threads need is imported with the first of them, so that `hello` and `exec` do not wait for it."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._boot = os.urandom(12).hex()
+        self._jobs = Jobs(context)
+        self._disk = Disk(context)
+        self._threads: dict[str, Thread] = {}
+        self._results: dict[int, asyncio.Task[dict[str, Any]]] = {}
+        self._sending: asyncio.Task[None] | None = None
+        self._used = False  # since the last `status`
+        if context.settings.isolated:
+            context.system.protect()
+            context.background(self._disk.watch(self._abort_all))
+
+    @cached_property
+    def _spares(self) -> "Spares":
+        from sandboxd.runner.spares import Spares
+
+        return Spares(self._context)
+
+    def serve(self, link: Link) -> None:
+        async def hello(params: dict[str, Any]) -> dict[str, Any]:
+            return self._hello(link, params)
+
+        calls = {"hello": hello, "command": self._command, "exec": self._exec, "status": self._status}
+        link.serve({**calls, "warm": self._warm}, {"process": self._jobs.process})
+
+    def _hello(self, link: Link, params: dict[str, Any]) -> dict[str, Any]:
+        from sandboxd.harnesses import installed
+
+        context = self._context
+        context.environment.configure(params)
+        context.idle_seconds = params.get("harness_idle_seconds") or context.idle_seconds
+        self._disk.limit = params.get("disk_limit") or 0
+        if (acked := params.get("acked")) and acked["spool"] == context.spool.id:
+            context.spool.acknowledge(acked["seq"])
+        if context.tunnels.link is not link:
+            if self._sending:
+                self._sending.cancel()
+            context.tunnels.use(link)
+            self._sending = context.background(self._carry(link))
+        return {
+            "boot": self._boot,
+            "spool": context.spool.id,
+            "version": context.settings.bundle.name,
+            "providers": installed(),
+            "landlock": context.system.landlock,
+        }
+
+    async def _carry(self, link: Link) -> None:
+        await asyncio.sleep(0)  # the answer to `hello` goes first
+        sending = self._context.background(self._context.spool.send(link))
+        try:
+            await link.wait_closed()
+            self._context.tunnels.use(None)
+        finally:
+            sending.cancel()
+
+    async def _command(self, command: dict[str, Any]) -> dict[str, Any]:
+        self._used = True
+        if command["id"] not in self._results:
+            from sandboxd.runner.threads import Thread
+
+            if (id := command["thread"]) not in self._threads:
+                self._threads[id] = Thread(self._context, self._spares, id)
+            self._results[command["id"]] = self._context.background(self._threads[id].command(command))
+            if len(self._results) > REMEMBERED:
+                del self._results[next(iter(self._results))]
+        return await asyncio.shield(self._results[command["id"]])
+
+    async def _exec(self, params: dict[str, Any]) -> dict[str, Any]:
+        self._used = True
+        return await self._jobs.exec(params)
+
+    async def _warm(self, params: dict[str, Any]) -> dict[str, Any]:
+        return {"ready": await asyncio.shield(self._context.background(self._spares.warm(params["provider"])))}
+
+    async def _status(self, params: dict[str, Any]) -> dict[str, Any]:
+        busy = self._busy()
+        stale, self._used = busy or self._used, busy
+        return {"busy": busy, "disk_bytes": await self._disk.size(stale) if self._context.settings.isolated else 0}
+
+    def _busy(self) -> bool:
+        context, seats = self._context, [thread.seat for thread in self._threads.values()]
+        if self._jobs.marks or any(thread.running for thread in self._threads.values()):
+            return True
+        marks = EVERY_MARK if os.getpid() == 1 else {seat.mark for seat in seats}
+        live = {entry.pid for entry in context.system.processes(marks)}
+        live -= {os.getpid(), *context.processes.tools}
+        live -= {entry.pid for seat in seats for entry in seat.harness_processes()[0]}
+        return bool(live and live - {entry.pid for entry in context.system.processes(self._spares.marks)})
+
+    async def _abort_all(self, detail: str) -> None:
+        await asyncio.gather(*(thread.abort("disk", detail) for thread in self._threads.values()))
+
+    async def close(self) -> None:
+        context, detail = self._context, "`sandboxd host` was ended during this turn."
+        aborts = [thread.abort("sandbox_lost", detail) for thread in self._threads.values()]
+        await asyncio.gather(*aborts, context.processes.end(set(self._jobs.marks), grace=0))
+        for task in context.tasks:
+            task.cancel()
+        context.tunnels.close()
+        context.spool.close()
+
+
+async def run(links: AsyncIterator[Link], settings: Settings) -> None:
+    """Serve each link in turn. When there are no more, or on cancellation, end every thread's processes."""
+    with suppress(ValueError, OSError):  # each live thread holds pipes
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
+    tunnels = Tunnels()
+    await tunnels.listen("api", "gateway", *(["proxy"] if settings.isolated else []))
+    context = Context(settings, tunnels)
+    # Confined processes cannot add to the root, only to what it holds when they start.
+    for folder in (settings.homes, settings.copies, settings.root / "cache", settings.spool / "sent"):
+        folder.mkdir(exist_ok=True)
+    runner = Runner(context)
+    try:
+        async for link in links:
+            runner.serve(link)
+    finally:
+        await runner.close()

@@ -1,0 +1,175 @@
+"""One thread in this sandbox: its turns, its steering, its stop."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from sandboxd import harnesses
+from sandboxd.errors import Invalid
+from sandboxd.harnesses import Harness, Outcome, Spec
+from sandboxd.runner.causes import Causes, failure
+from sandboxd.runner.context import Context
+from sandboxd.runner.journal import Journal
+from sandboxd.runner.seat import Seat
+from sandboxd.runner.spares import Spares
+
+POLITE = 1.5  # seconds that a stop gives the harness for each of interrupting and closing
+
+
+async def _attempt(work: Awaitable[None], seconds: float) -> None:
+    """For a harness that is about to be killed anyway."""
+    with suppress(Exception):
+        async with asyncio.timeout(seconds):
+            await work
+
+
+class Thread:
+    def __init__(self, context: Context, spares: Spares, id: str) -> None:
+        if not id.replace("-", "").replace("_", "").isalnum():
+            raise Invalid("invalid_request", f"{id!r} is not a thread id.")
+        self._context, self._spares, self._id = context, spares, id
+        self._journal = Journal(context, id)
+        self.seat = Seat(context, id)
+        self._harness: Harness | None = None
+        self._turn: asyncio.Task[None] | None = None
+        self._steers: list[asyncio.Task[None]] = []
+        self._prompted = asyncio.Event()
+        self._idle: asyncio.TimerHandle | None = None
+        self._stopping = False
+        self._order = asyncio.Lock()
+
+    @property
+    def running(self) -> bool:
+        return self._turn is not None and not self._turn.done()
+
+    async def command(self, command: Mapping[str, Any]) -> dict[str, Any]:
+        """Nothing here waits on a harness or on the log without a deadline, so a stop is never held up."""
+        async with self._order:
+            match command["op"]:
+                case "turn":
+                    if self.running:  # the control plane has given that turn up
+                        await self._stop()
+                    self._begin(command)
+                case "steer":
+                    if self.running and (command["turn"], command["attempt"]) == self._position:
+                        steer = self._steer(command["message"], self._steers[-1:])
+                        self._steers.append(self._context.background(steer))
+                case "permission":
+                    if self._harness:
+                        answer = command["request_id"], command["allow"], command.get("message") or ""
+                        self._context.background(self._harness.permit(*answer))
+                case "stop":
+                    return {"left": await self._stop()}
+                case op:
+                    raise Invalid("invalid_request", f"This runner has no command {op!r}.")
+        return {}
+
+    async def abort(self, reason: str, detail: str) -> None:
+        """End the thread's processes on the runner's own account."""
+        async with self._order:
+            running = self.running
+            await self._stop()
+            if running:
+                self._journal.write("turn.ended", asdict(Outcome("failed", reason, detail)))
+
+    @property
+    def _position(self) -> tuple[int, int]:
+        return self._journal.turn, self._journal.attempt
+
+    def _begin(self, command: Mapping[str, Any]) -> None:
+        if self._idle:
+            self._idle.cancel()
+        self._journal.begin(command["turn"], command["attempt"])
+        self._prompted.clear()
+        self._turn = self._context.background(self._run(command))
+
+    async def _run(self, command: Mapping[str, Any]) -> None:
+        causes = Causes(self._context)
+        self._context.turns_running += 1
+        try:
+            try:
+                outcome = await self._converse(command)
+            except Exception as error:
+                outcome = failure(error)
+            child = self.seat.child
+            outcome = causes.name(outcome, child.popen.returncode if child else None)
+        finally:
+            self._context.turns_running -= 1
+            while self._steers:
+                self._steers.pop().cancel()
+        if not self._stopping:
+            self._journal.write("turn.ended", asdict(outcome))
+            self._rest()
+
+    async def _converse(self, command: Mapping[str, Any]) -> Outcome:
+        if self._journal.was_sent():
+            return Outcome("failed", "sandbox_lost", "The sandbox restarted during this turn, which is not run again.")
+        spec = Spec.from_wire(command["spec"])
+        if not self.seat.folder.exists() and (spare := await self._spares.claim(spec, self._id)):
+            self.seat, self._harness = spare
+        seat = self.seat
+        seat.journal = self._journal
+        seat.variables = self._context.environment.identity("thread", spec.token) | {
+            "SANDBOXD_TOKEN": spec.token,
+            "SANDBOXD_THREAD_ID": self._id,
+            "SANDBOXD_PROJECT_ID": spec.project_id or "",
+        }
+        if command.get("traceparent"):
+            seat.variables["TRACEPARENT"] = command["traceparent"]
+        if not (self._harness and seat.live):
+            self._harness = harnesses.create(spec, seat)
+        await seat.prepare(spec.cwd, spec.read_only)
+        self._prompted.set()
+        messages = command["messages"]
+        return await self._harness.run([m["id"] for m in messages], "\n\n".join(m["text"] for m in messages))
+
+    async def _steer(self, message: Mapping[str, str], earlier: list[asyncio.Task[None]]) -> None:
+        await self._prompted.wait()
+        if earlier:
+            await asyncio.wait(earlier)
+        if self._harness and not self._stopping:
+            await self._harness.steer(message["id"], message["text"])
+
+    async def _stop(self) -> list[int]:
+        self._stopping = True
+        try:
+            if self._turn and self.running:
+                if self._harness and self._prompted.is_set():
+                    await _attempt(self._harness.interrupt(), POLITE)
+                self._turn.cancel()
+                await asyncio.wait([self._turn], timeout=POLITE)
+            await self._close(POLITE)
+            left = await self._context.processes.end([self.seat.mark])
+            self._journal.flush()
+            self._context.background(self._retire())
+            return left
+        finally:
+            self._stopping = False
+
+    async def _close(self, seconds: float) -> None:
+        if harness := self._harness:
+            self._harness = None
+            await _attempt(harness.close(), seconds)
+
+    def _rest(self) -> None:
+        if self.seat.live or self.seat.read_only:
+            self._idle = asyncio.get_running_loop().call_later(
+                self._context.idle_seconds, lambda: self._context.background(self._retire())
+            )
+
+    async def _retire(self) -> None:
+        """Give back an idle harness's memory. Background jobs stay."""
+        async with self._order:
+            if self.running:
+                return
+            own, commands = self.seat.harness_processes()
+            if commands:  # a harness takes the commands that it still holds down with it
+                self._rest()
+                return
+            await self._close(10)
+            if own and self.seat.child:
+                self.seat.child.kill()
+            with suppress(OSError):
+                await self.seat.clear_copy()

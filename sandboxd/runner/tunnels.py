@@ -1,0 +1,44 @@
+"""Loopback ports whose connections come out at the control plane."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from sandboxd.errors import Problem
+from sandboxd.link.pumps import pump
+from sandboxd.link.session import Link, LinkClosed
+
+
+class Tunnels:
+    def __init__(self) -> None:
+        self._servers: dict[str, asyncio.Server] = {}
+        self.link: Link | None = None
+        self._up = asyncio.Event()
+
+    async def listen(self, *targets: str) -> None:
+        for to in targets:
+            self._servers[to] = await asyncio.start_server(partial(self._carry, to), "127.0.0.1", 0, backlog=1024)
+
+    def url(self, to: str, credentials: str = "") -> str:
+        return f"http://{credentials}127.0.0.1:{self._servers[to].sockets[0].getsockname()[1]}"
+
+    def use(self, link: Link | None) -> None:
+        """With no link, new connections wait for the next one."""
+        self.link = link
+        if link:
+            self._up.set()
+        else:
+            self._up.clear()
+
+    async def _carry(self, to: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(LinkClosed, Problem, OSError, asyncio.CancelledError):
+                while not (link := self.link):
+                    await self._up.wait()
+                await pump(await link.open("tunnel", {"to": to}), reader, writer)
+        finally:
+            writer.close()
+
+    def close(self) -> None:
+        for server in self._servers.values():
+            server.close()
