@@ -32,6 +32,10 @@ def encode(kind: int, id: int, payload: bytes = b"") -> bytes:
     return b"".join((_HEADER.pack(kind, id, len(payload)), payload, b"\n"))
 
 
+GOODBYE = encode(CLOSE, 0)
+"""Ends a link whose wire cannot be closed."""
+
+
 def split(kind: int, id: int, message: bytes) -> list[bytes]:
     """The frames of a message of any size."""
     starts = range(0, len(message), MAX_PAYLOAD)

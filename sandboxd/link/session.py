@@ -51,9 +51,10 @@ class LinkClosed(errors.Unavailable):
 class Link:
     """One connection. Its calls and streams die with it; a reattach makes a new Link on both ends."""
 
-    def __init__(self, wire: Wire, *, server: bool, heartbeat: float = HEARTBEAT_SECONDS) -> None:
+    def __init__(self, wire: Wire, *, server: bool, unread: bytes = b"", heartbeat: float = HEARTBEAT_SECONDS) -> None:
+        """`unread` is what a handshake took from the wire beyond its own end."""
         self.why_closed: str | None = None
-        self._wire, self._server = wire, server
+        self._wire, self._server, self._unread = wire, server, unread
         self._last_id = 1 if server else 2  # the control plane's ids are odd
         self._outbox, self._room = frames.Outbox(), Room()
         self._queued, self._closed = asyncio.Event(), asyncio.Event()
@@ -165,14 +166,16 @@ class Link:
 
     async def _read(self) -> None:
         decoder = frames.Decoder()
-        while data := await self._wire.receive():
-            self._silent = 0
+        while data := self._unread or await self._wire.receive():
+            self._unread, self._silent = b"", 0
             for kind, id, payload in decoder.feed(data):
                 self._take(kind, id, payload)
             if self._server and (self._held > _MAX_HELD or len(self._outbox) + len(self._parts) > _MAX_BACKLOG):
                 raise Violation("more than a link may hold")
 
     def _take(self, kind: int, id: int, payload: bytes) -> None:
+        if kind == frames.CLOSE and not id:
+            raise EOFError("its peer closed it")
         if kind >= frames.DATA:
             if id not in self._streams:
                 return  # it crossed our CLOSE

@@ -1,0 +1,52 @@
+"""From the loader to the runner: gives it its settings and its links."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from sandboxd.link.session import Link
+
+
+def boot(options: dict[str, Any], first_environment: dict[str, str], bundle: str, unread: bytes) -> None:
+    runner = import_module("sandboxd.runner.main")  # by name, as the runner is the layer above
+    isolated = options["workspace"] is not None
+    settings = runner.Settings(
+        root=Path(options["root"]),
+        workspace=Path(options["workspace"]) if isolated else None,
+        isolated=isolated,
+        bundle=Path(bundle),
+        bypass_permissions=options["bypass_permissions"],
+        folders=[Path(folder) for folder in options["folders"]],
+    )
+    credential = first_environment["SANDBOXD_CREDENTIAL"]
+    if isolated:
+        # The kernel drops a signal to PID 1 that has no handler, so no agent can interrupt the runner.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    async def run(links: AsyncIterator[Link]) -> None:
+        task = asyncio.ensure_future(runner.run(links, settings))
+        for number in () if isolated else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        with suppress(asyncio.CancelledError):
+            await task
+
+    if not options["url"]:
+        from sandboxd.link import stdio
+
+        asyncio.run(run(stdio.links(credential, unread, *stdio.take_over())))
+        return
+
+    from sandboxd.link import dial
+
+    dialler = dial.Dialler(options["url"], credential, options["ca"], options["proxy"], persist=isolated)
+    asyncio.run(run(dialler.links()))
+    if dialler.order == dial.RESTART:
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], first_environment)
+    if dialler.order == dial.LEAVE:
+        sys.exit("sandboxd: the server has removed this sandbox")

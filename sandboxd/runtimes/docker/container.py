@@ -1,0 +1,43 @@
+"""What a sandbox's container is, as the engine's API takes it."""
+
+from typing import Any
+
+from sandboxd.config.sandbox import SandboxConfig
+from sandboxd.link import launch
+
+_CPU_PERIOD = 100_000
+
+
+def describe(name: str, image: str, labels: dict[str, str], key: str, limits: SandboxConfig) -> dict[str, Any]:
+    """Whatever an image or the engine's defaults could loosen is set here."""
+    return {
+        "Image": image,
+        "Labels": labels,
+        "Entrypoint": launch.COMMAND,
+        "Env": [f"{variable}={value}" for variable, value in {**launch.environment(), launch.CREDENTIAL: key}.items()],
+        "User": f"{launch.USER}:{launch.USER}",
+        "WorkingDir": "/",
+        "Hostname": "sandbox",
+        "Healthcheck": {"Test": ["NONE"]},
+        # The link: an input that outlives each attach, and no terminal to rewrite its bytes.
+        "OpenStdin": True,
+        "StdinOnce": False,
+        "Tty": False,
+        "HostConfig": {
+            "LogConfig": {"Type": "none"},
+            "Init": False,  # the runner is PID 1, which no process in the container can kill
+            "NetworkMode": "none",
+            "ExtraHosts": ["sandbox:127.0.0.1"],
+            "IpcMode": "private",
+            "ReadonlyRootfs": True,
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "Memory": int(limits.memory),
+            "MemorySwap": int(limits.memory),
+            "PidsLimit": limits.pids,
+            # Unlike NanoCpus, a quota may exceed the engine's cores.
+            "CpuPeriod": _CPU_PERIOD,
+            "CpuQuota": max(1000, round(limits.cpus * _CPU_PERIOD)),
+            "Mounts": [{"Type": "volume", "Source": name, "Target": launch.ROOT, "VolumeOptions": {"Labels": labels}}],
+        },
+    }

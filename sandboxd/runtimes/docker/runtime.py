@@ -1,0 +1,235 @@
+"""A container and a volume for each sandbox. The link is the container's attached input and output."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+import tenacity
+from docker import APIClient
+from docker.errors import APIError, ImageNotFound, NotFound
+
+from sandboxd.config.sandbox import SandboxConfig
+from sandboxd.errors import Unavailable
+from sandboxd.link import bundle, handshake, launch, loader
+from sandboxd.link.session import Link, LinkClosed
+from sandboxd.runtimes.base import INSTALLATION_LABEL, SANDBOX_LABEL, Observed, SandboxSpec
+from sandboxd.runtimes.docker import container
+from sandboxd.runtimes.docker.engine import Attachment, Engine
+
+_GREETING_SECONDS = 60
+_KILLED = 137
+
+
+def _conflict(error: BaseException) -> bool:
+    return isinstance(error, APIError) and error.status_code == 409
+
+
+# The engine answers 409 while an earlier request of ours, perhaps from before a restart, still makes or removes it.
+_until_settled = tenacity.retry(
+    retry=tenacity.retry_if_exception(_conflict),
+    stop=tenacity.stop_after_delay(30),
+    wait=tenacity.wait_exponential(multiplier=0.05, max=1),
+    reraise=True,
+)
+
+
+class DockerRuntime:
+    def __init__(self, limits: SandboxConfig, installation: str) -> None:
+        self._limits, self._installation = limits, installation
+        self._engine = Engine()
+        self._wires: WeakValueDictionary[str, Attachment] = WeakValueDictionary()
+        self._changing: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        bundle.version()  # fixes what this server hands out
+
+    async def check(self, image: str) -> str:
+        def work(api: APIClient) -> str:
+            try:
+                return str(api.inspect_image(image)["Id"])  # type: ignore[no-untyped-call]
+            except APIError as error:
+                if error.is_client_error():
+                    raise _missing(image) from None
+                raise
+
+        return await self._engine.run(work)
+
+    async def start(self, spec: SandboxSpec) -> None:
+        name = self._name(spec.id)
+        labels = {SANDBOX_LABEL: spec.id, INSTALLATION_LABEL: self._installation}
+        wanted = container.describe(name, spec.image, labels, handshake.new_key(), self._limits)
+
+        def create(api: APIClient) -> None:
+            api.create_container_from_config(wanted, name)  # type: ignore[no-untyped-call]
+
+        def work(api: APIClient) -> None:
+            try:
+                create(api)
+            except ImageNotFound:
+                if _running(self._inspect(api, spec.id)):
+                    return
+                raise _missing(spec.image) from None
+            except APIError as error:
+                if not _conflict(error):
+                    raise
+                if _running(self._inspect(api, spec.id)):
+                    return
+                self._discard(api, spec.id)  # a new one gets the present image, limits and loader
+                create(api)
+            try:
+                api.start(name)
+            except APIError as error:
+                self._discard(api, spec.id)
+                if "executable file not found" in str(error.explanation):
+                    raise _unfit(spec.image, "it has no python3") from None
+                raise
+
+        await self._change(spec.id, work)
+
+    async def connect(self, id: str) -> Link:
+        self._detach(id)
+        # First attach, then look: an attach to a container that has already ended would wait for its next start.
+        wire = await self._engine.attach(self._name(id))
+        try:
+            found = await self._engine.run(lambda api: self._inspect(api, id))
+            if not _running(found):
+                raise Unavailable("sandbox_lost", "the sandbox's container is not running")
+            if wire is None:
+                raise LinkClosed(f"the engine will not attach to a container that is {found['State']['Status']}")
+            self._wires[id] = wire
+            key = dict(entry.partition("=")[::2] for entry in found["Config"]["Env"])[launch.CREDENTIAL]
+            try:
+                async with asyncio.timeout(_GREETING_SECONDS):
+                    return await handshake.attach(wire, key)
+            except (OSError, EOFError) as error:
+                if loader.BAD_IMAGE in wire.last_words:
+                    why = wire.last_words.partition(loader.BAD_IMAGE)[2].strip()
+                    raise _unfit(found["Config"]["Image"], why) from None
+                raise LinkClosed(wire.last_words or str(error) or "the runner did not answer") from error
+        except BaseException:
+            if wire:
+                wire.close()
+            raise
+
+    async def observe(self, id: str) -> Observed:
+        def work(api: APIClient) -> Observed:
+            if found := self._inspect(api, id):
+                return _observed(found["State"])
+            return Observed("missing", has_volume=self._has_volume(api, id))
+
+        return await self._engine.run(work)
+
+    async def list(self) -> dict[str, Observed]:
+        def work(api: APIClient) -> dict[str, Observed]:
+            ours: Any = {"label": f"{INSTALLATION_LABEL}={self._installation}"}
+            volumes = api.volumes(ours)["Volumes"] or []
+            seen = {volume["Labels"][SANDBOX_LABEL]: Observed("missing", has_volume=True) for volume in volumes}
+            for entry in api.containers(all=True, filters=ours):
+                id = entry["Labels"][SANDBOX_LABEL]
+                if entry["State"] == "running":
+                    seen[id] = Observed("running", has_volume=True)
+                elif found := self._inspect(api, id):
+                    seen[id] = _observed(found["State"])
+            return seen
+
+        return await self._engine.run(work)
+
+    async def sleep(self, id: str) -> None:
+        self._detach(id)
+        await self._change(id, lambda api: self._discard(api, id))
+
+    async def remove(self, id: str) -> None:
+        def work(api: APIClient) -> None:
+            self._discard(api, id)
+            if self._has_volume(api, id):
+                with suppress(NotFound):
+                    api.remove_volume(self._name(id))
+
+        self._detach(id)
+        await self._change(id, work)
+
+    async def stats(self, id: str) -> dict[str, Any]:
+        def work(api: APIClient) -> Any:
+            # Without `one_shot`, which came with API 1.41, the engine takes a second sample a second later.
+            quick = tuple(map(int, api.api_version.split("."))) >= (1, 41)
+            with suppress(NotFound):
+                return api.stats(self._name(id), stream=False, one_shot=quick or None)
+
+        found = await self._engine.run(work) or {}
+        if "usage" not in (memory := found.get("memory_stats", {})):
+            return {}
+        detail = memory.get("stats", {})
+        return {
+            # As `docker stats` does, on cgroup v1 and v2: file pages that the kernel can drop are not counted.
+            "memory_bytes": memory["usage"] - detail.get("total_inactive_file", detail.get("inactive_file", 0)),
+            "memory_limit_bytes": memory["limit"],
+            "cpu_seconds": found["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9,
+            "pids": found["pids_stats"].get("current", 0),
+        }
+
+    async def mark_busy(self, id: str, busy: bool) -> None:
+        """Docker moves no container."""
+
+    async def close(self) -> None:
+        for id in list(self._wires):
+            self._detach(id)
+        await self._engine.close()
+
+    def _name(self, id: str) -> str:
+        return f"sandboxd.{self._installation}.{id}"
+
+    def _detach(self, id: str) -> None:
+        """An attach that nobody reads would hang the container's removal."""
+        if wire := self._wires.pop(id, None):
+            wire.close()
+
+    async def _change(self, id: str, work: Callable[[APIClient], None]) -> None:
+        # The worker holds the lock, not the caller: a cancelled `start` runs on, and `remove` must come after it.
+        lock = self._changing.setdefault(id, threading.Lock())
+
+        def locked(api: APIClient) -> None:
+            with lock:
+                _until_settled(work)(api)
+
+        await self._engine.run(locked)
+
+    def _ours(self, labels: dict[str, str] | None) -> bool:
+        return (labels or {}).get(INSTALLATION_LABEL) == self._installation
+
+    def _inspect(self, api: APIClient, id: str) -> Any:
+        with suppress(NotFound):
+            found = api.inspect_container(self._name(id))
+            return found if self._ours(found["Config"]["Labels"]) else None
+
+    def _has_volume(self, api: APIClient, id: str) -> bool:
+        with suppress(NotFound):
+            return self._ours(api.inspect_volume(self._name(id))["Labels"])
+        return False
+
+    def _discard(self, api: APIClient, id: str) -> None:
+        if found := self._inspect(api, id):
+            with suppress(NotFound):
+                api.remove_container(found["Id"], force=True, v=True)  # `v` is for an image's own volumes, not ours
+
+
+def _running(found: Any) -> bool:
+    return bool(found and found["State"]["Running"])
+
+
+def _observed(state: dict[str, Any]) -> Observed:
+    if state["Running"]:
+        return Observed("running", has_volume=True)
+    if state["Status"] == "created":
+        return Observed("starting", has_volume=True)
+    # The flag is also set when the kernel killed only a child, long before.
+    return Observed("exited", "oom" if state["OOMKilled"] and state["ExitCode"] == _KILLED else "exit", True)
+
+
+def _missing(image: str) -> Unavailable:
+    fix = "build the default one with `sandboxd images build`, or fetch yours with `docker pull`"
+    return Unavailable("missing_image", f"the Docker engine has no image {image!r}; {fix}")
+
+
+def _unfit(image: str, why: str) -> Unavailable:
+    return Unavailable("bad_image", f"the image {image!r} cannot run a sandbox: {why}; build it FROM a sandboxd image")
