@@ -1,0 +1,5 @@
+"""Build the container images.
+
+Example:
+  sandboxd images build
+"""
