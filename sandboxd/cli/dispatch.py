@@ -50,7 +50,7 @@ def members(group: ModuleType) -> dict[str, ModuleType]:
     for name in sorted(info.name for info in pkgutil.iter_modules(group.__path__) if not info.name.startswith("_")):
         try:
             found[name.replace("_", "-")] = _load(f"{group.__name__}.{name}")
-        except ModuleNotFoundError:
+        except ImportError:
             continue  # It needs a library that a sandbox does not have.
     return found
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
+from sandboxd.cli.terminal import write
 from sandboxd.errors import Invalid
 
 
@@ -76,7 +77,7 @@ def confirm(question: str, *, yes: bool) -> None:
 
 def ask(question: str, default: str = "") -> str:
     """One line from the person. The question goes to standard error, which keeps standard output for the result."""
-    from sandboxd.cli.terminal import write
-
     write(f"{question} [{default}] " if default else f"{question} ", sys.stderr)
-    return sys.stdin.readline().strip() or default
+    if not (answer := sys.stdin.readline()):
+        raise Invalid("no_answer", "the input ended before the answer; --yes asks nothing")
+    return answer.strip() or default

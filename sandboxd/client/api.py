@@ -120,7 +120,7 @@ class Api:
                 return response
 
     def batches(self, path: str, *parts: str, **query: object) -> Iterator[list[Any]]:
-        """The JSON of server-sent events, in lists as they arrive. A stream that is cut resumes after its last event."""
+        """The JSON of server-sent events, in lists as they arrive. A cut stream resumes after its last event."""
         from http.client import HTTPException
 
         from sandboxd.client.sse import Decoder

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         git: dict[str, str] | None
         key: str | None
         leaf: bool | None
+        wait: bool | None
         budget_usd: float | None
         timeout: float | None
 
@@ -61,8 +62,9 @@ class Sandbox(Record):
         """Runs a command in the workspace. It is never sent twice."""
         return ExecResult(self._api.request("POST", "/sandboxes/{}/exec", self.id, body={"argv": argv}, timeout=None))
 
-    def delete(self) -> None:
-        self._api.request("DELETE", "/sandboxes/{}", self.id)
+    def delete(self, *, force: bool = False) -> None:
+        """Saves its work, then removes it. With `force` it goes also if the work cannot be saved."""
+        self._api.request("DELETE", "/sandboxes/{}", self.id, query={"force": force or None})
 
 
 class Client(Api):
@@ -91,6 +93,7 @@ class Client(Api):
         status: str | None = None,
         project: str | None = None,
         run: str | None = None,
+        key: str | None = None,
         archived: bool = False,
         page_size: int | None = None,
     ) -> Iterator[Thread]:
@@ -103,6 +106,7 @@ class Client(Api):
             status=status,
             project=project,
             run=run,
+            key=key,
             archived=archived or None,
             limit=page_size,
         )

@@ -34,13 +34,17 @@ def find(url: str | None = None, token: str | None = None) -> tuple[str, str | N
     return url, token or None
 
 
-def _stored() -> list[tuple[str, str | None]]:
+def local() -> tuple[str, str | None]:
+    """The URL and the token that a server left in the data directory."""
     directory = data_dir()
-    local = (_read(os.path.join(directory, "url")) or DEFAULT_URL).rstrip("/"), _read(os.path.join(directory, "token"))
+    return (_read(os.path.join(directory, "url")) or DEFAULT_URL).rstrip("/"), _read(os.path.join(directory, "token"))
+
+
+def _stored() -> list[tuple[str, str | None]]:
     if login := _read(login_file()):
         saved = json.loads(login)
-        return [(saved["url"], saved["token"]), local]
-    return [local]
+        return [(saved["url"], saved["token"]), local()]
+    return [local()]
 
 
 def _read(path: str) -> str | None:

@@ -99,7 +99,10 @@ class Thread(Record):
         return self
 
     def wait(self, timeout: float | None = None, *, peek: bool = False) -> Thread:
-        """Returns once the thread is done or `asks`; an external thread, once it has `notices` (`peek` leaves them unread)."""
+        """Returns once the thread is done or `asks`.
+
+        An external thread returns once it has `notices`, which are then read, unless `peek`.
+        """
         for seconds in polls(timeout):
             self.raw = self._api.get("/threads/{}/wait", self.id, timeout=seconds, peek=peek or None)
             if self.notices if self.provider == "external" else self.done or self.asks:

@@ -1,0 +1,52 @@
+"""The settings that `project add` and `project set` share."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from typing import Any
+
+from sandboxd.client import Project
+from sandboxd.client.checkout import Checkout
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--name", help="what to call the project")
+    parser.add_argument("--ref", help="the branch, tag or commit to start from (default: the default branch)")
+    parser.add_argument("--setup", metavar="COMMAND", help="run in each new checkout; it may reach public hosts")
+    parser.add_argument("--image", help="the image of its sandboxes")
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="HOST",
+        help="let agents reach this host, or `public`; repeatable",
+    )
+    parser.add_argument("--push", action=BooleanOptionalAction, help="let each sandbox push its own branch")
+    parser.add_argument(
+        "--submodule", action="append", metavar="URL", help="a further submodule that sandboxes may fetch; repeatable"
+    )
+
+
+def given(args: Namespace) -> dict[str, Any]:
+    """The settings on the command line, but for `--allow`. An empty value clears one."""
+    values = {"name": args.name, "ref": args.ref, "setup": args.setup, "image": args.image, "push": args.push}
+    values["submodules"] = args.submodule and [url for url in args.submodule if url]
+    return {name: None if value == "" else value for name, value in values.items() if value is not None}
+
+
+def hosts(values: list[str]) -> list[str]:
+    return list(dict.fromkeys(host for value in values for host in value.lower().replace(",", " ").split()))
+
+
+def describe(project: Project) -> str:
+    reach = ", ".join(project.egress) or "nothing"
+    facts = {"id": project.id, "name": project.name, "repo": project.repo, "ref": project.ref, "image": project.image}
+    facts |= {"setup": project.setup, "reach": reach, "push": "own branch" if project.push else "no"}
+    return "\n".join(f"{name:<7}{value}" for name, value in facts.items() if value)
+
+
+def name_of(repo: str) -> str:
+    return repo.rstrip("/").rpartition("/")[2].removesuffix(".git")
+
+
+def remote_of(here: Checkout | None) -> str | None:
+    """The URL of a checkout's `origin`, or else of its first remote."""
+    return (here.remotes.get("origin") or next(iter(here.remotes.values()), None)) if here else None

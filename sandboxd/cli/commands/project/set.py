@@ -1,0 +1,38 @@
+"""Change a project's settings.
+
+An empty value, as in --setup "", clears one. --allow adds to the hosts that agents may reach.
+
+Example:
+  sandboxd project set shop --allow api.example.test --push
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from sandboxd.cli import connect, terminal
+from sandboxd.cli.commands.project import _settings
+from sandboxd.errors import Invalid
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("project", metavar="PROJECT", help="its name or id")
+    parser.add_argument("--repo", help="its repository")
+    _settings.add_options(parser)
+    parser.add_argument(
+        "--disallow", action="append", default=[], metavar="HOST", help="take back an --allow, or `all`; repeatable"
+    )
+
+
+def run(args: Namespace) -> None:
+    client, settings = connect(), _settings.given(args)
+    if args.repo:
+        settings["repo"] = args.repo
+    if args.allow or args.disallow:
+        allowed, removed = client.get("/projects/{}", args.project)["egress"], _settings.hosts(args.disallow)
+        if unknown := set(removed) - {*allowed, "all"}:
+            raise Invalid("usage", f"{min(unknown)} is not among the allowed hosts: {', '.join(allowed) or 'none'}")
+        kept = [] if "all" in removed else [host for host in allowed if host not in removed]
+        settings["egress"] = _settings.hosts(kept + args.allow)
+    if not settings:
+        raise Invalid("usage", "name a setting to change; `sandboxd project set --help` lists them")
+    project = client.set_project(args.project, **settings)
+    terminal.show(args, project.raw, _settings.describe(project))

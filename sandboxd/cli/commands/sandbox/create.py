@@ -1,0 +1,18 @@
+"""Create a sandbox, and print its id once it is ready for commands.
+
+Example:
+  sandboxd sandbox create --project shop
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from sandboxd.cli import connect, terminal
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--project", help="check this project out and set it up (default: an empty workspace)")
+
+
+def run(args: Namespace) -> None:
+    sandbox = connect().create_sandbox(args.project)
+    terminal.show(args, sandbox.raw, sandbox.id)

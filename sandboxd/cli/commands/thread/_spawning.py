@@ -1,0 +1,64 @@
+"""The options that `thread spawn` and `run` share."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from sandboxd.cli import inputs, own_thread, terminal
+from sandboxd.client.delegator import Delegator
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from sandboxd.client import Client, Thread
+
+
+def add_options(parser: ArgumentParser) -> None:
+    who = parser.add_argument_group("who works")
+    who.add_argument("--provider", help="the harness, such as claude, codex, pi or shell (default: the pool)")
+    who.add_argument("--model", help="a name from `sandboxd provider models`")
+    who.add_argument("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max")
+    who.add_argument("--pool", metavar="ENTRY,ENTRY", help="provider:model entries, tried in order")
+    who.add_argument("--agent", metavar="NAME", help="a role from `sandboxd subagents agents`")
+    who.add_argument("--title", help="a short name for lists and notices")
+
+    place = parser.add_argument_group("where")
+    place.add_argument("--project", help="its name or id (default: the parent's, or this checkout's)")
+    place.add_argument("--ref", help="the branch, tag or commit to start from")
+    place.add_argument("--pr", metavar="NUMBER|URL", help="start from a pull request")
+    place.add_argument(
+        "--where", choices=["shared", "fresh", "local"], help="the parent's sandbox, a new one, or your own machine"
+    )
+    unpushed = place.add_mutually_exclusive_group()
+    unpushed.add_argument("--carry", action="store_true", help="bring unpushed commits and uncommitted changes")
+    unpushed.add_argument("--from-remote", action="store_true", help="go without them")
+
+    bounds = parser.add_argument_group("bounds")
+    bounds.add_argument("--leaf", action="store_true", help="it may not delegate")
+    bounds.add_argument("--budget", type=inputs.dollars, metavar="USD", help="most that it and its descendants spend")
+    bounds.add_argument("--timeout", type=inputs.seconds, metavar="TIME", help="end them after 90, 15m, 2h...")
+
+
+def start(client: Client, args: Namespace, prompt: str | None, **more: Any) -> Thread:
+    return Delegator(client, os.getcwd(), own_thread()).spawn(
+        prompt,
+        bring=args.carry,
+        on_note=terminal.note,
+        provider=args.provider,
+        model=args.model,
+        thinking=args.thinking,
+        pool=args.pool.replace(",", " ").split() if args.pool else None,
+        agent=args.agent,
+        title=args.title,
+        project=args.project,
+        ref=args.ref,
+        pr=args.pr,
+        where=args.where,
+        from_remote=args.from_remote or None,
+        leaf=args.leaf,
+        budget_usd=args.budget,
+        timeout=args.timeout,
+        **more,
+    )

@@ -1,0 +1,24 @@
+"""Send a thread a message.
+
+It answers the thread's open question, steers its running turn, or starts its next turn.
+
+Example:
+  sandboxd thread tell 7f3a "Leave the migrations alone"
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from sandboxd.cli import connect, inputs, terminal
+
+FREE_TEXT = True
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", help="a thread's id, or the start of one")
+    inputs.add_text(parser, "message")
+
+
+def run(args: Namespace) -> None:
+    text = inputs.required_text(args, "message")
+    thread = connect().thread(args.id)
+    terminal.show(args, thread.tell(text), f"Sent to {thread.id}.")

@@ -1,0 +1,149 @@
+"""Writes docs/cli.md and docs/configuration.md from the commands and the configuration's models."""
+
+import argparse
+import json
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType, NoneType, UnionType
+
+from pydantic import ByteSize
+from pydantic.fields import FieldInfo
+
+from sandboxd.cli import commands, dispatch, exits
+from sandboxd.config import Config
+from sandboxd.config.base import Section
+
+DOCS = Path(__file__).parent.parent / "docs"
+GENERATED = "<!-- Written by scripts/reference.py. Change the source and run that. -->"
+
+CLI = """\
+# Command line
+
+The same `sandboxd` command works outside and inside a sandbox.
+
+- Every command takes `--json` and `--help`. With `--json`, an error is `{"code", "detail"}` on standard error.
+- An id may be cut to any unique start, with or without its `th-` or `sb-`.
+- Results go to standard output; progress and advice go to standard error.
+- Control sequences are removed from what agents and users wrote. `--json` has the exact text. `NO_COLOR` turns colour off.
+- Text may start with `-`. Only text that is exactly one of the command's options needs `--prompt=TEXT`, or `--` before it.
+- The server is the first of: `SANDBOXD_URL` with `SANDBOXD_TOKEN`; the one saved by `login`; the one whose `url` and
+  `token` are in the data directory (`SANDBOXD_DATA_DIR`, or the user's own).
+"""
+
+CONFIGURATION = """\
+# Configuration
+
+`sandboxd serve` reads the TOML file given with `--config`, or else `config.toml` in its data directory. Every key is
+optional, and an unknown key is an error. A size is a number of bytes or text such as `"4GiB"`.
+"""
+
+_KINDS = {str: "text", int: "integer", float: "number", bool: "true or false", Path: "path", ByteSize: "size"}
+
+
+def all_commands(group: ModuleType = commands, *words: str) -> Iterator[tuple[list[str], ModuleType]]:
+    for name, module in dispatch.members(group).items():
+        if dispatch.is_group(module):
+            yield from all_commands(module, *words, name)
+        else:
+            yield ["sandboxd", *words, name], module
+
+
+def table(headings: list[str], rows: list[list[str]]) -> str:
+    cells = [headings, ["---"] * len(headings), *rows]
+    return "".join(f"| {' | '.join(_cell(cell) for cell in row)} |\n" for row in cells)
+
+
+def _cell(text: str) -> str:
+    return " ".join(text.split()).replace("|", "\\|")
+
+
+def cli() -> str:
+    found = list(all_commands())
+    index = [[f"[`{' '.join(words[1:])}`](#{'-'.join(words[1:])})", dispatch.summary(one)] for words, one in found]
+    codes = [[str(code), meaning] for code, meaning in exits.MEANINGS.items()]
+    parts = [CLI, table(["Command", "Does"], index), "## Exit codes\n", table(["Code", "Meaning"], codes)]
+    for words, module in found:
+        about, _, example = (module.__doc__ or "").partition("Example:\n")
+        lines = "".join(f"{line.strip()}\n" for line in example.strip().splitlines())
+        parts += [f"## {' '.join(words[1:])}\n", f"{about.strip()}\n", f"```sh\n{lines}```\n"]
+        if rows := list(_arguments(dispatch.parser_for(module, words))):
+            parts.append(table(["Argument", "Meaning"], rows))
+    return "\n".join(parts)
+
+
+def _arguments(parser: argparse.ArgumentParser, lead: str = "") -> Iterator[list[str]]:
+    for action in parser._actions:
+        if isinstance(action.choices, dict):
+            for name, inner in action.choices.items():
+                yield from _arguments(inner, f"{lead}{name} ")
+        elif action.dest not in ("help", "json") and action.help != argparse.SUPPRESS:
+            choices = "|".join(map(str, action.choices or ()))
+            value = "" if action.nargs == 0 else str(action.metavar or choices or action.dest.upper())
+            if action.nargs in ("+", "*", argparse.REMAINDER):
+                value += "..."
+            if not action.option_strings and action.nargs in ("?", "*"):
+                value = f"[{value}]"
+            usage = f"{', '.join(action.option_strings)} {value}".strip()
+            yield [f"`{lead}{usage}`", (action.help or "") % vars(action)]
+
+
+def configuration() -> str:
+    return "\n".join([CONFIGURATION, *_sections(Config, "")])
+
+
+def _sections(model: type[Section], name: str) -> Iterator[str]:
+    nested = {key: found for key, field in model.model_fields.items() if (found := _section_in(field.annotation))}
+    rows = [_row(key, field) for key, field in model.model_fields.items() if key not in nested]
+    if rows:
+        yield table(["Key", "Value", "Default", "Meaning"], rows)
+    for key, inner in nested.items():
+        field = model.model_fields[key]
+        origin = typing.get_origin(field.annotation)
+        path = f"{name}.{key}".lstrip(".") + (".NAME" if origin is dict else "")
+        yield f"## `[[{path}]]`\n" if origin is list else f"## `[{path}]`\n"
+        if field.description:
+            yield f"{field.description}\n"
+        yield from _sections(inner, path)
+
+
+def _section_in(annotation: object) -> type[Section] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, typing.get_args(annotation))), None)
+
+
+def _row(key: str, field: FieldInfo) -> list[str]:
+    default = field.get_default(call_default_factory=True)
+    if isinstance(default, ByteSize):
+        default = default.human_readable().replace(".0", "")
+    shown = (
+        "required"
+        if field.is_required()
+        else ""
+        if default in (None, [], {})
+        else f"`{json.dumps(default, default=str)}`"
+    )
+    return [f"`{key}`", _kind(field.annotation), shown, field.description or ""]
+
+
+def _kind(annotation: typing.Any) -> str:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Literal:
+        return ", ".join(f"`{value}`" for value in arguments)
+    if origin is typing.Annotated:
+        return _kind(arguments[0])
+    if origin in (UnionType, typing.Union):
+        return " or ".join(dict.fromkeys(_kind(one) for one in arguments if one is not NoneType))
+    if origin is not None:
+        return "table" if origin is dict else "list"
+    return _KINDS.get(annotation, "text")
+
+
+def pages() -> dict[Path, str]:
+    return {DOCS / "cli.md": f"{GENERATED}\n{cli()}", DOCS / "configuration.md": f"{GENERATED}\n{configuration()}"}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
