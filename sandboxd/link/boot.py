@@ -49,4 +49,9 @@ def boot(options: dict[str, Any], first_environment: dict[str, str], bundle: str
     if dialler.order == dial.RESTART:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], first_environment)
     if dialler.order == dial.LEAVE:
-        sys.exit("sandboxd: the server has removed this sandbox")
+        import shutil
+
+        shutil.rmtree(options["root"], ignore_errors=True)
+        print("sandboxd: the server has removed this sandbox", file=sys.stderr)
+    if dialler.order == dial.REFUSED:
+        sys.exit("sandboxd: the server no longer accepts this machine; run `sandboxd host` again")

@@ -12,6 +12,7 @@ from sandboxd.link.session import Link
 # The WebSocket close codes with which the control plane ends a runner. After any other, it dials again.
 RESTART = 4001
 LEAVE = 4002
+REFUSED = 401  # the answer to a dial with a credential that is no longer good
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _STEADY_SECONDS = 1.0
@@ -34,8 +35,8 @@ class Dialler:
                     url = f"{self._url}?protocol={PROTOCOL}"
                     wire = await websocket.connect(url, self._credential, self._ca, self._proxy)
             except (OSError, EOFError) as error:
-                if isinstance(error, websocket.Refused) and error.status == "401" and not self._persist:
-                    self.order = LEAVE
+                if isinstance(error, websocket.Refused) and error.status == str(REFUSED) and not self._persist:
+                    self.order = REFUSED
                     return
                 if complaint != (complaint := str(error) or "no answer"):
                     print(f"sandboxd: cannot reach {self._url}: {complaint}; trying again", file=sys.stderr)

@@ -1,0 +1,59 @@
+"""Sandboxes that are people's own machines. `sandboxd host` starts one; all that we can do is answer its dial."""
+
+from typing import Any
+
+from sandboxd.errors import Unavailable
+from sandboxd.link import dial
+from sandboxd.link.session import Link, LinkClosed
+from sandboxd.runtimes.base import Observed, SandboxSpec
+from sandboxd.runtimes.dialin import DialIns
+
+
+class HostRuntime:
+    """A machine that is not connected may be asleep, or dialling another replica: its absence proves nothing."""
+
+    def __init__(self, patience: float = 15) -> None:
+        """`patience` covers a machine's longest pause between two dials."""
+        self.dialins = DialIns()
+        self._patience = patience
+        self._asleep: set[str] = set()
+
+    async def check(self, image: str) -> str:
+        return "host"
+
+    async def start(self, spec: SandboxSpec) -> None:
+        self._asleep.discard(spec.id)
+
+    async def connect(self, id: str) -> Link:
+        self._asleep.discard(id)
+        try:
+            return await self.dialins.connect(id, self._patience)
+        except LinkClosed:
+            raise Unavailable("host_offline", "that machine is not connected; run `sandboxd host` on it") from None
+
+    async def observe(self, id: str) -> Observed:
+        return (await self.list()).get(id, Observed("missing", "offline"))
+
+    async def list(self) -> dict[str, Observed]:
+        awake = dict.fromkeys(self.dialins.connected(), Observed("running", has_volume=True))
+        return awake | dict.fromkeys(self._asleep, Observed("missing", has_volume=True))
+
+    async def sleep(self, id: str) -> None:
+        """The runner ends its processes, and an up-to-date one takes its place."""
+        if id in self.dialins.connected():
+            self._asleep.add(id)
+            await self.dialins.hang_up(id, dial.RESTART)
+
+    async def remove(self, id: str) -> None:
+        """`sandboxd host` deletes its own state and ends. The user's folders are never touched."""
+        self._asleep.discard(id)
+        await self.dialins.hang_up(id, dial.LEAVE)
+
+    async def stats(self, id: str) -> dict[str, Any]:
+        return {}
+
+    async def mark_busy(self, id: str, busy: bool) -> None:
+        """Nothing moves a machine."""
+
+    async def close(self) -> None:
+        await self.dialins.close()

@@ -1,0 +1,46 @@
+"""What the conformance suite needs from each runtime. A module here exports `site()`, an async context manager."""
+
+import asyncio
+import uuid
+
+from sandboxd.runtimes import SandboxSpec
+from tests.support.dialin import credential
+
+
+def new_id():
+    return uuid.uuid4().hex[:12]
+
+
+async def until(condition, seconds=60):
+    async with asyncio.timeout(seconds):
+        while not await condition():
+            await asyncio.sleep(0.02)
+
+
+class Site:
+    isolated = True
+    image = "sandboxd:latest"
+    workspace = "/workspace"
+
+    def __init__(self):
+        self.installation = new_id()
+        self.runtime = self.make(self.installation)
+
+    def make(self, installation):
+        """A runtime, as a starting control plane makes it."""
+        raise NotImplementedError
+
+    async def destroy(self, id):
+        """End a sandbox behind the runtime's back."""
+        raise NotImplementedError
+
+    async def start(self, id):
+        await self.runtime.start(SandboxSpec(id, self.image, credential(id)))
+
+    async def restart(self):
+        await self.runtime.close()
+        self.runtime = self.make(self.installation)
+
+    async def clean(self):
+        await asyncio.gather(*map(self.runtime.remove, await self.runtime.list()))
+        await self.runtime.close()

@@ -1,0 +1,34 @@
+"""A private authority, and a certificate from it that serves loopback as server and as client."""
+
+import datetime
+import ipaddress
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+
+def write_certificates(folder):
+    """Writes ca.pem, cert.pem and key.pem."""
+    authority, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+
+    def write(name, public, *extensions):
+        subject, issuer = (x509.Name.from_rfc4514_string(f"CN={word}.example.test") for word in (name, "ca"))
+        builder = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), now - day, now + day)
+        for extension in (
+            x509.SubjectKeyIdentifier.from_public_key(public),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key()),
+            *extensions,
+        ):
+            builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
+        (folder / f"{name}.pem").write_bytes(builder.sign(authority, hashes.SHA256()).public_bytes(pem))
+
+    pem = serialization.Encoding.PEM
+    folder.mkdir(parents=True, exist_ok=True)
+    signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+    write("ca", authority.public_key(), x509.BasicConstraints(True, None), signs)
+    write("cert", key.public_key(), x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]))
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    (folder / "key.pem").write_bytes(secret)
+    return folder
