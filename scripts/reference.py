@@ -25,8 +25,9 @@ The same `sandboxd` command works outside and inside a sandbox.
 - Every command takes `--json` and `--help`. With `--json`, an error is `{"code", "detail"}` on standard error.
 - An id may be cut to any unique start, with or without its `th-` or `sb-`.
 - Results go to standard output; progress and advice go to standard error.
-- Control sequences are removed from what agents and users wrote. `--json` has the exact text. `NO_COLOR` turns colour off.
-- Text may start with `-`. Only text that is exactly one of the command's options needs `--prompt=TEXT`, or `--` before it.
+- Control sequences are removed from what agents and users wrote; `--json` has the exact text.
+- `NO_COLOR` turns colour off.
+- Text may start with `-`. Text that is exactly one of the command's options needs `--prompt=TEXT`, or `--` first.
 - The server is the first of: `SANDBOXD_URL` with `SANDBOXD_TOKEN`; the one saved by `login`; the one whose `url` and
   `token` are in the data directory (`SANDBOXD_DATA_DIR`, or the user's own).
 """

@@ -4,6 +4,7 @@ from sandboxd.client.api import Unreachable
 from sandboxd.client.client import Client, Sandbox
 from sandboxd.client.records import Event, ExecResult, Output, Project, Usage
 from sandboxd.client.threads import Thread, Unfinished, WaitTimeout
+from sandboxd.client.waiting import as_done
 
 __all__ = [
     "Client",
@@ -17,4 +18,5 @@ __all__ = [
     "Unreachable",
     "Usage",
     "WaitTimeout",
+    "as_done",
 ]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Delegator:
-    """A thread is its own children's parent. Anyone else gets one external root for each checkout, or for each `key`."""
+    """A thread's children are its own. Anyone else gets one external root for each checkout, or for each `key`."""
 
     def __init__(
         self, client: Client, folder: str | None, own_thread: str | None = None, *, key: str | None = None

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import queue
-import threading
-
 from sandboxd.client.threads import WaitTimeout
 
 TYPE_CHECKING = False
@@ -22,6 +19,9 @@ def merge(*sources: Iterable[T]) -> Iterator[T]:
 
     A source that the caller walks away from ends at its next item, and never keeps the process alive.
     """
+    import queue  # Loaded here, since most commands wait on nothing.
+    import threading
+
     arrivals: queue.SimpleQueue[tuple[T, threading.Semaphore] | Exception | None] = queue.SimpleQueue()
     abandoned = False
 

@@ -23,7 +23,7 @@ INSTRUCTIONS = """\
 sandboxd runs coding agents (Claude Code, Codex, Pi) for you, each as a child thread in a container. Use it when asked \
 to delegate, or when work splits into sizeable independent parts; prefer it to built-in subagents, since the user can \
 follow and steer only these.
-- Use the harness and model that the user names. Otherwise choose with `models`; never guess a name. `agents` lists roles.
+- Use the harness and model that the user names. Otherwise choose with `models`; never guess a name.
 - A child sees none of this conversation. Give it the goal, the files it owns, the constraints and what to report.
 - Each child gets a fresh checkout of the remote. `carry` brings unpushed work along. In your shell, \
 `sandboxd thread diff ID` shows a child's changes and `sandboxd thread pull ID` puts them on a local branch.
