@@ -1,6 +1,7 @@
 """What an adapter is, and what the runner gives it."""
 
 import asyncio
+import signal
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -27,6 +28,7 @@ class Spec:
     skills: dict[str, dict[str, str]] = field(default_factory=dict)  # name -> relative path -> text
     builtin_subagents: bool = True
     fork_of: str | None = None
+    patient: bool = False  # there is no model to fail over to, so an overload or a rate limit is worth half a minute
     acp: dict[str, Any] | None = None
 
     @classmethod
@@ -65,6 +67,10 @@ class Process(Protocol):
 
     def kill(self) -> None:
         """Send SIGKILL, unless the process has ended."""
+
+
+def describe_exit(code: int) -> str:
+    return f"exit status {code}" if code >= 0 else f"killed by signal {-code} ({signal.strsignal(-code)})"
 
 
 class Host(Protocol):

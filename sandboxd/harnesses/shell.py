@@ -3,18 +3,13 @@
 import asyncio
 import codecs
 import os
-import signal
 
-from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec
+from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec, describe_exit
 
 _CHUNK = 256 * 1024
 _MOST_BUFFERED = 4 * 1024 * 1024  # more than a pipe and its reader hold together
 # Longer scripts are run from a file: Linux refuses an argument over 128 KiB, and macOS counts the environment too.
 _LONGEST_ARGUMENT = 32 * 1024
-
-
-def describe_exit(code: int) -> str:
-    return f"exit status {code}" if code >= 0 else f"killed by signal {-code} ({signal.strsignal(-code)})"
 
 
 class _Output:

@@ -1,0 +1,170 @@
+"""Any agent that speaks the Agent Client Protocol."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from sandboxd.errors import Problem
+from sandboxd.harnesses.agent import nearest_level, text_of
+from sandboxd.harnesses.channel import Json, Refused
+from sandboxd.harnesses.rpc import RpcAgent
+from sandboxd.harnesses.turn import Turn
+from sandboxd.model.failures import classify
+
+_STOPS = {"refusal": "refusal", "max_tokens": "context", "max_turn_requests": "exit", "cancelled": "crash"}
+_MOST_RECALLED = 200_000
+
+
+def _transcript(state: Path) -> Path:
+    return state / "acp-transcript.md"
+
+
+class Acp(RpcAgent):
+    """ACP has no system prompt, and loading a session is optional. So the first prompt of a session carries the
+    instructions, and what was said before if the agent cannot recall it."""
+
+    title = "The ACP agent"
+    can_warm = False
+    can_steer = False
+
+    async def launch(self) -> None:
+        spec, acp = self.spec, self.spec.acp or {}
+        self.title = spec.provider
+        values = {"gateway_url": self.upstream_url, "token": spec.token, "model": spec.model or ""}
+
+        def fill(text: str) -> str:
+            return re.sub(r"\{(gateway_url|token|model)\}", lambda found: values[found[1]], text)
+
+        env = {name: fill(value) for name, value in (acp.get("env") or {}).items()}
+        await self.spawn([fill(word) for word in acp["command"]], env)
+        hello = await self.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})
+        self._can_load = (hello.get("agentCapabilities") or {}).get("loadSession")
+
+    async def configure(self) -> None:
+        self._preface = ""
+        self._calls: dict[str, Json] = {}
+        place = {"cwd": str(self.host.cwd), "mcpServers": []}
+        opened = None
+        self._session = self.recall().get("session")
+        if self._session and self._can_load:
+            with contextlib.suppress(Refused):  # It replays its history, which we skip, having no turn yet.
+                opened = await self.call("session/load", {**place, "sessionId": self._session})
+        if opened is None:
+            try:
+                opened = await self.call("session/new", place)
+            except Refused as refused:
+                raise Problem(classify(None, refused.message), refused.message) from None
+            self._session = opened["sessionId"]
+            self._preface = "".join(
+                f"<{tag}>\n{text}\n</{tag}>\n\n"
+                for tag, text in (("instructions", self.instructions()), ("conversation-so-far", self._history()))
+                if text
+            )
+        for option in opened.get("configOptions") or []:
+            if (value := self._choose(option)) and value != option.get("currentValue"):
+                await self.call(
+                    "session/set_config_option", {"sessionId": self._session, "configId": option["id"], "value": value}
+                )
+
+    def _history(self) -> str:
+        own = _transcript(self.host.state)
+        theirs = self.spec.fork_of and _transcript(self.host.state_of(self.spec.fork_of))
+        if theirs and theirs.exists() and not own.exists():
+            own.write_bytes(theirs.read_bytes())
+        return own.read_bytes()[-_MOST_RECALLED:].decode(errors="replace") if own.exists() else ""
+
+    def _choose(self, option: Json) -> str | None:
+        groups = option.get("options") or []
+        values: list[str] = [choice["value"] for group in groups for choice in group.get("options", [group])]
+        model, thinking = self.spec.model, self.spec.thinking
+        if model and "model" in (option.get("category"), option["id"]):
+            if any("{model}" in text for text in self._configuration()):
+                return None
+            if chosen := next((v for v in values if v == model), None) or next(
+                (v for v in values if v.endswith(f"/{model}")), None
+            ):
+                return chosen
+            raise Problem("model_not_found", f"{self.title} has no model {model!r}. It has {', '.join(values[:20])}.")
+        if thinking and option.get("category") == "thought_level":
+            return level if (level := nearest_level(thinking, values)) in values else None
+        return None
+
+    def _configuration(self) -> list[str]:
+        acp = self.spec.acp or {}
+        return [*acp["command"], *(acp.get("env") or {}).values()]
+
+    async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
+        turn.unread["prompt"] = ids
+        self._record("user", text)
+        text, self._preface = self._preface + text, ""
+        self._prompting = asyncio.create_task(self._prompt(turn, text))
+
+    async def _prompt(self, turn: Turn, text: str) -> None:
+        """The answer to this request is the end of the turn."""
+        try:
+            params = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}]}
+            result = await self.call("session/prompt", params)
+            await turn.consumed("prompt")
+            if reason := _STOPS.get(result.get("stopReason", "")):
+                turn.failure = reason, f"{self.title} stopped with {result['stopReason']}."
+            usage = result.get("usage") or {}
+            read, written = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
+            input, output = usage.get("inputTokens", 0) + read + written, usage.get("outputTokens", 0)
+            await self.report_usage(None, input=input, output=output, read=read, written=written)
+            self._record("assistant", turn.answer)
+        except Refused as refused:
+            await turn.consumed("prompt")
+            turn.failure = classify(None, refused.message), refused.message
+        except Problem as problem:
+            turn.failure = problem.code, problem.message
+        finally:
+            turn.idle.set()
+
+    def _record(self, role: str, text: str) -> None:
+        self.remember(session=self._session)
+        with _transcript(self.host.state).open("a", encoding="utf-8", errors="replace") as file:
+            file.write(f"## {role}\n{text}\n\n")
+
+    async def abort(self, *, drop_queued: bool) -> None:
+        self.notify("session/cancel", {"sessionId": self._session})
+
+    async def notified(self, turn: Turn, method: str, params: Json) -> None:
+        if method != "session/update" or params["sessionId"] != self._session:
+            return
+        update = params["update"]
+        kind = update["sessionUpdate"]
+        if kind in ("agent_message_chunk", "agent_thought_chunk"):
+            await turn.consumed("prompt")
+            await (turn.say if kind == "agent_message_chunk" else turn.think)(update["content"].get("text", ""))
+        elif kind in ("tool_call", "tool_call_update"):
+            await turn.consumed("prompt")
+            await self._tool(turn, update)
+
+    async def _tool(self, turn: Turn, update: Json) -> None:
+        """A call is announced while its input is still being written, and each update has only what changed."""
+        id = update["toolCallId"]
+        call = self._calls.setdefault(id, {"name": update.get("title") or "tool"})
+        call.update({key: value for key, value in update.items() if value is not None})
+        if call.get("status", "pending") != "pending":
+            await turn.tool_started(id, call["name"], call.get("rawInput") or {})
+        if call.get("status") in ("completed", "failed"):
+            del self._calls[id]
+            output = text_of([block.get("content", block) for block in call.get("content", [])])
+            await turn.tool_finished(id, output, call["status"] == "failed")
+
+    async def asked(self, method: str, params: Json, reply: Callable[[Json], Json]) -> bool:
+        if method != "session/request_permission":
+            return False
+        options = {option["kind"]: option["optionId"] for option in params["options"]}
+
+        def answer(allow: bool, _: str) -> Json:
+            verb = "allow" if allow else "reject"
+            chosen = options.get(f"{verb}_once") or options.get(f"{verb}_always")
+            outcome = {"outcome": "selected", "optionId": chosen} if chosen else {"outcome": "cancelled"}
+            return reply({"outcome": outcome})
+
+        call = params["toolCall"]
+        await self.ask_permission(call.get("title") or "tool", call.get("rawInput") or {}, answer)
+        return True

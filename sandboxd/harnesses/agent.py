@@ -1,0 +1,248 @@
+"""What the adapters of coding agents share: the life of the process, of a turn and of a message."""
+
+import asyncio
+import contextlib
+import json
+import os
+from abc import abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sandboxd.errors import Problem
+from sandboxd.harnesses.base import Harness, Host, Outcome, Spec
+from sandboxd.harnesses.channel import Channel, Json
+from sandboxd.harnesses.files import repository_instructions
+from sandboxd.harnesses.turn import Turn
+
+RETRIES = 6
+"""What every harness is allowed, about half a minute in all. `Agent.retrying` gives up sooner where that is better."""
+
+_START_SECONDS = 120
+_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+_TRANSIENT = ("rate_limit", "overloaded", "outage")
+
+
+def nearest_level(level: str, offered: list[str]) -> str:
+    """The thinking level closest to the one asked for; of two as close, the lower."""
+    ranks = {name: rank for rank, name in enumerate(_LEVELS)} | {"none": 0}
+    known = [name for name in offered if name in ranks]
+    if not known or level not in ranks:
+        return level
+    return min(known, key=lambda name: (abs(ranks[name] - ranks[level]), ranks[name]))
+
+
+def text_of(content: Any) -> str:
+    """The text in a string or a list of content blocks."""
+    if isinstance(content, list):
+        return "\n".join(block.get("text") or f"[{block.get('type')}]" for block in content)
+    return str(content or "")
+
+
+class Agent(Harness):
+    """A subclass speaks one protocol. `launch` needs no thread, so that it can be done ahead; `configure` does."""
+
+    title: str
+    can_warm = True
+    can_steer = True
+    channel: Channel
+
+    def __init__(self, spec: Spec, host: Host) -> None:
+        super().__init__(spec, host)
+        self.turn: Turn | None = None
+        self._launched_env: dict[str, str] | None = None
+        self._configured = False
+        self._sending = asyncio.Lock()
+        self._permissions: dict[str, Callable[[bool, str], Json]] = {}
+
+    @abstractmethod
+    async def launch(self) -> None:
+        """Call `spawn`, and wait until the process answers."""
+
+    @abstractmethod
+    async def configure(self) -> None:
+        """Start, resume or fork the conversation, as `spec` says."""
+
+    @abstractmethod
+    async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
+        """Send a message, whether the harness is idle or busy, and note it in `turn.unread`."""
+
+    @abstractmethod
+    async def handle(self, message: Json) -> None:
+        """Take one message from the harness. It must not wait for an answer, which would come the same way."""
+
+    @abstractmethod
+    async def abort(self, *, drop_queued: bool) -> None:
+        """Ask the harness to end its present turn."""
+
+    async def has_more(self, turn: Turn) -> bool:
+        """After the harness ended a turn of its own: whether a steer has started another, or will."""
+        return False
+
+    async def run(self, ids: list[str], text: str) -> Outcome:
+        turn = Turn(self.host)
+        try:
+            async with self._sending:
+                await self._start()
+                self.turn = turn
+                await self._send(turn, ids, text)
+            while self.turn:
+                await self.channel.unless_ended(turn.idle.wait())
+                async with self._sending:
+                    turn.idle.clear()
+                    if not await self.has_more(turn):
+                        self.turn = None
+        except Problem as problem:
+            turn.failure = problem.code, problem.message
+            await self.close()
+        except asyncio.CancelledError:
+            self._configured = False  # It may be in mid-turn, so the next run replaces it.
+            self._launched_env = None
+            raise
+        finally:
+            self.turn = None
+            self._permissions.clear()
+        return await turn.end()
+
+    async def steer(self, id: str, text: str) -> bool:
+        async with self._sending:
+            if not (self.can_steer and self.turn) or self.turn.given_up or self.channel.ended.done():
+                return False
+            with contextlib.suppress(Problem):  # It stays sent and unconsumed, which the control plane reports.
+                await self._send(self.turn, [id], text)
+            return True
+
+    async def interrupt(self) -> None:
+        if turn := self.turn:
+            turn.given_up = "stopped", "The turn was interrupted."
+            with contextlib.suppress(Problem, TimeoutError):
+                async with asyncio.timeout(2):
+                    await self.abort(drop_queued=True)
+
+    async def close(self) -> None:
+        self._launched_env, self._configured = None, False
+        if hasattr(self, "channel"):
+            await self.channel.close()
+
+    async def permit(self, request_id: str, allow: bool, message: str) -> None:
+        if answer := self._permissions.pop(request_id, None):
+            self.channel.send(answer(allow, message))
+
+    async def warm(self) -> None:
+        if self.can_warm and not self.host.local:
+            async with asyncio.timeout(_START_SECONDS):
+                await self.launch()
+
+    def claim(self, spec: Spec) -> bool:
+        at_launch = ("provider", "gateway", "read_only", "tools", "skills", "fork_of", "acp")
+        if not self._alive or self._configured or any(getattr(spec, f) != getattr(self.spec, f) for f in at_launch):
+            return False
+        if spec.cwd and Path(spec.cwd) != self.host.cwd:
+            return False
+        self.spec = spec
+        return True
+
+    @property
+    def _alive(self) -> bool:
+        return self._launched_env is not None and not self.channel.ended.done()
+
+    async def _start(self) -> None:
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                if not self._alive:
+                    await self.close()
+                    await self.launch()
+                if not self._configured:
+                    await self.configure()
+                    self._configured = True
+                    spec = self.spec
+                    await self.host.emit(
+                        "harness.started", provider=spec.provider, model=spec.model, thinking=spec.thinking
+                    )
+        except TimeoutError:
+            raise Problem("crash", f"{self.title} did not start within {_START_SECONDS} seconds.") from None
+
+    async def _send(self, turn: Turn, ids: list[str], text: str) -> None:
+        for id in ids:
+            await self.host.emit("message.sent", message_id=id)
+        # JSON can hold half of a surrogate pair, and Codex drops a line that has one.
+        await self.prompt(turn, ids, text.encode(errors="replace").decode())
+
+    # What follows is for subclasses.
+
+    async def spawn(self, argv: list[str], env: dict[str, str]) -> None:
+        try:
+            process = await self.host.spawn(argv, env)
+        except FileNotFoundError:
+            fix = "Install it on this machine" if self.host.local else "Use an image that has it"
+            raise Problem("missing_harness", f"There is no `{argv[0]}` on PATH. {fix}.") from None
+        self.channel = Channel(self.title, process, self.handle)
+        self._launched_env = dict(self.host.env)
+
+    def late_env(self) -> dict[str, str]:
+        """The thread's variables that a process started ahead does not have."""
+        return dict(self.host.env.items() - (self._launched_env or {}).items())
+
+    @property
+    def unattended(self) -> bool:
+        return not self.host.local or self.host.bypass_permissions
+
+    @property
+    def upstream_url(self) -> str:
+        return f"{self.host.gateway_url}/models/{self.spec.upstream}"
+
+    def instructions(self) -> str:
+        """Ours, then the repository's. In a sandbox no harness reads the repository's configuration by itself."""
+        theirs = "" if self.host.local else repository_instructions(self.host.cwd)
+        return "\n\n".join(filter(None, (self.spec.instructions, theirs)))
+
+    def recall(self, thread: str | None = None) -> Json:
+        """What `remember` last saved, for this thread or another."""
+        try:
+            folder = self.host.state_of(thread) if thread else self.host.state
+            return dict(json.loads((folder / f"{self.spec.provider}.json").read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def remember(self, **facts: Any) -> None:
+        draft = self.host.state / f"{self.spec.provider}.json.new"
+        draft.write_text(json.dumps(facts))
+        draft.replace(draft.with_suffix(""))
+
+    async def ask_permission(self, tool: str, input: Any, answer: Callable[[bool, str], Json]) -> None:
+        """`answer` makes the harness's reply from a person's decision and message."""
+        if self.unattended or not self.turn:
+            self.channel.send(answer(self.unattended, "No turn is running."))
+            return
+        id = os.urandom(4).hex()
+        self._permissions[id] = answer
+        await self.host.emit("permission.requested", request_id=id, tool=tool, input=input)
+
+    def retrying(self, turn: Turn, reason: str, detail: str, delay: float = 0) -> None:
+        """The harness is about to repeat a call that the provider refused: stop it if that is hopeless or too slow.
+
+        A cut connection is not reported here. It may be our own server restarting, and gets every retry.
+        """
+        turn.retries += 1
+        worth_it = delay <= 60 if self.spec.patient else turn.retries <= 2 and delay <= 2
+        if not turn.given_up and not (reason in _TRANSIENT and worth_it):
+            turn.given_up = reason, detail
+            self._giving_up = asyncio.create_task(self._give_up())
+
+    async def _give_up(self) -> None:
+        with contextlib.suppress(Problem):
+            await self.abort(drop_queued=False)
+
+    async def report_usage(self, model: str | None, *, input: int, output: int, read: int, written: int) -> None:
+        """The gateway counts every call but those of a local thread on its own login. `input` includes the cache's."""
+        if not self.spec.gateway and (input or output):
+            await self.host.emit(
+                "model.call",
+                upstream=self.spec.upstream,
+                model=model or self.spec.model,
+                input_tokens=input,
+                output_tokens=output,
+                cache_read_tokens=read,
+                cache_write_tokens=written,
+                self_reported=True,
+            )

@@ -1,0 +1,211 @@
+"""Claude Code, over its stream-json protocol."""
+
+import json
+import uuid
+from pathlib import Path
+from typing import Any
+
+from sandboxd.harnesses import files
+from sandboxd.harnesses.agent import RETRIES, Agent, nearest_level, text_of
+from sandboxd.harnesses.channel import Json
+from sandboxd.harnesses.turn import Turn
+from sandboxd.model.failures import classify
+
+_TOOLS = {"read": ["Read"], "search": ["Glob", "Grep"], "shell": ["Bash"], "edit": ["Edit", "Write", "NotebookEdit"]}
+_EFFORTS = ["low", "medium", "high", "xhigh", "max"]
+_COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_ENV = {
+    "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
+    # The end of a background command would start a turn that nobody asked for.
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    # `spawn --wait` blocks for as long as a child works.
+    "BASH_DEFAULT_TIMEOUT_MS": "3600000",
+    "BASH_MAX_TIMEOUT_MS": "3600000",
+}
+_SANDBOX_ENV = {
+    "IS_SANDBOX": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+}
+
+
+class Claude(Agent):
+    title = "Claude Code"
+
+    async def launch(self) -> None:
+        self._busy = False
+        self._streamed: str | None = None
+        self._error = ""
+        self._counted: dict[str, list[int]] = {}
+        spec, host = self.spec, self.host
+        argv = ["claude", "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+        argv += ["--include-partial-messages", "--system-prompt-snapshot", "off", *self._conversation()]
+        argv += ["--permission-mode", "bypassPermissions"] if self.unattended else ["--permission-prompt-tool", "stdio"]
+        env = _ENV | self._gateway_env()
+        if not host.local:
+            # Without these, the repository's .claude/ could run hooks and send the token elsewhere.
+            argv += ["--setting-sources", "user"]
+            env |= _SANDBOX_ENV | {"CLAUDE_CONFIG_DIR": str(self._config(host.state))}
+        if spec.tools is not None or not host.local:
+            tools = [tool for kind in _TOOLS if spec.tools is None or kind in spec.tools for tool in _TOOLS[kind]]
+            argv += ["--strict-mcp-config", "--tools", ",".join([*tools, "Skill", *["Agent"] * (spec.tools is None)])]
+        if spec.model:
+            argv += [f"--model={spec.model}"]
+        if spec.skills:
+            plugin = host.state / "claude-plugin"
+            files.write(plugin / ".claude-plugin/plugin.json", json.dumps({"name": "sandboxd"}))
+            files.write_skills(plugin / "skills", spec.skills)
+            argv += ["--plugin-dir", str(plugin)]
+        self._launched_model = spec.model
+        await self.spawn(argv, env)
+
+    def _gateway_env(self) -> dict[str, str]:
+        if not self.spec.gateway:
+            return {}
+        url = self.upstream_url if self.spec.upstream else self.host.gateway_url
+        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": self.spec.token or "unclaimed"}
+
+    def _config(self, state: Path) -> Path:
+        env = self.host.env
+        return Path(env.get("CLAUDE_CONFIG_DIR") or f"{env['HOME']}/.claude") if self.host.local else state / "claude"
+
+    def _transcript(self, thread: str | None) -> Path | None:
+        state = self.host.state_of(thread) if thread else self.host.state
+        session = self.recall(thread).get("session")
+        return next(self._config(state).glob(f"projects/*/{session}.jsonl"), None) if session else None
+
+    def _conversation(self) -> list[str]:
+        if own := self._transcript(None):
+            return ["--resume", own.stem]
+        session = str(uuid.uuid4())
+        self.remember(session=session)
+        if self.spec.fork_of and (theirs := self._transcript(self.spec.fork_of)):
+            copy = files.copy_lines(theirs, self.host.state / "claude-fork" / theirs.name)
+            return ["--resume", str(copy), "--fork-session", "--session-id", session]
+        return ["--session-id", session]
+
+    async def warm(self) -> None:
+        await super().warm()
+        if not self.host.local:
+            await self._control("list_models")
+
+    async def configure(self) -> None:
+        spec = self.spec
+        settings: Json = {}
+        if spec.model != self._launched_model or self.late_env():
+            settings["env"] = self.late_env() | self._gateway_env()
+        if spec.model != self._launched_model:
+            settings["model"] = spec.model
+        if spec.thinking:
+            settings["effortLevel"] = nearest_level(spec.thinking, _EFFORTS)
+        if not spec.builtin_subagents:
+            settings["permissions"] = {"deny": ["Agent", "Workflow"]}
+        await self._control("initialize", appendSystemPrompt=self.instructions())
+        if settings:
+            await self._control("apply_flag_settings", settings=settings)
+        if spec.thinking == "off":
+            await self._control("set_max_thinking_tokens", max_thinking_tokens=0)
+
+    async def _control(self, subtype: str, **fields: Any) -> None:
+        request = {"subtype": subtype, **fields}
+        await self.channel.request(lambda id: {"type": "control_request", "request_id": id, "request": request})
+
+    async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
+        key = str(uuid.uuid4())
+        turn.unread[key] = ids
+        # `client_composed` keeps "/clear" and "@file" from being commands.
+        message = {"role": "user", "content": text}
+        self.channel.send({"type": "user", "uuid": key, "client_composed": True, "message": message})
+
+    async def has_more(self, turn: Turn) -> bool:
+        return self._busy or bool(turn.unread)
+
+    async def abort(self, *, drop_queued: bool) -> None:
+        await self._control("interrupt", cancel_queued=drop_queued)
+
+    async def handle(self, message: Json) -> None:
+        kind, turn = message["type"], self.turn
+        if kind == "control_response":
+            response = message["response"]
+            self.channel.answer(response["request_id"], response.get("response"), response.get("error"))
+        elif kind == "control_request":
+            await self._asked(message["request_id"], message["request"])
+        elif not turn:
+            return
+        elif kind == "command_lifecycle":
+            await self._lifecycle(turn, message["command_uuid"], message["state"])
+        elif kind == "stream_event" and not message.get("parent_tool_use_id"):
+            await self._stream(turn, message["event"])
+        elif kind in ("assistant", "user"):
+            await self._message(turn, message)
+        elif kind == "system" and message["subtype"] == "api_retry" and (status := message.get("error_status")):
+            detail = f"The model's API answered {status} ({message.get('error')})."
+            self.retrying(turn, classify(status, detail), detail, message.get("retry_delay_ms", 0) / 1000)
+        elif kind == "result":
+            await self._result(turn, message)
+
+    async def _asked(self, id: str, request: Json) -> None:
+        def reply(**fields: Any) -> Json:
+            return {"type": "control_response", "response": {"request_id": id, **fields}}
+
+        def answer(allow: bool, message: str) -> Json:
+            allowed = {"behavior": "allow", "updatedInput": request["input"]}
+            denied = {"behavior": "deny", "message": message or "The user refused."}
+            return reply(subtype="success", response=allowed if allow else denied)
+
+        if request["subtype"] == "can_use_tool":
+            await self.ask_permission(request["tool_name"], request["input"], answer)
+        else:
+            self.channel.send(reply(subtype="error", error="Nobody is there to answer."))
+
+    async def _lifecycle(self, turn: Turn, key: str, state: str) -> None:
+        if state == "started":
+            self._busy = True
+            await turn.consumed(key)
+        elif state != "queued" and turn.unread.pop(key, None) is not None and not self._busy:
+            turn.idle.set()
+
+    async def _stream(self, turn: Turn, event: Json) -> None:
+        if event["type"] == "message_start":
+            self._streamed = event["message"]["id"]
+            turn.next_message()
+        elif event["type"] == "content_block_delta":
+            await turn.say(event["delta"].get("text", ""))
+            await turn.think(event["delta"].get("thinking", ""))
+        elif event["type"] == "message_stop":
+            turn.retries = 0
+
+    async def _message(self, turn: Turn, message: Json) -> None:
+        body = message["message"]
+        if body.get("model") == "<synthetic>":  # an error, dressed as a reply
+            self._error = "refusal" if body.get("stop_reason") == "refusal" else message.get("error") or ""
+            return
+        own_reply = message["type"] == "assistant" and not message.get("parent_tool_use_id")
+        for block in body["content"] if isinstance(body["content"], list) else []:
+            if block["type"] == "tool_use":
+                await turn.tool_started(block["id"], block["name"], block["input"])
+            elif block["type"] == "tool_result":
+                output = text_of(block.get("content"))
+                await turn.tool_finished(block["tool_use_id"], output, bool(block.get("is_error")))
+            elif block["type"] == "text" and own_reply and body["id"] != self._streamed:
+                turn.next_message()  # After a broken stream, Claude Code asks again without streaming.
+                await turn.say(block["text"])
+
+    async def _result(self, turn: Turn, result: Json) -> None:
+        try:
+            turn.failure = None
+            # `subtype` says "success" for an API error too.
+            if result.get("is_error") or result.get("stop_reason") == "refusal":
+                detail = str(result.get("result") or "; ".join(result.get("errors") or []))
+                words = f"{detail} {self._error} {result.get('terminal_reason')}"
+                refused = "refusal" in (self._error, result.get("stop_reason"))
+                turn.failure = "refusal" if refused else classify(result.get("api_error_status"), words), detail
+            for model, usage in result.get("modelUsage", {}).items():  # totals since the process started
+                totals = [usage.get(name, 0) for name in _COUNTS]
+                before, self._counted[model] = self._counted.get(model, [0] * 4), totals
+                fresh, output, read, written = (now - then for now, then in zip(totals, before, strict=True))
+                await self.report_usage(model, input=fresh + read + written, output=output, read=read, written=written)
+        finally:
+            self._busy, self._error = False, ""
+            turn.idle.set()

@@ -1,0 +1,223 @@
+"""Codex, over its app server's JSON-RPC."""
+
+import hashlib
+import json
+import re
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from sandboxd import __version__
+from sandboxd.harnesses import files
+from sandboxd.harnesses.agent import RETRIES, nearest_level, text_of
+from sandboxd.harnesses.channel import Json
+from sandboxd.harnesses.rpc import RpcAgent
+from sandboxd.harnesses.turn import Turn
+from sandboxd.model.failures import classify
+
+# The provider here only lets the process start; each thread names the real one.
+_SANDBOX_CONFIG = """\
+model_provider = "unclaimed"
+model_providers.unclaimed = { name = "unclaimed", base_url = %s, wire_api = "responses" }
+check_for_update_on_startup = false
+web_search = "disabled"
+project_doc_max_bytes = 0
+analytics.enabled = false
+feedback.enabled = false
+shell_environment_policy.ignore_default_excludes = true
+features = { plugins = false, apps = false, goals = false, shell_snapshot = false }
+"""
+_TOOL_INPUTS = {
+    "commandExecution": ("command",),
+    "fileChange": ("changes",),
+    "mcpToolCall": ("server", "tool", "arguments"),
+    "dynamicToolCall": ("tool", "arguments"),
+    "collabAgentToolCall": ("tool", "prompt"),
+    "webSearch": ("query",),
+    "imageView": ("path",),
+}
+_TOOL_NAMES = {"commandExecution": "shell", "fileChange": "apply_patch"}
+
+
+def _status(error: Json) -> int | None:
+    """The HTTP status, where the provider refused the call; a cut stream has none."""
+    info = error.get("codexErrorInfo")
+    status = next(iter(info.values())).get("httpStatusCode") if isinstance(info, dict) else None
+    if not status and (found := re.search(r"\bstatus:? (\d{3})\b", _detail(error))):
+        return int(found[1])
+    return status
+
+
+def _detail(error: Json) -> str:
+    return str(error.get("additionalDetails") or error.get("message"))
+
+
+def _failure(error: Json) -> tuple[str, str]:
+    return classify(_status(error), f"{_detail(error)} {error.get('codexErrorInfo')}"), _detail(error)
+
+
+class Codex(RpcAgent):
+    title = "Codex"
+
+    async def launch(self) -> None:
+        self._thread = self._turn_id = self._ended_id = self._streamed = ""
+        self._items: dict[str, Json] = {}
+        env = {}
+        if not self.host.local:
+            home = self.host.state / "codex"
+            files.write(home / "config.toml", _SANDBOX_CONFIG % json.dumps(self.host.gateway_url))
+            env["CODEX_HOME"] = str(home)
+        await self.spawn(["codex", "app-server"], env)
+        client = {"name": "sandboxd", "version": __version__}
+        await self.call("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
+        self.notify("initialized", {})
+
+    def _settings(self) -> Json:
+        """Nothing here names `cwd`: Codex would write it into config.toml as trusted, and load its .codex/."""
+        spec = self.spec
+        # A user's own policy may keep tokens from commands, and the `sandboxd` command needs its own.
+        ours = {name: value for name, value in self.host.env.items() if name.startswith("SANDBOXD_")}
+        config: Json = {
+            "allow_login_shell": False,  # A login shell resets PATH.
+            "features.unbounded_connection_retries": False,
+            "shell_environment_policy.set": ours | self.late_env(),
+        }
+        settings: Json = {"model": spec.model, "config": config, "developerInstructions": self.instructions() or None}
+        if not spec.builtin_subagents:
+            config["agents.enabled"] = False
+        if self.unattended:
+            settings |= {"approvalPolicy": "never", "sandbox": "danger-full-access"}
+        if spec.gateway:
+            settings["modelProvider"] = "sandboxd"
+            config["model_providers.sandboxd"] = {
+                "name": "sandboxd",
+                "base_url": f"{self.upstream_url}/v1",
+                "wire_api": "responses",
+                "experimental_bearer_token": spec.token,
+                "request_max_retries": 0,  # The two counts multiply, and only the second is announced.
+                "stream_max_retries": RETRIES + 1,
+            }
+        return settings
+
+    async def configure(self) -> None:
+        spec, settings = self.spec, self._settings()
+        if spec.skills:
+            folder = files.write_skills(self.host.state / "codex-skills", spec.skills)
+            await self.call("skills/extraRoots/set", {"extraRoots": [str(folder)]})
+        known = self.recall()
+        again = {**settings, "excludeTurns": True, "cwd": str(self.host.cwd)}
+        if known:
+            opened = await self.call("thread/resume", {**again, "threadId": known["thread"]})
+        elif spec.fork_of and (known := self.recall(spec.fork_of)):
+            if not self.host.local:
+                self._copy_history(self.host.state_of(spec.fork_of))
+            opened = await self.call("thread/fork", {**again, "threadId": known["thread"]})
+        else:
+            opened = await self.call("thread/start", settings)
+        self._thread, self._model = opened["thread"]["id"], opened["model"]
+        text = settings["developerInstructions"] or ""
+        self._told = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+        if known and text and known["told"] != self._told:  # Resume and fork accept instructions, and drop them.
+            item = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
+            await self.call("thread/inject_items", {"threadId": self._thread, "items": [item]})
+        self._effort = spec.thinking and nearest_level(spec.thinking, await self._efforts())
+
+    def _copy_history(self, theirs: Path) -> None:
+        for rollout in theirs.glob("codex/sessions/**/*.jsonl"):
+            files.copy_lines(rollout, self.host.state / rollout.relative_to(theirs))
+
+    async def _efforts(self) -> list[str]:
+        for model in (await self.call("model/list", {"includeHidden": True}))["data"]:
+            if model["model"] == self._model:
+                return [level["reasoningEffort"] for level in model["supportedReasoningEfforts"]]
+        return ["low", "medium", "high"]
+
+    async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
+        key = str(uuid.uuid4())
+        turn.unread[key] = ids
+        params = {"threadId": self._thread, "clientUserMessageId": key, "effort": self._effort}
+        # While Codex is busy this steers, and names the running turn.
+        started = await self.call("turn/start", {**params, "input": [{"type": "text", "text": text}]})
+        self._turn_id = started["turn"]["id"]
+        self.remember(thread=self._thread, told=self._told)  # A thread can be resumed only once it has a turn.
+
+    async def has_more(self, turn: Turn) -> bool:
+        return self._ended_id != self._turn_id
+
+    async def abort(self, *, drop_queued: bool) -> None:
+        await self.call("turn/interrupt", {"threadId": self._thread, "turnId": self._turn_id})
+        if drop_queued:
+            await self.call("thread/backgroundTerminals/clean", {"threadId": self._thread})
+
+    async def notified(self, turn: Turn, method: str, params: Json) -> None:
+        if method == "thread/tokenUsage/updated" and params["turnId"] != self._ended_id:
+            turn.retries = 0
+            last = params["tokenUsage"]["last"]
+            await self.report_usage(
+                self._model,
+                input=last["inputTokens"],
+                output=last["outputTokens"],
+                read=last["cachedInputTokens"],
+                written=last.get("cacheWriteInputTokens", 0),
+            )
+        elif method in ("item/started", "item/completed") and params["item"]["type"] in _TOOL_INPUTS:
+            await self._tool(turn, params["item"], method == "item/completed")
+        elif params.get("threadId") != self._thread:  # a built-in subagent's
+            return
+        elif method == "item/agentMessage/delta":
+            await self._say(turn, params["itemId"], params["delta"])
+        elif method in ("item/reasoning/summaryTextDelta", "item/reasoning/textDelta"):
+            await turn.think(params["delta"])
+        elif method == "item/completed":
+            item = params["item"]
+            if item["type"] == "userMessage":
+                await turn.consumed(item["clientId"])
+            elif item["type"] == "agentMessage" and item["id"] != self._streamed:
+                await self._say(turn, item["id"], item["text"])
+        elif method == "error" and params["willRetry"]:
+            reason, detail = _failure(params["error"])
+            if reason != "outage" or _status(params["error"]):
+                self.retrying(turn, reason, detail)
+        elif method == "turn/completed":
+            ended = params["turn"]
+            self._ended_id = ended["id"]
+            turn.idle.set()
+            turn.failure = None if ended["status"] == "completed" else ("crash", f"The turn was {ended['status']}.")
+            if ended.get("error"):
+                turn.failure = _failure(ended["error"])
+
+    async def _say(self, turn: Turn, item: str, text: str) -> None:
+        if item != self._streamed:
+            self._streamed = item
+            turn.next_message()
+        await turn.say(text)
+
+    async def _tool(self, turn: Turn, item: Json, finished: bool) -> None:
+        id, kind = item["id"], item["type"]
+        if not finished:
+            self._items[id] = {name: item.get(name) for name in _TOOL_INPUTS[kind]}
+            await turn.tool_started(id, _TOOL_NAMES.get(kind, kind), self._items[id])
+            return
+        self._items.pop(id, None)
+        output = item.get("aggregatedOutput") or (item.get("result") or {}).get("content")
+        failed = item.get("status", "completed") != "completed" or bool(item.get("exitCode"))
+        await turn.tool_finished(id, text_of(output or (item.get("error") or {}).get("message")), failed)
+
+    async def asked(self, method: str, params: Json, reply: Callable[[Json], Json]) -> bool:
+        answers: dict[str, tuple[str, Json, Json]] = {  # the tool, then the answers for yes and no
+            "item/commandExecution/requestApproval": ("shell", {"decision": "accept"}, {"decision": "decline"}),
+            "item/fileChange/requestApproval": ("apply_patch", {"decision": "accept"}, {"decision": "decline"}),
+            "mcpServer/elicitation/request": ("mcp", {"action": "accept", "content": {}}, {"action": "decline"}),
+            "item/permissions/requestApproval": (
+                "permissions",
+                {"permissions": params.get("permissions"), "scope": "turn"},
+                {"permissions": {}, "scope": "turn"},
+            ),
+        }
+        if method not in answers:
+            return False
+        tool, yes, no = answers[method]
+        shown = ("command", "cwd", "reason", "grantRoot", "permissions", "serverName", "message")
+        input = self._items.get(params.get("itemId", ""), {}) | {k: params[k] for k in shown if params.get(k)}
+        await self.ask_permission(tool, input, lambda allow, _: reply(yes if allow else no))
+        return True

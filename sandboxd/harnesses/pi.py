@@ -1,0 +1,217 @@
+"""Pi, over its RPC mode."""
+
+import json
+import re
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from sandboxd.errors import Problem
+from sandboxd.harnesses import files
+from sandboxd.harnesses.agent import RETRIES, Agent, text_of
+from sandboxd.harnesses.channel import Json, Refused
+from sandboxd.harnesses.turn import Turn
+from sandboxd.model.failures import classify
+
+_TOOLS = {"read": ["read"], "search": ["grep", "find", "ls"], "shell": ["bash"], "edit": ["edit", "write"]}
+_PATHS = {"anthropic": "", "openrouter": "/api/v1"}
+_APIS = {"anthropic": "anthropic-messages", "openai": "openai-responses"}
+_SETTINGS = {
+    "cacheWarming": "off",  # It makes paid calls while idle.
+    "steeringMode": "all",
+    "retry": {"maxRetries": RETRIES, "baseDelayMs": 500},
+}
+# The only way to change the environment of a process that was started ahead.
+_SET_ENV = """export default (pi) => pi.registerCommand("sandboxd-env", {
+  handler: async (variables) => { Object.assign(process.env, JSON.parse(variables)); },
+});
+"""
+
+
+def _status(error: str) -> int | None:
+    found = re.match(r"[^{]{0,60}?\b([45]\d\d)\b", error)
+    return int(found[1]) if found else None
+
+
+class Pi(Agent):
+    title = "Pi"
+
+    @property
+    def _home(self) -> Path:
+        return self.host.state / "pi"
+
+    @property
+    def _model(self) -> str:
+        return (self.spec.model or "").removeprefix(f"{self.spec.upstream}/")
+
+    async def launch(self) -> None:
+        spec, home = self.spec, self._home
+        self._ahead = spec.gateway and not spec.upstream
+        instructions = self._write_files()
+        argv = ["pi", "--mode", "rpc", "--session", str(self._session()), "--append-system-prompt", str(instructions)]
+        env = {}
+        if spec.gateway:
+            files.write(home / "settings.json", json.dumps(_SETTINGS))
+            env = {"PI_CODING_AGENT_DIR": str(home), "PI_OFFLINE": "1"}
+        else:  # On the command line, these leave the user's saved defaults alone.
+            argv += ["--model", spec.model] if spec.model else []
+            argv += ["--thinking", spec.thinking] if spec.thinking else []
+        if not self.host.local:
+            argv += ["--no-approve", "--no-context-files"]
+        if self._ahead:
+            argv += ["--extension", str(files.write(home / "env.js", _SET_ENV))]
+        if spec.tools is not None:
+            tools = [tool for kind in spec.tools for tool in _TOOLS[kind]]
+            argv += ["--no-mcp", *(["--tools", ",".join(tools)] if tools else ["--no-tools"])]
+        if spec.skills:
+            argv += ["--skill", str(files.write_skills(home / "role-skills", spec.skills))]
+        await self.spawn(argv, env)
+        await self._command("get_state")
+
+    def _write_files(self, *, declare_model: bool = False) -> Path:
+        """Write what Pi reads whenever it opens a session, and return the file of instructions."""
+        spec = self.spec
+        if spec.gateway and spec.upstream:
+            protocol = spec.upstreams[spec.upstream]
+            api = _APIS.get(protocol, "openai-completions")
+            provider: Json = {"baseUrl": self.upstream_url + _PATHS.get(protocol, "/v1"), "apiKey": "$SANDBOXD_TOKEN"}
+            if declare_model or spec.upstream != protocol:  # Pi knows the vendors' own models, and the API of each.
+                provider["models"] = [{"id": self._model, "api": api, "reasoning": spec.thinking not in (None, "off")}]
+            files.write(self._home / "models.json", json.dumps({"providers": {spec.upstream: provider}}))
+        return files.write(self._home / "instructions.md", self.instructions())
+
+    def _session(self) -> Path:
+        """The conversation's file. Its first line names the folder to work in, whatever the process's own is."""
+        own = self._home / "session.jsonl"
+        theirs = self.spec.fork_of and self.host.state_of(self.spec.fork_of) / "pi/session.jsonl"
+        source = theirs if theirs and not own.exists() else own
+        first, _, rest = (source.read_bytes() if source.exists() else b"").partition(b"\n")
+        now = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime())
+        header = json.loads(first) if first else {"type": "session", "version": 3, "timestamp": now}
+        if source != own or header.get("cwd") != str(self.host.cwd):
+            header |= {"id": str(uuid.uuid4()), "cwd": str(self.host.cwd)}
+            draft = own.with_suffix(".new")
+            draft.write_bytes(json.dumps(header).encode() + b"\n" + rest[: rest.rfind(b"\n") + 1])
+            draft.replace(own)
+        return own
+
+    async def configure(self) -> None:
+        if not self.spec.gateway:
+            return
+        if self._ahead:
+            await self._command("prompt", message=f"/sandboxd-env {json.dumps(self.late_env())}")
+            await self._reopen()
+        # Unlike --model, this never settles for a model with a similar name.
+        try:
+            await self._command("set_model", provider=self.spec.upstream, modelId=self._model)
+        except Refused:
+            await self._reopen(declare_model=True)
+            await self._command("set_model", provider=self.spec.upstream, modelId=self._model)
+        if self.spec.thinking:
+            await self._command("set_thinking_level", level=self.spec.thinking)
+
+    async def _reopen(self, *, declare_model: bool = False) -> None:
+        self._write_files(declare_model=declare_model)
+        await self._command("switch_session", sessionPath=str(self._session()))
+
+    async def _command(self, type: str, **fields: Any) -> Any:
+        return await self.channel.request(lambda id: {"id": id, "type": type, **fields})
+
+    async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
+        text = " " + text if text.startswith("/") else text  # or Pi would take it for a command
+        turn.unread[f"{uuid.uuid4()} {text}"] = ids
+        try:
+            sent = await self._command("prompt", message=text, streamingBehavior="steer")
+        except Refused as refused:  # such as for want of a login
+            raise Problem(classify(None, refused.message), refused.message) from None
+        if sent.get("disposition") == "handled":  # One of the user's extensions took it, and no turn starts.
+            await turn.consumed(next(reversed(turn.unread)))
+            turn.idle.set()
+
+    async def has_more(self, turn: Turn) -> bool:
+        state = await self._command("get_state")
+        if state["isStreaming"] or state.get("isCompacting"):
+            return True
+        if not state.get("pendingMessageCount"):
+            return False
+        # A steer that came as Pi stopped would sit in its queue until the next prompt.
+        await self._command("clear_queue")
+        if turn.given_up:
+            return False
+        unread, turn.unread = turn.unread, {}
+        for key, ids in unread.items():
+            await self.prompt(turn, ids, key.partition(" ")[2])
+        return bool(unread)
+
+    async def abort(self, *, drop_queued: bool) -> None:
+        if drop_queued:
+            await self._command("clear_queue")
+        await self._command("abort")
+
+    async def handle(self, message: Json) -> None:
+        kind, turn = message["type"], self.turn
+        if kind == "response":
+            error = None if message["success"] else str(message.get("error"))
+            self.channel.answer(message["id"], message.get("data"), error)
+        elif kind == "extension_ui_request":
+            await self._dialog(message)
+        elif not turn:
+            return
+        elif kind == "message_update":
+            update = message["assistantMessageEvent"]
+            if update["type"] == "text_delta":
+                await turn.say(update["delta"])
+            elif update["type"] == "thinking_delta":
+                await turn.think(update["delta"])
+        elif kind == "message_end":
+            await self._message(turn, message["message"])
+        elif kind == "tool_execution_start":
+            await turn.tool_started(message["toolCallId"], message["toolName"], message["args"])
+        elif kind == "tool_execution_end":
+            output = text_of(message["result"].get("content"))
+            await turn.tool_finished(message["toolCallId"], output, bool(message["isError"]))
+        elif kind == "auto_retry_start":
+            error = message["errorMessage"]
+            if (reason := classify(_status(error), error)) != "outage" or _status(error):
+                self.retrying(turn, reason, error, message["delayMs"] / 1000)
+        elif kind == "agent_settled":  # `turn_end` follows every model call, and `agent_end` every attempt.
+            if message.get("aborted") and not turn.failure:
+                turn.failure = "crash", "The turn was interrupted."
+            turn.idle.set()
+
+    async def _message(self, turn: Turn, message: Json) -> None:
+        if message["role"] == "user" and turn.unread:  # Pi takes them in order.
+            await turn.consumed(next(iter(turn.unread)))
+        elif message["role"] == "assistant":
+            turn.next_message()
+            if message["stopReason"] == "error":
+                error = message.get("errorMessage") or "The model call failed."
+                turn.failure = classify(_status(error), error), error
+            else:
+                turn.failure, turn.retries = None, 0
+            usage = message["usage"]
+            read, written = usage["cacheRead"], usage["cacheWrite"]
+            await self.report_usage(
+                f"{message['provider']}/{message['model']}",
+                input=usage["input"] + read + written,
+                output=usage["output"],
+                read=read,
+                written=written,
+            )
+
+    async def _dialog(self, request: Json) -> None:
+        """Pi has no permissions of its own, but a user's extension may ask for one."""
+        reply = {"type": "extension_ui_response", "id": request["id"]}
+        method, options = request["method"], request.get("options") or []
+        agreeing = [option for option in options if re.match(r"(?i)\W*(yes|allow|approve|accept|ok)\b", option)]
+
+        def answer(allow: bool, message: str) -> Json:
+            if method == "confirm":
+                return reply | {"confirmed": allow}
+            value = agreeing[0] if agreeing and message not in options else message
+            return reply | ({"value": value} if allow and value else {"cancelled": True})
+
+        if method in ("confirm", "select", "input", "editor"):
+            shown = {key: request[key] for key in ("title", "message", "options") if key in request}
+            await self.ask_permission(method, shown, answer)

@@ -1,0 +1,64 @@
+"""The state and the events of a running turn."""
+
+import asyncio
+import time
+from typing import Any
+
+from sandboxd.harnesses.base import Host, Outcome
+
+
+class Turn:
+    """One of our turns, which may span several of the harness's own. It writes the turn's events."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.unread: dict[str, list[str]] = {}  # the harness's name for a prompt -> our message ids
+        self.idle = asyncio.Event()
+        self.answer = ""
+        self.failure: tuple[str, str] | None = None
+        self.given_up: tuple[str, str] | None = None
+        self.retries = 0
+        self._tools: dict[str, tuple[str, float]] = {}
+        self._line_open = False
+        self._new_message = True
+
+    async def consumed(self, key: str) -> None:
+        for id in self.unread.pop(key, []):
+            await self._host.emit("message.consumed", message_id=id)
+
+    def next_message(self) -> None:
+        self._new_message = True
+
+    async def say(self, text: str) -> None:
+        if not text:
+            return
+        gap = "\n" if self._new_message and self._line_open else ""
+        self.answer = text if self._new_message else self.answer + text
+        self._new_message, self._line_open = False, not text.endswith("\n")
+        await self._host.emit("output", stream="assistant", text=gap + text)
+
+    async def think(self, text: str) -> None:
+        if text:
+            await self._host.emit("output", stream="thinking", text=text)
+
+    async def tool_started(self, id: str, name: str, input: Any) -> None:
+        self.next_message()
+        if id not in self._tools:
+            self._tools[id] = name, time.monotonic()
+            await self._host.emit("tool.started", call_id=id, name=name, input=input)
+
+    async def tool_finished(self, id: str, output: str, is_error: bool) -> None:
+        if id in self._tools:
+            name, since = self._tools.pop(id)
+            duration = time.monotonic() - since
+            await self._host.emit(
+                "tool.finished", call_id=id, name=name, output=output, is_error=is_error, duration=duration
+            )
+
+    async def end(self) -> Outcome:
+        for id in list(self._tools):
+            await self.tool_finished(id, "The turn ended before this call did.", self.failure is not None)
+        if self.failure:
+            reason, detail = self.given_up or self.failure
+            return Outcome("failed", reason, detail[:2000], self.answer)
+        return Outcome("completed", answer=self.answer)
