@@ -160,5 +160,5 @@ def _run_builder(tag: str, options: list[str], progress: Callable[[str], None]) 
         raise Unavailable(
             "build_failed",
             f"building {tag} failed:\n{''.join(last)}"
-            "Behind a company's proxy, pass --ca-bundle; without an image registry, pass --base-image and --node-image.",
+            "Behind a proxy, pass --ca-bundle; without an image registry, pass --base-image and --node-image.",
         )
