@@ -6,13 +6,14 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, M
 from enum import IntEnum
 
 from sandboxd.errors import Problem
-from sandboxd.link.session import Link, LinkClosed, Stream
+from sandboxd.link.session import Link, Stream
 
 Sink = Callable[[bytes], Awaitable[None]]
 
 _HEADER = struct.Struct("!BI")
 LARGEST_FRAME = 2**20
 SIZE = struct.Struct("!HH")  # rows, columns
+CONNECTED = b"+"  # opens a `connect` stream whose port has answered
 
 
 class Frame(IntEnum):
@@ -24,7 +25,6 @@ class Frame(IntEnum):
 
 
 async def send(stream: Stream, kind: Frame, data: bytes = b"") -> None:
-    """One write for each frame: writers that share a stream must hold a lock around this."""
     for start in range(0, len(data) or 1, LARGEST_FRAME):
         part = data[start : start + LARGEST_FRAME]
         await stream.write(_HEADER.pack(kind, len(part)) + part)
@@ -76,7 +76,7 @@ async def _feed(stream: Stream, stdin: AsyncIterable[bytes] | None) -> None:
     async def delivered(data: bytes) -> bool:
         try:
             await send(stream, Frame.STDIN, data)
-        except (Problem, LinkClosed):  # the reader finds out why
+        except Problem:  # the reader finds out why
             return False
         return True
 

@@ -33,7 +33,11 @@ class Causes:
         system = self._context.system
         killed = exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL)
         disk = os.statvfs(self._context.settings.root)
-        if system.oom_kills() > self._oom_kills and (killed or self._context.turns_running == 1):
+        kills = system.oom_kills()
+        # A build tool hides how its child died. With no other suspect, a kill that nobody has answered for is its own.
+        alone = self._context.turns_running == 1 and kills > self._context.oom_kills_named
+        if kills > self._oom_kills and (killed or alone):
+            self._context.oom_kills_named = kills
             reason, cause = "oom", "The sandbox ran out of memory. Use less, or raise `sandbox.memory`."
         elif system.refused_forks() > self._refused_forks:
             reason, cause = "pids", "The sandbox reached its process limit. Start fewer, or raise `sandbox.pids`."

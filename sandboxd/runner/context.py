@@ -25,6 +25,7 @@ class Context:
         self.environment = Environment(settings, tunnels)
         self.idle_seconds = 300.0
         self.turns_running = 0
+        self.oom_kills_named = 0
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

@@ -21,6 +21,7 @@ UNATTENDED = {
     "GIT_TERMINAL_PROMPT": "0",
 }
 LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
+_QUIET_PROXY = Path(__file__).with_name("quiet-proxy.cjs")
 
 
 class Environment:
@@ -44,6 +45,7 @@ class Environment:
                 "GIT_CONFIG_SYSTEM": str(settings.spool / "gitconfig"),
                 "GIT_HTTP_PROXY_AUTHMETHOD": "basic",  # or git's first request goes without its credential
                 "NODE_USE_ENV_PROXY": "1",
+                "NODE_OPTIONS": f"--require {_QUIET_PROXY} {os.environ.get('NODE_OPTIONS', '')}".strip(),
                 "NO_PROXY": LOOPBACK,
                 "no_proxy": LOOPBACK,
             }

@@ -65,7 +65,8 @@ class Jobs:
         given = dict(params.get("env") or {})
         env = context.environment.anonymous(self._home, cwd, attended=bool(tty))
         env |= context.environment.identity(params.get("proxy") or "exec", given.pop("SANDBOXD_PROXY_TOKEN", ""))
-        env |= {"SANDBOXD_GATEWAY_URL": context.tunnels.url("gateway"), **given, **context.system.mark_env(mark)}
+        env |= {"SANDBOXD_GATEWAY_URL": context.tunnels.url("gateway"), "SANDBOXD_BUNDLE": str(context.settings.bundle)}
+        env |= given | context.system.mark_env(mark)
         job = self._start(params["argv"], partial(context.processes.start, params["argv"], cwd, env), stdin, tty)
         context.system.adopt(job.child.pid, mark)
         self.marks.add(mark)
@@ -145,12 +146,9 @@ class Jobs:
         }
 
     async def process(self, params: dict[str, Any], stream: Stream) -> None:
-        turn = asyncio.Lock()
-
         async def pass_on(kind: Frame, data: bytes) -> None:
             if data:
-                async with turn:
-                    await send(stream, kind, data)
+                await send(stream, kind, data)
 
         sinks: list[Sink] = [partial(pass_on, Frame.STDOUT), partial(pass_on, Frame.STDERR)]
         setup = params.get("proxy") == "setup"  # its output goes into a thread's log

@@ -51,6 +51,7 @@ def _beside(protected: Collection[Path]) -> Iterator[str]:
 
 class Linux(System):
     def __init__(self, isolated: bool) -> None:
+        super().__init__()
         self._isolated = isolated
         self._abi = 0
         if os.environ.get("SANDBOXD_LANDLOCK") != "off":
@@ -109,6 +110,9 @@ class Linux(System):
                 finally:
                     os.close(opened)
         return ruleset
+
+    def remember(self, mark: int) -> None:
+        """These marks need no help."""
 
     def processes(self, marks: Collection[int]) -> list[Entry]:
         found = []

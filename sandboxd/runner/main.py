@@ -3,6 +3,7 @@
 import asyncio
 import os
 import resource
+import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import cached_property
@@ -52,7 +53,8 @@ class Runner:
             return self._hello(link, params)
 
         calls = {"hello": hello, "command": self._command, "exec": self._exec, "status": self._status}
-        link.serve({**calls, "warm": self._warm}, {"process": self._jobs.process})
+        ports = {"connect": self._context.tunnels.connect} if self._context.settings.isolated else {}
+        link.serve({**calls, "warm": self._warm}, {"process": self._jobs.process, **ports})
 
     def _hello(self, link: Link, params: dict[str, Any]) -> dict[str, Any]:
         from sandboxd.harnesses import installed
@@ -132,6 +134,15 @@ class Runner:
         context.spool.close()
 
 
+async def _compile_cli(context: Context) -> None:
+    """A server on another Python sends no bytecode, and confined threads cannot write any."""
+    package = context.settings.bundle / "sandboxd"
+    if package.is_dir() and not (package / f"cli/__pycache__/dispatch.{sys.implementation.cache_tag}.pyc").exists():
+        await asyncio.sleep(1)
+        with suppress(OSError):
+            await context.processes.tool(sys.executable, "-IS", "-m", "compileall", "-q", str(package))
+
+
 async def run(links: AsyncIterator[Link], settings: Settings) -> None:
     """Serve each link in turn. When there are no more, or on cancellation, end every thread's processes."""
     with suppress(ValueError, OSError):  # each live thread holds pipes
@@ -141,9 +152,10 @@ async def run(links: AsyncIterator[Link], settings: Settings) -> None:
     await tunnels.listen("api", "gateway", *(["proxy"] if settings.isolated else []))
     context = Context(settings, tunnels)
     # Confined processes cannot add to the root, only to what it holds when they start.
-    for folder in (settings.homes, settings.copies, settings.root / "cache", settings.spool / "sent"):
-        folder.mkdir(exist_ok=True)
+    for folder in (settings.homes, settings.copies, settings.spool / "sent", "cache", "local"):
+        (settings.root / folder).mkdir(exist_ok=True)
     runner = Runner(context)
+    context.background(_compile_cli(context))
     try:
         async for link in links:
             runner.serve(link)

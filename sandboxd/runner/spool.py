@@ -133,7 +133,8 @@ class Spool:
         while True:
             self._added.clear()
             self._seal_all()
-            batch, size = [], 0
+            batch: list[Event] = []
+            size = 0
             for record in self._records:
                 if batch and (size + record.size > BATCH or len(batch) == BATCH_EVENTS):
                     break

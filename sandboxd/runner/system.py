@@ -4,11 +4,12 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 MARK = "SANDBOXD_MARK"
+Identity = tuple[int, bytes]  # a pid with its start time, since pids are reused
 
 
 class Entry(NamedTuple):
@@ -21,6 +22,9 @@ class Entry(NamedTuple):
 
 class System:
     landlock = False
+
+    def __init__(self) -> None:
+        self._known: dict[Identity, int] = {}
 
     def protect(self) -> None:
         """Put this process out of its children's reach."""
@@ -40,27 +44,35 @@ class System:
         """What a child calls before `exec`, so that it is marked and cannot write under `protected`."""
         yield None
 
+    def remember(self, mark: int) -> None:
+        """Call before ending anything: a process that shed its environment is known only by a parent that lives."""
+        self.processes([mark])
+
     def processes(self, marks: Collection[int]) -> list[Entry]:
-        """Every process with one of these marks in its environment, and their descendants."""
-        columns = ["-o", "pid=", "-o", "ppid=", "-o", "state=", "-o", "command="]
-        table = subprocess.run(["ps", "axeww", *columns], capture_output=True, check=True).stdout
-        wanted = {f"{MARK}={mark}".encode() for mark in marks}
-        children: dict[int, list[int]] = {}
+        """Every process with one of these marks in its environment, their descendants, and any seen so before."""
+        columns = [word for name in ("pid", "ppid", "state", "lstart", "command") for word in ("-o", f"{name}=")]
+        table = subprocess.run(["ps", "axeww", *columns], capture_output=True, check=True, env={"PATH": os.defpath})
+        wanted = {f"{MARK}={mark}".encode(): mark for mark in marks}
+        children: dict[int, list[Identity]] = {}
+        known: dict[Identity, int] = {}
         queue = []
-        for row in map(bytes.split, table.split(b"\n")):
-            if len(row) > 3 and row[0].isdigit() and row[1].isdigit() and not row[2].startswith(b"Z"):
-                pid, parent = int(row[0]), int(row[1])
-                children.setdefault(parent, []).append(pid)
-                if wanted.intersection(row):
-                    queue.append((pid, parent))
+        for row in map(bytes.split, table.stdout.split(b"\n")):
+            if len(row) > 8 and row[0].isdigit() and row[1].isdigit() and not row[2].startswith(b"Z"):
+                process, parent = (int(row[0]), b" ".join(row[3:8])), int(row[1])
+                children.setdefault(parent, []).append(process)
+                if process in self._known:
+                    known[process] = self._known[process]
+                mark = next((wanted[word] for word in row if word in wanted), known.get(process))
+                if mark is not None and mark in marks:
+                    queue.append((process, parent, mark))
         found = {}
         while queue:
-            pid, parent = queue.pop()
-            queue += [(child, pid) for child in children.pop(pid, [])]
-            try:
+            process, parent, mark = queue.pop()
+            pid, known[process] = process[0], mark
+            queue += [(child, pid, mark) for child in children.pop(pid, [])]
+            with suppress(OSError):
                 found[pid] = Entry(pid, parent, os.getsid(pid))
-            except OSError:
-                continue
+        self._known = known
         return list(found.values())
 
     def oom_kills(self) -> int:

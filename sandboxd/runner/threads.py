@@ -135,6 +135,7 @@ class Thread:
     async def _stop(self) -> list[int]:
         self._stopping = True
         try:
+            self._context.system.remember(self.seat.mark)
             if self._turn and self.running:
                 if self._harness and self._prompted.is_set():
                     await _attempt(self._harness.interrupt(), POLITE)

@@ -3,10 +3,12 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
-from sandboxd.errors import Problem
+from sandboxd.errors import Conflict, Problem
 from sandboxd.link.pumps import pump
-from sandboxd.link.session import Link, LinkClosed
+from sandboxd.link.remote import CONNECTED
+from sandboxd.link.session import Link, Stream
 
 
 class Tunnels:
@@ -32,12 +34,24 @@ class Tunnels:
 
     async def _carry(self, to: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            with suppress(LinkClosed, Problem, OSError, asyncio.CancelledError):
+            with suppress(Problem, OSError, asyncio.CancelledError):
                 while not (link := self.link):
                     await self._up.wait()
                 await pump(await link.open("tunnel", {"to": to}), reader, writer)
         finally:
             writer.close()
+
+    async def connect(self, params: dict[str, Any], stream: Stream) -> None:
+        """The other direction: a connection from the control plane to something that listens in here."""
+        for address in ("127.0.0.1", "::1"):
+            try:
+                connection = await asyncio.open_connection(address, params["port"])
+            except OSError:
+                continue
+            await stream.write(CONNECTED)
+            await pump(stream, *connection)
+            return
+        raise Conflict("port_closed", f"Nothing listens on port {params['port']} in the sandbox.")
 
     def close(self) -> None:
         for server in self._servers.values():

@@ -1,0 +1,25 @@
+import pytest
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+@pytest.fixture(scope="module", params=["on", "off"])
+def sandbox_options(request):
+    return {"landlock": request.param}
+
+
+async def test_a_read_only_role_sees_the_present_workspace_and_cannot_change_it(box, sandbox_options):
+    assert box.info["landlock"] == (sandbox_options["landlock"] == "on")
+    await box.sh("git init -q && echo one >a && echo two >b && git add . && git commit -qm first")
+    listing = "find . -type f | sort | xargs md5sum"
+    before = await box.sh(listing)
+
+    script = "cat a; echo x >>a; true >b; mv a c; rm b; mkdir d; git commit --allow-empty -qm x; git log --oneline"
+    if box.info["landlock"]:
+        script += "; touch /workspace/e; ln a /tmp/a && echo x >/tmp/a"
+    turn = await box.run(f"{script}; touch ~/notes $TMPDIR/scratch && echo scratch", read_only=True)
+    assert turn["output"].count("one\n") == turn["output"].count("first\n") == turn["output"].count("scratch\n") == 1
+    assert await box.sh(listing) == before
+
+    await box.sh("echo three >a")
+    assert (await box.run("cat a b", turn["thread"], read_only=True))["output"] == "three\ntwo\n"

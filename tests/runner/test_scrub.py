@@ -1,0 +1,31 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sandboxd.runner.scrub import LARGEST_EVENT, Secrets
+
+words = st.text("abc", min_size=1, max_size=5)
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(st.lists(words, max_size=3), st.lists(words, max_size=8))
+def test_masking_does_not_depend_on_where_chunks_break(values, chunks):
+    secrets, out, held = Secrets(values), "", ""
+    for chunk in chunks:
+        ready, held = secrets.split(held + chunk)
+        out += ready
+    assert out + secrets.mask(held) == secrets.mask("".join(chunks))
+
+
+def test_secrets_are_masked_at_any_depth_but_the_vocabulary_stays():
+    event = {"status": "completed", "input": {"completed": ["a completed b", 3]}, "detail": "\ud800"}
+    assert Secrets(["completed\n"]).clean(event) == {
+        "status": "completed",
+        "input": {"***": ["a *** b", 3]},
+        "detail": "?",
+    }
+
+
+def test_five_megabytes_stay_whole_and_more_than_the_limit_is_cut_with_a_mark():
+    assert Secrets().clean({"output": "x" * 5_500_000}) == {"output": "x" * 5_500_000}
+    cut = Secrets().clean({"output": "x" * (LARGEST_EVENT + 1000), "name": "Bash"})
+    assert cut == {"output": "x" * LARGEST_EVENT + "\n[sandboxd cut 1000 more characters]", "name": "Bash"}
