@@ -61,10 +61,10 @@ class Authority(Protocol):
         """Lets one model call start, unless the token is unknown or its thread is stopped, paused or over budget."""
 
     async def record(self, caller: Caller, call: ModelCall) -> None:
-        """Called once for each admitted model call, before the end of its reply is passed on."""
+        """Called once for each model call, before the end of its reply is passed on. Counting tokens is not one."""
 
     async def egress(self, sandbox_id: str, user: str, token: str) -> EgressGrant:
-        """`user` and `token` are the proxy credentials; both are empty if the client sent none."""
+        """`user` (`thread`, `exec` or `setup`) and `token` are the proxy credentials; the token may be empty."""
 
     async def refused(self, grant: EgressGrant, host: str, port: int, message: str) -> None: ...
 

@@ -2,46 +2,72 @@
 
 import re
 
-_OUR_OWN = re.compile(r"\bsandboxd ([a-z_]+): ")
-# Providers disagree on statuses (a spent quota is 400, 402, 403 or 429), so these words outrank the status.
-_WORDS = {
-    "rate_limit": r"insufficient.(quota|credits|funds)|credit balance|billing.error|usage.?limit|spend.?limit"
-    r"|quota.exceeded|exceeded your (current )?quota|key limit exceeded|budget.(has been )?exceeded",
-    "context": r"prompt.is.too.long|prompt.too.long|context.?(window|length|limit)|request.too.large(?! for)",
-    "model_not_found": r"model.?not.?found|not a valid model|invalid model|unknown model|no endpoints found",
-    "refusal": r"content.?(filter|policy)|usage policy|(cyber|bio).?policy|invalid.prompt|was flagged",
-}
-_STATUSES = {
-    401: "auth",
-    402: "rate_limit",
-    403: "auth",
-    404: "model_not_found",
-    408: "outage",
-    413: "context",
-    429: "rate_limit",
-    503: "overloaded",
-    529: "overloaded",
-}
-# An error in the middle of a stream has no status.
-_WORDS_WITHOUT_STATUS = {
-    "auth": r"authenticat|unauthorized|(invalid|incorrect|no).(x.)?(api.)?key|not logged in|permission.(error|denied)",
-    "rate_limit": r"rate.?limit|too many requests|throttl",
-    "overloaded": r"overloaded|at capacity|high demand",
-    "invalid_request": r"invalid.?request|bad.?request",
-}
+FAILOVER = frozenset({"auth", "rate_limit", "overloaded", "outage", "model_not_found"})
+"""The reasons that another entry of a pool may not share."""
+
+_OURS = re.compile(r"\bsandboxd ([a-z_]+): ")
+_STATUS = re.compile(r"(?:^|status(?: code)?\W{0,3}|HTTP |error\W{0,3})([45]\d\d)\b", re.I)
+_LIMITED = re.compile(
+    r"insufficient.(?:quota|credit|funds|balance)|credit balance|(?:more|out of|no) credits|billing.(?:error|hard|not)"
+    r"|payment required|(?:usage|spend|spending|rate).?limit|(?:key|daily|weekly|monthly) limit|hit your .{0,30}limit"
+    r"|quota.(?:exceeded|reached|exhausted)|exceeded.{0,20}(?:quota|budget)|budget.(?:has been |was )?exceeded"
+    r"|too many requests|throttl|resource.?exhausted|(?:tokens|requests) per min",
+    re.I,
+)
+_CONTEXT = re.compile(
+    r"context.?(?:length|window|limit)|(?:prompt|input).(?:is.)?too.long|maximum context|request.too.large", re.I
+)
+_NO_MODEL = re.compile(
+    r"model.?not.?found|(?:unknown|invalid|unsupported|no such) model(?! param)|not a valid model|no endpoints found"
+    r"|model identifier is invalid|not_found_error|access to (?:the )?model|not allowed to access model"
+    r"|\bmodel\b \S+ (?:does not exist|(?:was |is )?not (?:found|available))|issue with the selected model",
+    re.I,
+)
+_REFUSAL = re.compile(
+    r"content.?(?:filter|policy|management)|(?:usage|cyber|bio).?polic|moderation|was flagged|invalid.prompt", re.I
+)
+_OVERLOADED = re.compile(r"overload|at capacity|high demand|servers? (?:is |are )?(?:currently )?busy", re.I)
+_AUTH = re.compile(
+    r"authenticat|unauthori[sz]ed|permission.(?:error|denied)|not logged in"
+    r"|\b(?:invalid|incorrect|expired|missing|no).(?:x.)?(?:api.?)?key|api.?key.{0,20}(?:invalid|not valid|expired)",
+    re.I,
+)
+_INVALID = re.compile(r"invalid.?request|bad.?request", re.I)
+
+
+def refusal_text(code: str, message: str) -> str:
+    """How the gateway words an error of its own, so that `classify` finds the code in a harness's report."""
+    return f"sandboxd {code}: {message}"
 
 
 def classify(status: int | None, text: str) -> str:
-    """The failure's reason. The gateway's own refusals name theirs: "sandboxd budget: ..."."""
+    """The reason for a failure.
+
+    `text` is the error's body or a harness's account of it. `status` is None where there was none, as in the middle
+    of a stream; one that the text quotes is then used.
+    """
     text = text[:8192]
-    if ours := _OUR_OWN.search(text):
+    if ours := _OURS.search(text):
         return ours[1]
-    if reason := _match(_WORDS, text):
-        return reason
-    if status is not None and status >= 400:
-        return _STATUSES.get(status, "outage" if status >= 500 else "invalid_request")
-    return _match(_WORDS_WITHOUT_STATUS, text) or "outage"
-
-
-def _match(words: dict[str, str], text: str) -> str | None:
-    return next((reason for reason, pattern in words.items() if re.search(pattern, text, re.IGNORECASE)), None)
+    if status is None or status < 400:
+        quoted = _STATUS.search(text)
+        status = int(quoted[1]) if quoted else None
+    if status in (402, 429):
+        return "overloaded" if _OVERLOADED.search(text) else "rate_limit"
+    # These come under any status: a spent quota as 400, 401 or 403, and a proxy may wrap anything in 500.
+    for pattern, reason in (
+        (_LIMITED, "rate_limit"),
+        (_CONTEXT, "context"),
+        (_NO_MODEL, "model_not_found"),
+        (_REFUSAL, "refusal"),
+        (_OVERLOADED, "overloaded"),
+    ):
+        if pattern.search(text):
+            return reason
+    if status is not None and (status >= 500 or status == 408):
+        return "overloaded" if status in (503, 529) else "outage"
+    if status in (401, 403, 407) or _AUTH.search(text):
+        return "auth"
+    if status is not None:
+        return {404: "model_not_found", 413: "context"}.get(status, "invalid_request")
+    return "invalid_request" if _INVALID.search(text) else "outage"

@@ -1,0 +1,190 @@
+"""One model call: the key goes in, the reply streams back, and its usage is recorded."""
+
+import json
+import time
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+from aiohttp import web
+
+from sandboxd.errors import Invalid, Problem
+from sandboxd.gateway import wire
+from sandboxd.gateway.base import ModelCall
+from sandboxd.gateway.metering import BYTES_PER_TOKEN, Events, Meter, error_message
+from sandboxd.gateway.outbound import Outbound, explain
+from sandboxd.gateway.prices import UNKNOWN
+from sandboxd.gateway.upstreams import MODEL_ID, Upstream
+from sandboxd.model.failures import classify
+
+MAX_BODY = 64 * 2**20
+"""Of a request, a reply that is not streamed, or one event. The vendors' own limits are lower."""
+_MAX_ERROR = 2**16
+_BROKEN = (aiohttp.ClientError, TimeoutError)
+
+
+def model_of(body: bytearray) -> str:
+    try:
+        request = json.loads(body)
+    except (ValueError, RecursionError):
+        request = None
+    model = request.get("model") if isinstance(request, dict) else None
+    if not isinstance(model, str) or not MODEL_ID.fullmatch(model):
+        raise Invalid("invalid_request", "the body must be a JSON object that names a `model`")
+    if request.get("background"):
+        raise Invalid("invalid_request", "a `background` response could be neither counted nor stopped; stream it")
+    return model
+
+
+class Call:
+    def __init__(
+        self, upstream: Upstream, endpoint: str, body: bytearray, record: Callable[[ModelCall], Awaitable[None]]
+    ) -> None:
+        self._upstream = upstream
+        self._endpoint = endpoint
+        self._body = body
+        self._model = model_of(body)
+        self._record = record
+        self._settled = endpoint == "messages/count_tokens"  # It is free, and many proxies lack it.
+        self._started = time.monotonic()
+        self._meter = Meter()
+        self._status: int | None = None
+        self._secrets: list[str] = []
+
+    async def run(self, request: web.BaseRequest, outbound: Outbound) -> web.StreamResponse:
+        try:
+            return await self._forward(request, outbound)
+        finally:
+            # If nothing has settled the call yet, our side cut it: the harness left, or the thread or server stopped.
+            await self._settle(cut=True)
+
+    async def _forward(self, request: web.BaseRequest, outbound: Outbound) -> web.StreamResponse:
+        upstream = self._upstream
+        try:
+            secrets = upstream.secret_headers()
+        except Problem as problem:
+            await self._fail("auth", problem.message)
+            return wire.error_reply(self._endpoint, 400, "auth", problem.message, retry=False)
+        fixed = {name.lower(): value for name, value in upstream.config.headers.items()}
+        self._secrets = list(secrets.values())
+        headers = wire.to_upstream(request.headers)
+        if "anthropic-beta" in fixed and "anthropic-beta" in headers:  # The body depends on the harness's own.
+            fixed["anthropic-beta"] += "," + headers["anthropic-beta"]
+        url = upstream.url(self._endpoint)
+        if "beta" in request.query:
+            url = url.update_query(beta=request.query["beta"])
+        try:
+            silence = upstream.config.timeout_seconds
+            async with await outbound.request("POST", url, headers | fixed | secrets, self._body, silence) as reply:
+                self._status = reply.status
+                if reply.status < 300 and reply.content_type == "text/event-stream":
+                    return await self._stream(request, reply)
+                return await self._whole(reply)
+        except _BROKEN as error:
+            return await self._outage(f"cannot reach {upstream.name}: {explain(error)}")
+
+    async def _whole(self, reply: aiohttp.ClientResponse) -> web.Response:
+        if 300 <= reply.status < 400:
+            name = self._upstream.name
+            return await self._outage(f"{name} answered with a redirect; correct [upstreams.{name}] base_url")
+        read = bytearray()
+        async for chunk in reply.content.iter_any():
+            read += chunk
+            if len(read) > (MAX_BODY if reply.ok else _MAX_ERROR):
+                break
+        body = bytes(read)
+        if not reply.ok:
+            body = wire.scrub(body, self._secrets)
+            text = body.decode(errors="replace")
+            await self._fail(classify(reply.status, text), error_message(text) or f"status {reply.status}")
+        elif self._meter.document(body):
+            body = wire.scrub(body, self._secrets) if self._meter.over and self._meter.failure else body
+            await self._settle()
+        else:
+            name = self._upstream.name
+            return await self._outage(
+                f"{name} answered with neither JSON nor events; check [upstreams.{name}] base_url"
+            )
+        return web.Response(status=reply.status, headers=wire.to_harness(reply.headers), body=body)
+
+    async def _stream(self, request: web.BaseRequest, reply: aiohttp.ClientResponse) -> web.StreamResponse:
+        response = web.StreamResponse(status=reply.status, headers=wire.to_harness(reply.headers))
+        events, meter = Events(), self._meter
+        why = "it ended early"
+        try:
+            await response.prepare(request)
+            while len(events.rest) <= MAX_BODY:
+                try:
+                    chunk = await reply.content.readany()
+                except _BROKEN as error:
+                    why = explain(error)
+                    break
+                if not chunk:
+                    await self._pass(response, [bytes(events.rest)])
+                    break
+                await self._pass(response, events.feed(chunk))
+        except ConnectionError:
+            return response  # The harness has gone.
+        if meter.finished:
+            await self._settle()
+        else:
+            await self._fail("outage", f"the reply from {self._upstream.name} broke off: {why}", cut=True)
+            if request.transport:
+                request.transport.close()  # So that the harness cannot take half a reply for a whole one.
+        return response
+
+    async def _pass(self, response: web.StreamResponse, events: list[bytes]) -> None:
+        meter = self._meter
+        for index, event in enumerate(events):
+            meter.event(event)
+            if meter.over and meter.failure:
+                events[index] = wire.scrub(event, self._secrets)
+        if meter.over:
+            await self._settle()
+        if data := b"".join(events):
+            await response.write(data)
+
+    async def _outage(self, detail: str) -> web.Response:
+        await self._fail("outage", detail)
+        return wire.error_reply(self._endpoint, 502, "outage", self._clean(detail), retry=True)
+
+    async def _fail(self, reason: str, detail: str, *, cut: bool = False) -> None:
+        self._meter.failure, self._meter.detail = reason, detail
+        await self._settle(cut=cut)
+
+    def _clean(self, detail: str) -> str:
+        return wire.scrub(detail[:_MAX_ERROR].encode(errors="replace"), self._secrets).decode()[:1000]
+
+    async def _settle(self, *, cut: bool = False) -> None:
+        if self._settled:
+            return
+        self._settled = True
+        meter, usage = self._meter, self._meter.usage
+        # An upstream bills for what it began, but not for a call that it refused.
+        guessed = not meter.counted and bool(usage.input or meter.generated or not meter.failure)
+        if guessed:
+            usage.input = usage.input or -(-len(self._body) // BYTES_PER_TOKEN)
+            usage.output = max(usage.output, -(-meter.generated // BYTES_PER_TOKEN))
+        # A router may answer with another model than was asked for. A price that the administrator set still holds.
+        names = [self._model] if self._model in self._upstream.config.models else []
+        prices = (self._upstream.price(name) for name in (*names, meter.model or self._model, self._model))
+        price = next((price for price in prices if price is not UNKNOWN), UNKNOWN)
+        charged = meter.cost if meter.counted and self._upstream.protocol == "openrouter" else None
+        cost = price.cost(usage) if charged is None else charged
+        await self._record(
+            ModelCall(
+                upstream=self._upstream.name,
+                protocol=self._upstream.protocol,
+                model=self._model,
+                input_tokens=usage.input,
+                output_tokens=usage.output,
+                cache_read_tokens=usage.cache_read,
+                cache_write_tokens=usage.cache_write,
+                cost_usd=cost,
+                estimated=guessed or (price.estimated and charged is None and cost > 0),
+                cut=cut or bool(guessed and meter.failure),
+                http_status=self._status,
+                failure=meter.failure,
+                detail=meter.detail and self._clean(meter.detail),
+                duration=time.monotonic() - self._started,
+            )
+        )

@@ -1,0 +1,47 @@
+"""Decides where a sandbox's connection may go."""
+
+import asyncio
+import shlex
+import socket
+from collections.abc import Awaitable, Callable
+from ipaddress import IPv6Address, ip_address
+
+from sandboxd.config.egress import EgressConfig
+from sandboxd.errors import Forbidden, Unavailable
+from sandboxd.gateway.base import EgressGrant
+from sandboxd.model import hosts
+
+Resolver = Callable[[str], Awaitable[list[str]]]
+
+
+async def system_resolver(host: str) -> list[str]:
+    answers = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return [str(answer[4][0]) for answer in answers]
+
+
+async def check(config: EgressConfig, resolve: Resolver, grant: EgressGrant, host: str, port: int) -> list[str]:
+    """The addresses to connect to. The grant is checked first, since even a DNS query can carry data out."""
+    if hosts.PUBLIC not in grant.allow and not hosts.matches(grant.allow, host, port):
+        command = f"sandboxd project set {shlex.quote(grant.project or 'NAME')} --allow {host}"
+        how = "To allow it" if grant.project else "Only a sandbox of a project can reach hosts; for a project"
+        raise Forbidden("egress", f"{host} is not allowed from this sandbox. {how}, a person runs: {command}")
+    if fixed := hosts.as_address(host) or config.hosts.get(host):
+        addresses = [ip_address(str(fixed))]
+    else:
+        try:
+            addresses = [ip_address(address) for address in await resolve(host)]
+        except OSError:
+            addresses = []
+    if not addresses:
+        raise Unavailable("unknown_host", f"the server cannot resolve {host}")
+    if not hosts.matches(config.allow_private, host, port):
+        for address in addresses:
+            plain = (address.ipv4_mapped if isinstance(address, IPv6Address) else None) or address
+            if not hosts.is_public(address) and not hosts.matches(config.allow_private, str(plain), port):
+                raise Forbidden(
+                    "egress",
+                    f"{host} is not a public address. To allow it, an administrator adds "
+                    f'"{hosts.join_host(host, port)}" to allow_private under [egress] in the server\'s configuration',
+                )
+    # IPv4 first: a machine with no IPv6 route may take long to find that out.
+    return [str(address) for address in sorted(dict.fromkeys(addresses), key=lambda address: address.version)]

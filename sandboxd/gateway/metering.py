@@ -1,0 +1,148 @@
+"""Reads usage and failures out of a model's reply as it passes."""
+
+import json
+import re
+from typing import Any
+
+from sandboxd.gateway.prices import Usage
+from sandboxd.model.failures import classify
+
+BYTES_PER_TOKEN = 4
+"""For estimates, where a reply ended before it reported its usage."""
+
+_EVENT_END = re.compile(rb"\r?\n\r?\n")
+_FINAL = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+
+
+class Events:
+    """Splits a stream of server-sent events into whole events, losing no byte."""
+
+    def __init__(self) -> None:
+        self.rest = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        searched = max(len(self.rest) - 3, 0)
+        self.rest += chunk
+        ends = [end.end() for end in _EVENT_END.finditer(self.rest, searched)]
+        events = [bytes(self.rest[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+        del self.rest[: ends[-1] if ends else 0]
+        return events
+
+
+class Meter:
+    """One reply in any of the three APIs: Anthropic Messages, OpenAI Responses or Chat Completions."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self.model: str | None = None
+        self.cost: float | None = None
+        """What the upstream says that it charged."""
+        self.counted = False
+        """The final usage has been reported."""
+        self.generated = 0
+        """Characters of output so far."""
+        self.finished = False
+        """The model has said all that it will, though its usage may follow."""
+        self.over = False
+        """Nothing more is to come."""
+        self.failure: str | None = None
+        self.detail: str | None = None
+
+    def event(self, event: bytes) -> None:
+        data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+        if data == b"[DONE]":
+            self.over = self.finished = True
+        elif data:
+            self.document(data)
+
+    def document(self, data: bytes) -> bool:
+        """Takes one event's JSON, or a whole reply's. False if it is not JSON."""
+        try:
+            message = _table(json.loads(data))
+        except (ValueError, RecursionError):
+            return False
+        kind = message.get("type")
+        reply = _table(message.get("message") if kind == "message_start" else message.get("response")) or message
+        choices = message.get("choices")
+        choice = _table(choices[0]) if isinstance(choices, list) and choices else {}
+        delta = message.get("delta") or choice.get("delta") or choice.get("message")
+        self.generated += _characters(delta or message.get("content") or message.get("output"))
+        if isinstance(reply.get("model"), str):
+            self.model = reply["model"]
+        if usage := _table(reply.get("usage")):
+            self._usage(usage, reply.get("service_tier"))
+            self.counted |= kind != "message_start"
+        ending = (
+            _table(delta).get("stop_reason")
+            or reply.get("stop_reason")
+            or choice.get("finish_reason")
+            or _table(reply.get("incomplete_details")).get("reason")
+        )
+        self.over |= kind in _FINAL
+        self.finished |= self.over or bool(choice.get("finish_reason"))
+        error = reply.get("error") or choice.get("error")
+        if error or kind in ("error", "response.failed") or ending == "error":
+            error = error or message
+            code = _table(error).get("code")
+            text = json.dumps(error, ensure_ascii=False)
+            self.failure = classify(int(str(code)) if re.fullmatch("[45][0-9]{2}", str(code)) else None, text)
+            self.detail = error_message(text)
+            self.over = self.finished = True
+        elif ending in ("refusal", "content_filter"):
+            self.failure, self.detail = "refusal", f"the model stopped with {ending}"
+        return True
+
+    def _usage(self, reported: dict[str, Any], tier: object) -> None:
+        """Counts are running totals, and a later report may leave some out."""
+        usage = self.usage
+        details = _table(reported.get("input_tokens_details") or reported.get("prompt_tokens_details"))
+        if details or "prompt_tokens" in reported:
+            usage.input = _count(reported, "prompt_tokens") or _count(reported, "input_tokens")
+            usage.cache_read = _count(details, "cached_tokens")
+            usage.cache_write = _count(details, "cache_write_tokens") or _count(reported, "cache_creation_input_tokens")
+        else:
+            # Anthropic's `input_tokens` leaves out the cached ones.
+            fresh = _count(reported, "input_tokens") or usage.input - usage.cache_read - usage.cache_write
+            usage.cache_read = _count(reported, "cache_read_input_tokens") or usage.cache_read
+            usage.cache_write = _count(reported, "cache_creation_input_tokens") or usage.cache_write
+            hour = _count(_table(reported.get("cache_creation")), "ephemeral_1h_input_tokens")
+            usage.cache_write_1h = hour or usage.cache_write_1h
+            usage.input = max(fresh, 0) + usage.cache_read + usage.cache_write
+        usage.output = _count(reported, "output_tokens") or _count(reported, "completion_tokens") or usage.output
+        if isinstance(speed := reported.get("speed") or tier, str):
+            usage.speed = speed
+        if (cost := _number(reported, "cost")) is not None:
+            # With the user's own key at OpenRouter, `cost` is only OpenRouter's fee.
+            vendor = _number(_table(reported.get("cost_details")), "upstream_inference_cost")
+            self.cost = cost + (vendor if vendor and reported.get("is_byok") else 0)
+
+
+def error_message(body: str) -> str:
+    """The sentence in an error's body, for people."""
+    try:
+        document = _table(json.loads(body))
+    except (ValueError, RecursionError):
+        document = {}
+    error = document.get("error") or document
+    return str(
+        (_table(error).get("message") or _table(error).get("detail") or body) if isinstance(error, dict) else error
+    )
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _number(table: dict[str, Any], key: str) -> float | None:
+    value = table.get(key)
+    return value if isinstance(value, int | float) and 0 <= value < 2**31 else None
+
+
+def _count(table: dict[str, Any], key: str) -> int:
+    return int(_number(table, key) or 0)
+
+
+def _characters(value: object) -> int:
+    if isinstance(value, dict):
+        value = [each for key, each in value.items() if key not in ("type", "role", "id", "signature", "stop_reason")]
+    return sum(map(_characters, value)) if isinstance(value, list) else len(value) if isinstance(value, str) else 0

@@ -1,0 +1,102 @@
+"""One end of a proxied HTTP/1.1 connection."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import h11
+
+from sandboxd.errors import Unavailable
+
+_CHUNK = 2**18
+
+
+class Peer:
+    def __init__(
+        self, role: type[h11.CLIENT] | type[h11.SERVER], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self.http = h11.Connection(role)
+        self.reader = reader
+        self.writer = writer
+
+    async def receive(self) -> object:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self.reader.read(_CHUNK))
+        return event
+
+    async def send(self, event: h11.Event) -> None:
+        self.writer.write(self.http.send(event) or b"")
+        await self.writer.drain()
+
+    async def response(self) -> h11.Response:
+        with suppress(OSError, h11.ProtocolError):
+            while isinstance(event := await self.receive(), h11.InformationalResponse):
+                pass
+            if isinstance(event, h11.Response):
+                return event
+        raise Unavailable("unreachable", "the other side closed the connection without an HTTP answer")
+
+    async def pass_body(self, other: "Peer") -> None:
+        while isinstance(event := await self.receive(), h11.Data):
+            await other.send(event)
+        await other.send(h11.EndOfMessage())
+
+    async def refuse(self, status: int, message: str, *headers: tuple[str, str]) -> None:
+        """The message is the status line's reason too: of a refused CONNECT, clients show nothing else."""
+        reason = " ".join(message.split()).encode("ascii", "replace")
+        fixed = [("content-type", "text/plain"), ("content-length", str(len(reason) + 1)), ("connection", "close")]
+        await self.send(h11.Response(status_code=status, reason=reason, headers=[*fixed, *headers]))
+        await self.send(h11.Data(reason + b"\n"))
+        await self.send(h11.EndOfMessage())
+
+    @asynccontextmanager
+    async def while_connected(self) -> AsyncIterator[None]:
+        """Raises TimeoutError once this peer hangs up, so that a silent origin is not waited on for ever."""
+
+        async def watch() -> None:
+            with suppress(OSError):
+                if data := await self.reader.read(_CHUNK):
+                    self.http.receive_data(data)  # Its next request.
+                    return
+            scope.reschedule(0)
+
+        async with asyncio.timeout(None) as scope:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watcher.cancel()
+                await asyncio.wait([watcher])
+
+    def next_request(self) -> bool:
+        reusable = self.http.our_state is h11.DONE and self.http.their_state is h11.DONE
+        if reusable:
+            self.http.start_next_cycle()
+        return reusable
+
+    def close(self) -> None:
+        self.writer.close()
+
+
+async def splice(client: Peer, origin: Peer) -> None:
+    """Passes bytes both ways after a CONNECT, until the origin closes or the client is gone."""
+
+    async def copy(source: Peer, sink: Peer) -> None:
+        with suppress(OSError, RuntimeError):  # uvloop raises RuntimeError on a closed transport.
+            sink.writer.write(source.http.trailing_data[0])
+            while data := await source.reader.read(_CHUNK):
+                sink.writer.write(data)
+                await sink.writer.drain()
+
+    async def upload() -> None:
+        await copy(client, origin)
+        with suppress(OSError, RuntimeError):
+            origin.writer.write_eof()
+            await asyncio.shield(client.writer.wait_closed())
+
+    copies = [asyncio.create_task(upload()), asyncio.create_task(copy(origin, client))]
+    try:
+        await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in copies:
+            task.cancel()

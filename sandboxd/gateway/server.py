@@ -1,0 +1,130 @@
+"""Serves the connections that sandboxes tunnel to the gateway and to the egress proxy."""
+
+import asyncio
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from sandboxd.config import Config
+from sandboxd.errors import Invalid, NotFound, Problem, Unavailable
+from sandboxd.gateway import guard, wire
+from sandboxd.gateway.base import Authority, Caller, ModelCall
+from sandboxd.gateway.calls import MAX_BODY, Call
+from sandboxd.gateway.catalog import Catalog
+from sandboxd.gateway.egress import EgressProxy
+from sandboxd.gateway.flights import Flights
+from sandboxd.gateway.outbound import Outbound
+from sandboxd.gateway.upstreams import ENDPOINTS
+
+if TYPE_CHECKING:
+    from sandboxd.workspaces import Workspaces
+
+log = logging.getLogger(__name__)
+
+# Pi asks for OpenRouter's Claude models at /api/v1/v1/messages.
+_MODEL_PATH = re.compile(r"/models/([^/]+)(?:/api)?(?:/v1){1,2}/(.+)")
+_HELD_BY_SANDBOX = 2 * MAX_BODY
+_UPLOAD_SECONDS = 120
+
+
+class Gateway:
+    def __init__(
+        self,
+        config: Config,
+        authority: Authority,
+        catalog: Catalog,
+        workspaces: "Workspaces",
+        resolve: guard.Resolver = guard.system_resolver,
+    ) -> None:
+        self._authority = authority
+        self._catalog = catalog
+        self._workspaces = workspaces
+        self._flights = Flights()
+        self._outbound = Outbound(config.egress)
+        self._proxy = EgressProxy(config.egress, authority, self._flights, resolve)
+        self._held: Counter[str] = Counter()
+        self._closed = False
+
+    def protocol(self, sandbox_id: str, to: str) -> asyncio.Protocol:
+        """What speaks on one connection from this sandbox; `to` is `gateway` or `proxy`."""
+        if to == "proxy":
+            return asyncio.StreamReaderProtocol(asyncio.StreamReader(), partial(self._proxy.serve, sandbox_id))
+        # Cancellation ends the upstream's work, and its cost, as soon as the harness hangs up.
+        server: web.Server = web.Server(partial(self._handle, sandbox_id), handler_cancellation=True, access_log=None)
+        return server()
+
+    def cut(self, thread_ids: Iterable[str]) -> None:
+        """Ends these threads' model calls and proxied connections."""
+        self._flights.cut(thread_ids)
+
+    async def close(self) -> None:
+        """Returns once every call in flight is cut and recorded."""
+        self._closed = True
+        await self._flights.close()
+        await self._outbound.close()
+
+    async def _handle(self, sandbox_id: str, request: web.BaseRequest) -> web.StreamResponse:
+        path = _MODEL_PATH.fullmatch(request.path)
+        is_git = request.path.startswith("/git/")
+        try:
+            if self._closed:
+                raise Unavailable("restarting", "the server is restarting; try again")
+            with self._flights.track(None):
+                if is_git:
+                    from sandboxd.gateway import git
+
+                    return await git.handle(request, await self._authority.git(sandbox_id), self._workspaces)
+                return await self._call(sandbox_id, request, path)
+        except Problem as problem:
+            if is_git:
+                return web.Response(status=problem.status, text=f"sandboxd: {problem.message}\n")
+            endpoint = path[2] if path else ""
+            if problem.code == "not_forwarded":
+                return wire.error_reply(endpoint, 404, "invalid_request", problem.message, retry=False)
+            return wire.refusal(endpoint, problem)
+
+    async def _call(self, sandbox_id: str, request: web.BaseRequest, path: re.Match[str] | None) -> web.StreamResponse:
+        upstream = self._catalog.upstreams.get(path[1]) if path else None
+        if not path or not upstream or request.method != "POST" or path[2] not in ENDPOINTS[upstream.protocol]:
+            raise NotFound("not_forwarded", "the gateway forwards only the model calls of its configured upstreams")
+        bearer = request.headers.get("authorization", "").partition(" ")[2]
+        caller = await self._authority.admit(sandbox_id, request.headers.get("x-api-key") or bearer)
+        body = bytearray()
+        try:
+            with self._flights.track(caller.thread_id):
+                await self._read(sandbox_id, request, body)
+                return await Call(upstream, path[2], body, partial(self._record, caller)).run(request, self._outbound)
+        finally:
+            self._held[sandbox_id] -= len(body)
+            if not self._held[sandbox_id]:
+                del self._held[sandbox_id]
+
+    async def _read(self, sandbox_id: str, request: web.BaseRequest, body: bytearray) -> None:
+        too_large = Invalid("context", f"the request is too large: the limit is {MAX_BODY >> 20} MiB")
+        if (request.content_length or 0) > MAX_BODY:
+            raise too_large
+        if request.headers.get("expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                async for chunk in request.content.iter_any():
+                    body += chunk
+                    self._held[sandbox_id] += len(chunk)
+                    if len(body) > MAX_BODY:
+                        raise too_large
+                    if self._held[sandbox_id] > _HELD_BY_SANDBOX:
+                        raise Unavailable("busy", "this sandbox has too much in model calls at once; try again")
+        except (TimeoutError, web.RequestPayloadError):
+            raise Invalid("invalid_request", "the request's body did not arrive whole") from None
+
+    async def _record(self, caller: Caller, call: ModelCall) -> None:
+        try:
+            await self._flights.finish(self._authority.record(caller, call))
+        except Exception:
+            log.exception("A model call of thread %s was not recorded: %s", caller.thread_id, call)
