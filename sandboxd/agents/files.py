@@ -21,6 +21,8 @@ class Files(Protocol):
 
     def write(self, name: str, data: bytes) -> None: ...
 
+    def remove(self, name: str) -> None: ...
+
     def path(self, name: str) -> str:
         """Where a person finds that file."""
 
@@ -56,6 +58,12 @@ class DirectoryFiles:
         except OSError as error:
             raise Conflict("read_only", f"cannot write {target}: {error.strerror}") from error
 
+    def remove(self, name: str) -> None:
+        try:
+            (self._directory / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise Conflict("read_only", f"cannot remove {self.path(name)}: {error.strerror}") from error
+
     def path(self, name: str) -> str:
         return str(self._directory / name)
 
@@ -75,6 +83,9 @@ class SnapshotFiles:
 
     def write(self, name: str, data: bytes) -> None:
         raise Conflict("read_only", f"{self.path(name)} cannot be changed from here; edit it where it is kept")
+
+    def remove(self, name: str) -> None:
+        self.write(name, b"")
 
     def path(self, name: str) -> str:
         return self._prefix + name

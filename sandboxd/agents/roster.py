@@ -2,7 +2,8 @@
 
 import difflib
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,11 +12,12 @@ from urllib.parse import quote, unquote
 
 from sandboxd.agents import frontmatter
 from sandboxd.agents.definition import Definition, Source, agent_name, declared_fields, declared_name, thinking_level
-from sandboxd.agents.files import MAX_FILE_BYTES, DirectoryFiles, Files
+from sandboxd.agents.files import MAX_FILE_BYTES, DirectoryFiles, Files, SnapshotFiles
 from sandboxd.agents.frontmatter import broken
-from sandboxd.errors import Invalid
+from sandboxd.errors import Invalid, NotFound
 
 MAX_SKILL_BYTES = 1024 * 1024
+_SKILL_FILE = re.compile(r"skills(/\w[\w .-]{0,99}){2,8}")
 _OVERRIDABLE = {"model": "model", "reasoning": "thinking", "thinking": "thinking"}
 
 
@@ -121,14 +123,6 @@ class Roster:
                     raise broken(f"the skill {files.path(folder)} is larger than {MAX_SKILL_BYTES // 1024} KiB")
         return texts
 
-    def set_override(self, name: str, field: str, value: str, scope: str = "global") -> Definition:
-        """Set `model` or `reasoning` of a bundled agent in that scope's file. A model must be canonical already."""
-        return self._override(name, field, value, scope)
-
-    def reset_override(self, name: str, field: str, scope: str = "global") -> Definition:
-        """Remove that line, and never the file."""
-        return self._override(name, field, None, scope)
-
     def overridable(self, name: str, field: str) -> tuple[Definition, str]:
         """The agent, and the frontmatter key for `field`, if an override may change it."""
         if field not in _OVERRIDABLE:
@@ -139,13 +133,13 @@ class Roster:
             raise Invalid("not_bundled", f"{definition.name!r} has no bundled default to override; edit {path}")
         return definition, _OVERRIDABLE[field]
 
-    def _override(self, name: str, field: str, value: str | None, scope: str) -> Definition:
+    def override(self, name: str, field: str, value: str | None) -> Definition:
+        """Set a bundled agent's `model` or `reasoning` in the top layer. None removes that line, and never the file."""
         definition, key = self.overridable(name, field)
         if key == "thinking" and value is not None:
             value = thinking_level(value)
-        layer = next(layer for layer in self._layers if layer.scope == scope)
-        file = next((file for file in self._files if file.layer is layer and file.name == definition.name), None)
-        if file:
+        layer = self._layers[-1]
+        if file := self._own(definition.name):
             filename, before = file.filename, _read(layer.files, file.filename)
         else:
             filename = _free_filename(layer.files, definition.name)
@@ -158,6 +152,40 @@ class Roster:
             layer.files.write(filename, after)
             del self._files
         return self.get(name)
+
+    def add(self, files: Mapping[str, bytes]) -> list[str]:
+        """Put definitions and skills in the top layer, over any of the same name, if all of them are sound."""
+        layer = self._layers[-1]
+        given = Layer(layer.scope, SnapshotFiles(files, ""))
+        definitions = _scan(given)
+        if fault := next((file for file in definitions if file.error), None):
+            raise broken(f"{fault.filename}: {fault.error}")
+        writes = {name: data for name, data in files.items() if name not in {file.filename for file in definitions}}
+        for name in writes:
+            if not _SKILL_FILE.fullmatch(name) or f"skills/{name.split('/')[1]}/SKILL.md" not in files:
+                raise broken(f"{name[:80]!r} is neither an agent's NAME.md nor a file of a skill with a SKILL.md")
+        for skill in {name.split("/")[1] for name in writes}:
+            Roster([given])._read_skill("", skill.lower())
+        for name, data in writes.items():
+            layer.files.write(name, data)
+        for file in definitions:
+            old = self._own(file.name)
+            layer.files.write(old.filename if old else _free_filename(layer.files, file.name), files[file.filename])
+        vars(self).pop("_files", None)
+        return [file.name for file in definitions]
+
+    def remove(self, name: str) -> None:
+        """Delete the top layer's file for this agent."""
+        layer, file = self._layers[-1], self._own(name.strip().lower())
+        if file is None:
+            raise NotFound(
+                "unknown_agent", f"no {layer.scope} file defines {name[:80]!r}; see `sandboxd subagents agents`"
+            )
+        layer.files.remove(file.filename)
+        del self._files
+
+    def _own(self, name: str) -> _File | None:
+        return next((file for file in self._files if file.layer is self._layers[-1] and file.name == name), None)
 
 
 def _free_filename(files: Files, name: str) -> str:

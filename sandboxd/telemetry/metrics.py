@@ -5,12 +5,11 @@ A label that an agent or a sandbox can influence, such as the model, takes a bou
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from sandboxd.model.failures import FAILOVER
-from sandboxd.model.thread import Event, Status, Thread
+from sandboxd.model.thread import Event, Thread
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _VALUES_PER_LABEL = 100
@@ -102,12 +101,11 @@ class Metrics:
         return text if text in seen else "other"
 
     def render(self, levels: Levels) -> bytes:
-        for status in get_args(Status):
-            if status != "archived":
-                self._threads.labels(status).set(levels.threads.get(status, 0))
+        for status, number in levels.threads.items():
+            self._threads.labels(status).set(number)
         for state, number in levels.sandboxes.items():
             self._sandboxes.labels(state).set(number)
-        self._queue.set(levels.threads.get("queued", 0))
+        self._queue.set(levels.threads["queued"])
         self._oldest.set(levels.oldest_queued_seconds)
         self._unsent.set(levels.unsent_spans)
         return generate_latest(self._registry)

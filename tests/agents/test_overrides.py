@@ -71,10 +71,10 @@ def roster(folder):
 
 def test_a_new_override_inherits_the_rest_and_reset_keeps_the_file(tmp_path):
     folder, bundled = tmp_path / "agents", Roster().get("reviewer")
-    assert roster(folder).reset_override("reviewer", "model") == bundled
+    assert roster(folder).override("reviewer", "model", None) == bundled
     assert not folder.exists()
 
-    changed = roster(folder).set_override("reviewer", "reasoning", "off")
+    changed = roster(folder).override("reviewer", "reasoning", "off")
     assert (changed.kind, changed.thinking, changed.read_only, changed.body) == (
         "overridden",
         "off",
@@ -82,7 +82,7 @@ def test_a_new_override_inherits_the_rest_and_reset_keeps_the_file(tmp_path):
         bundled.body,
     )
 
-    restored = roster(folder).reset_override("reviewer", "reasoning")
+    restored = roster(folder).override("reviewer", "reasoning", None)
     assert (restored.kind, restored.thinking) == ("bundled", "high")
     assert (folder / "reviewer.md").read_bytes() == b"---\nname: reviewer\n---\n"
 
@@ -92,7 +92,7 @@ def test_the_file_is_found_by_the_name_inside_it(tmp_path):
     (tmp_path / "scout.md").write_bytes(other)
     mine.write_text("---\nname: worker\n---\n")
     for name in ("scout", "worker"):
-        roster(tmp_path).set_override(name, "model", "a/b")
+        roster(tmp_path).override(name, "model", "a/b")
     assert (tmp_path / "scout.md").read_bytes() == other
     assert (tmp_path / "scout-2.md").read_text() == "---\nname: scout\nmodel: a/b\n---\n"
     assert mine.read_text() == "---\nname: worker\nmodel: a/b\n---\n"
@@ -103,7 +103,7 @@ def test_a_linked_file_stays_a_link_with_its_mode(tmp_path):
     target.write_text("---\n---\n")
     target.chmod(0o640)
     (tmp_path / "scout.md").symlink_to(target)
-    roster(tmp_path).set_override("scout", "model", "a/b")
+    roster(tmp_path).override("scout", "model", "a/b")
     assert (target.read_text(), target.stat().st_mode & 0o777) == ("---\nmodel: a/b\n---\n", 0o640)
 
 
@@ -119,5 +119,22 @@ def test_a_linked_file_stays_a_link_with_its_mode(tmp_path):
 def test_a_refused_override_writes_nothing(tmp_path, name, field, value, message):
     (tmp_path / "mine.md").write_text("---\n---\nBody")
     with pytest.raises(Problem, match=message):
-        roster(tmp_path).set_override(name, field, value)
+        roster(tmp_path).override(name, field, value)
     assert [file.name for file in tmp_path.iterdir()] == ["mine.md"]
+
+
+def test_an_upload_replaces_by_name_and_is_all_or_nothing(tmp_path):
+    good = {"x.md": b"---\nname: dba\n---\nOne", "skills/sql/SKILL.md": b"Joins"}
+    for bad in (
+        {"y.md": b"No frontmatter"},
+        {"../z.md": b"---\n---\n"},
+        {"skills/sql/../../z": b""},
+        {"skills/a/b": b""},
+    ):
+        with pytest.raises(Problem):
+            roster(tmp_path / "agents").add(good | bad)
+        assert not list(tmp_path.iterdir())
+    assert roster(tmp_path).add(good) == roster(tmp_path).add({"DBA.md": b"---\n---\nTwo"}) == ["dba"]
+    assert roster(tmp_path).get("dba").body == "Two"
+    roster(tmp_path).remove("dba")
+    assert DirectoryFiles(tmp_path).list() == ["skills/sql/SKILL.md"]

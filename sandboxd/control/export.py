@@ -1,0 +1,108 @@
+"""Exports spans by following the outbox, so that a slow or dead collector delays no thread and loses no span."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Row
+
+from sandboxd.config.telemetry import TelemetryConfig
+from sandboxd.model.thread import Thread
+from sandboxd.store import hub, outbox, projects, threads, traces
+from sandboxd.store.base import Store, Tx
+from sandboxd.telemetry import SPAN_EVENTS
+from sandboxd.telemetry.spans import Span, build
+
+CONSUMER = "otlp"
+
+_BATCH = 256
+_GATHER_SECONDS = 0.25
+_LEASE_SECONDS = 30
+_LONGEST_PAUSE = 30
+_PARALLEL_TOOLS = 64
+
+log = logging.getLogger(__name__)
+
+
+class Exporter:
+    """Make it before the first write: from then on the store keeps an outbox row for each span's end."""
+
+    def __init__(self, store: Store, config: TelemetryConfig, installation: str) -> None:
+        from sandboxd.telemetry.otlp import Sender
+
+        self._store = store
+        self._content = config.content
+        self._sender = Sender(installation, content=config.content)
+        for type in SPAN_EVENTS:
+            store.routes.setdefault(type, []).append(CONSUMER)
+
+    async def run(self) -> None:
+        pause = 0.0
+        try:
+            with self._store.hub.watch(hub.OUTBOX) as watch:
+                while True:
+                    try:
+                        await self._wait_for_rows(watch)
+                        sent = await self._export_batch()
+                    except Exception:
+                        log.exception("cannot export spans; they are kept")
+                        sent = False
+                    pause = 0 if sent else min(2 * pause or 1, _LONGEST_PAUSE)
+                    await asyncio.sleep(pause)
+        finally:
+            self._sender.close()
+
+    async def _wait_for_rows(self, watch: hub.Watch) -> None:
+        while (due := await self._store.read(outbox.next_due, CONSUMER)) is None or due > time.time():
+            await watch.wait(due and due - time.time())
+            await asyncio.sleep(_GATHER_SECONDS)
+
+    async def _export_batch(self) -> bool:
+        rows = await self._store.write(outbox.lease, CONSUMER, _BATCH, _LEASE_SECONDS)
+        ids = [row.id for row in rows]
+        spans = await self._store.read(_ended_spans, rows, self._content)
+        if await asyncio.to_thread(self._sender.send, spans):
+            await self._store.write(outbox.finish, ids)
+            return True
+        log.warning("the collector did not take %d spans; they are kept and sent again", len(spans))
+        await self._store.write(outbox.postpone, ids, 0)
+        return False
+
+
+def _ended_spans(tx: Tx, rows: Sequence[Row[Any]], content: bool) -> list[Span]:
+    seqs: dict[str, set[int]] = defaultdict(set)
+    for row in rows:
+        seqs[row.thread_id].add(row.seq)
+    members = [thread for thread_id in seqs if (thread := threads.find(tx, thread_id))]
+    names = projects.names(tx, [thread.project_id for thread in members])
+    return [
+        span
+        for thread in members
+        for span in _spans_ended_by(tx, thread, names.get(thread.project_id or ""), seqs[thread.id], content)
+    ]
+
+
+def _spans_ended_by(tx: Tx, thread: Thread, project: str | None, seqs: set[int], content: bool) -> list[Span]:
+    """Reads only as much of the log as these spans depend on: a whole turn once, when it settles."""
+    ending = traces.at(tx, thread.id, seqs)
+    window = list(ending)
+    answers: dict[int, str | None] = {}
+    for number in {event.turn for event in ending}:
+        last = {event.type: event.seq for event in sorted(ending, key=lambda e: e.seq) if event.turn == number}
+        if "turn.settled" in last:
+            types = ["turn.queued", "turn.started", "tool.started", "tool.finished"]
+            window += traces.in_turn(tx, thread, number, types, last["turn.settled"], None)
+            if content:
+                taken = traces.in_turn(tx, thread, number, ["message.consumed"], last["turn.settled"], 100)
+                window += taken + traces.at(tx, thread.id, [int(event.fields["message_id"]) for event in taken])
+                answers[number] = (turn := threads.turn(tx, thread.id, number)) and turn.answer
+        elif "tool.finished" in last:
+            window += traces.in_turn(tx, thread, number, ["turn.settled"], last["tool.finished"], 1)
+            if content:
+                reach = len(ending) + _PARALLEL_TOOLS
+                window += traces.in_turn(tx, thread, number, ["tool.started"], last["tool.finished"], reach)
+    events = [event for _, event in sorted({event.seq: event for event in window}.items())]
+    return [span for span in build(thread, events, project, answers if content else None) if span.ended_by in seqs]

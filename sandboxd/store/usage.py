@@ -1,0 +1,68 @@
+"""Sums across threads. Each reads a range of days, a window of minutes or the live rows, never the whole history."""
+
+from collections.abc import Collection
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Integer, Row, cast, func, select, text
+
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.housekeeping import outbox
+from sandboxd.store.tables.sandboxes import sandboxes
+from sandboxd.store.tables.spend import TOKENS, daily_spend, recent_spend
+from sandboxd.store.tables.threads import threads
+
+Grouping = Literal["tree", "user", "project", "model", "day"]
+
+_COLUMNS = {"tree": "root_id", "project": "project_id"}
+_SUMS = (
+    *(func.coalesce(func.sum(daily_spend.c[name]), 0).label(name) for name in ("calls", *TOKENS, "cost_usd")),
+    func.coalesce(func.max(cast(daily_spend.c.estimated, Integer)), 0).label("estimated"),
+)
+
+
+def spend(
+    tx: Tx, by: Grouping, since: str, until: str, user: str | None, project_id: str | None, limit: int
+) -> tuple[list[Row[Any]], Row[Any]]:
+    """The sums for each `key`, dearest or latest first, and the total over all keys."""
+    conditions: list[ColumnElement[bool]] = [daily_spend.c.day.between(since, until)]
+    conditions += [daily_spend.c.user == user] if user else []
+    conditions += [daily_spend.c.project_id == project_id] if project_id else []
+    key = daily_spend.c[_COLUMNS.get(by, by)]
+    order = (key.desc(),) if by == "day" else (func.sum(daily_spend.c.cost_usd).desc(), key)
+    grouped = select(key.label("key"), *_SUMS).where(*conditions).group_by(key).order_by(*order).limit(limit)
+    return list(tx.execute(grouped)), tx.execute(select(*_SUMS).where(*conditions)).one()
+
+
+def spent_since(tx: Tx, since: float) -> dict[str, float]:
+    """Dollars by root."""
+    query = select(recent_spend.c.root_id, func.sum(recent_spend.c.cost_usd)).where(recent_spend.c.at >= since)
+    return dict(tx.execute(query.group_by(recent_spend.c.root_id)).tuples().all())
+
+
+def activity(tx: Tx) -> dict[tuple[str, str], int]:
+    """How many threads are queued and running, by root and status."""
+    query = select(threads.c.root_id, threads.c.status, func.count()).where(threads.c.status.in_(["queued", "running"]))
+    return {(root, status): number for root, status, number in tx.execute(query.group_by(text("1"), text("2")))}
+
+
+def threads_by_status(tx: Tx, statuses: Collection[str]) -> dict[str, int]:
+    return _counts(tx, threads.c.status, statuses)
+
+
+def sandboxes_by_state(tx: Tx, states: Collection[str]) -> dict[str, int]:
+    return _counts(tx, sandboxes.c.state, states)
+
+
+def _counts(tx: Tx, column: ColumnElement[str], values: Collection[str]) -> dict[str, int]:
+    found = tx.execute(select(column, func.count()).where(column.in_(values)).group_by(column)).tuples().all()
+    return dict.fromkeys(values, 0) | dict(found)
+
+
+def oldest_queued(tx: Tx) -> float | None:
+    """When the oldest turn that has never started was opened. One that waits for an answer has started."""
+    waiting = threads.c.status == "queued", threads.c.started_at.is_(None)
+    return tx.execute(select(func.min(threads.c.turn_at)).where(*waiting)).scalar()
+
+
+def outbox_size(tx: Tx, consumer: str) -> int:
+    return tx.execute(select(func.count()).select_from(outbox).where(outbox.c.consumer == consumer)).scalar_one()
