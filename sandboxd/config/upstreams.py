@@ -71,6 +71,13 @@ class UpstreamConfig(Section):
         plain = isinstance(models, list) and all(isinstance(model, str) for model in models)
         return {model: {} for model in models} if plain else models
 
+    @model_validator(mode="after")
+    def _valid_headers(self) -> "UpstreamConfig":
+        for name in filter(None, [*self.headers, *self.headers_env, self.api_key_header]):
+            if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not self.headers.get(name, "").isprintable():
+                raise ValueError(f"{name!r} is not a valid header, or its value is not one line")
+        return self
+
     @field_validator("base_url")
     @classmethod
     def _no_credentials(cls, url: HttpUrl | None) -> HttpUrl | None:

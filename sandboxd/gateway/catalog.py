@@ -89,7 +89,8 @@ class Catalog:
             if name in _SPEAKS and _SPEAKS[name] not in ENDPOINTS[protocol]:
                 raise Invalid("config", f"{name} needs an upstream of protocol {_HOMES[name]}, not {protocol}")
         if provider.model or provider.models:
-            self.resolve(name, None, need_key=False)
+            for model in (None, *(model for model in provider.models or [] if "*" not in model)):
+                self.resolve(name, model, need_key=False)
 
     def providers(self) -> list[ProviderInfo]:
         return [self._describe(name) for name in (*self._providers, *_MODELLESS)]
@@ -195,9 +196,10 @@ class Catalog:
                     "unknown_model", f"{provider} has no default model; name one, or set [providers.{provider}] model"
                 )
             return Route(provider, name, acp=acp)
-        found = _find(reach, name)
-        if not found and provider == "pi" and not need_key and "/" in name and name.split("/")[0] not in self.upstreams:
+        foreign = model and "/" in model and model.split("/")[0] not in self.upstreams
+        if foreign and provider == "pi" and not need_key and not config.models:
             return Route(provider, name)  # On the user's own login, Pi has many more providers than we have upstreams.
+        found = _find(reach, name)
         if not found or not self._in_scope(provider, *found):
             raise self._no_model(provider, name, reach, scoped=bool(found))
         upstream, model = found
@@ -296,7 +298,7 @@ def _find(reach: list[Upstream], name: str) -> tuple[Upstream, str] | None:
         if model := upstream.find(name) or (proxied and upstream.find(rest)):
             return upstream, model
     if reach[0].open and MODEL_ID.fullmatch(name) and (len(reach) == 1 or "/" not in name):
-        return reach[0], name.removeprefix(f"{reach[0].vendor}/") if reach[0].vendor != "openrouter" else name
+        return reach[0], rest if proxied else name
     return None
 
 

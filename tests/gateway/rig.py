@@ -1,0 +1,168 @@
+"""A gateway behind a real link, with a control plane that only takes notes."""
+
+import asyncio
+import datetime
+import ssl
+from contextlib import AsyncExitStack
+
+import aiohttp
+from aiohttp import web
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from sandboxd.config import Config
+from sandboxd.errors import Forbidden, Unauthorized
+from sandboxd.gateway.base import Caller, EgressGrant
+from sandboxd.gateway.catalog import Catalog
+from sandboxd.gateway.server import Gateway
+from sandboxd.link.pumps import attach, pump
+from tests.support.links import link_pair
+
+TOKEN = "thread-token"
+
+
+class Notes:
+    def __init__(self):
+        self.calls = asyncio.Queue()
+        self.refusals = []
+        self.problem = None
+        self.admissions = 0
+        self.allow = []
+
+    async def admit(self, sandbox_id, token):
+        self.admissions += 1
+        if token != TOKEN:
+            raise Unauthorized("auth", "unknown token")
+        if self.problem:
+            raise self.problem
+        return Caller("t1", 1, 1)
+
+    async def record(self, caller, call):
+        await asyncio.sleep(0.01)  # A commit takes time, in which no reply may end.
+        self.calls.put_nowait(call)
+
+    async def egress(self, sandbox_id, user, token):
+        if token != TOKEN:
+            raise Unauthorized("auth", "unknown token")
+        return EgressGrant(self.allow, "t1", "shop")
+
+    async def refused(self, grant, host, port, message):
+        self.refusals.append((host, port, message))
+
+    async def git(self, sandbox_id):
+        raise Forbidden("no_project", "this sandbox has no project")
+
+
+class Rig(AsyncExitStack):
+    """Names resolve only through `names`, so no test asks DNS or leaves loopback."""
+
+    def __init__(self):
+        super().__init__()
+        self.notes = Notes()
+        self.names = {}
+        self.looked_up = []
+
+    async def resolve(self, host):
+        self.looked_up.append(host)
+        if host not in self.names:
+            raise OSError("no such name")
+        return self.names[host]
+
+    async def start(self, **config):
+        config = Config.model_validate(config)
+        self.catalog = Catalog(config)
+        self.gateway = Gateway(config, self.notes, self.catalog, None, self.resolve)
+        self.push_async_callback(self.gateway.close)
+        server, runner = await link_pair()
+        self.callback(server.close)
+
+        async def tunnel(params, stream):
+            await attach(stream, lambda: self.gateway.protocol("s1", params["to"]))
+
+        server.serve({}, {"tunnel": tunnel})
+        runner.serve({}, {})
+
+        async def port(to):
+            async def connected(reader, writer):
+                await pump(await runner.open("tunnel", {"to": to}), reader, writer)
+
+            return await self.listen(connected)
+
+        self.url = f"http://127.0.0.1:{await port('gateway')}"
+        self.proxy_port = await port("proxy")
+        self.proxy = f"http://thread:{TOKEN}@127.0.0.1:{self.proxy_port}"
+        self.http = await self.enter_async_context(aiohttp.ClientSession())
+
+    async def listen(self, connected):
+        server = await asyncio.start_server(connected, "127.0.0.1", 0)
+        self.callback(server.close)
+        return server.sockets[0].getsockname()[1]
+
+    async def serve(self, handler, tls=None):
+        """The port of a new HTTP server."""
+        runner = web.ServerRunner(web.Server(handler, handler_cancellation=True), shutdown_timeout=0.01)
+        await runner.setup()
+        self.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        return runner.addresses[0][1]
+
+    async def company_proxy(self, port):
+        """A proxy that sends everything to this loopback port: its URL, and the request heads that it gets."""
+        heads = []
+
+        async def copy(reader, writer):
+            while data := await reader.read(65536):
+                writer.write(data)
+            writer.close()
+
+        async def connected(reader, writer):
+            head = await reader.readuntil(b"\r\n\r\n")
+            heads.append(head.decode())
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+            if head.startswith(b"CONNECT"):
+                writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            else:
+                far_writer.write(head)
+            await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer), return_exceptions=True)
+
+        return f"http://corp:pass%40word@127.0.0.1:{await self.listen(connected)}", heads
+
+    def post(self, path, body, **headers):
+        headers = {"x-api-key": TOKEN} | {name.replace("_", "-"): value for name, value in headers.items()}
+        return self.http.post(f"{self.url}/models/{path}", json=body, headers=headers, allow_redirects=False)
+
+    async def recorded(self):
+        return await asyncio.wait_for(self.notes.calls.get(), 30)
+
+
+def certificate(folder):
+    """A server's TLS context for *.example.test, and the file that a client must trust."""
+    now = datetime.datetime.now(datetime.UTC)
+    key = ec.generate_private_key(ec.SECP256R1())
+
+    def issue(name, *extensions):
+        subject, issuer = (x509.Name.from_rfc4514_string(f"CN={each}") for each in (name, "Test CA"))
+        day = datetime.timedelta(days=1)
+        builder = x509.CertificateBuilder(
+            issuer, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
+        )
+        for extension in extensions:
+            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
+        return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+    usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
+    identity = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+    (folder / "ca.pem").write_bytes(issue("Test CA", x509.BasicConstraints(True, None), usage, identity))
+    leaf = issue(
+        "server",
+        x509.SubjectAlternativeName([x509.DNSName("*.example.test")]),
+        x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(identity),
+    )
+    secret = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    (folder / "server.pem").write_bytes(leaf + secret)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "server.pem")
+    return context, folder / "ca.pem"
