@@ -24,6 +24,8 @@ class SandboxConfig(Section):
     """Most sandboxes awake at once; more wait in line."""
     spares: int = 2
     """Ready sandboxes kept for the default image. Each recently used project gets one more. 0 turns spares off."""
+    warm_harnesses: bool = True
+    """Start harnesses ahead where a thread is likely to need one: beside an agent that may delegate, and in spares."""
     harness_idle_seconds: PositiveFloat = 300
     """An idle harness process is ended after this long, and resumed on the next message."""
     sleep_after_seconds: PositiveFloat = 1800

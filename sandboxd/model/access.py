@@ -81,6 +81,11 @@ def _person_may(who: Principal, thread: Thread) -> set[Action]:
     return set()
 
 
+def reads_words(who: Principal, thread: Thread) -> bool:
+    """Whether a caller who sees this thread may also read its title, question and errors."""
+    return who.thread is not None or "read" in _person_may(who, thread)
+
+
 def check_sandbox(who: Principal, action: Literal["see", "use", "delete"], sandbox: Sandbox) -> None:
     require_person(who, "reach sandboxes")
     if who.user == sandbox.user:

@@ -10,6 +10,10 @@ from sandboxd.model.thread import Thread
 NOTICE_CHARACTERS = 4000
 HANDOVER_CHARACTERS = 60_000
 _STEP_CHARACTERS = 2000
+SIDE_CHAT = (
+    "You are a side chat beside thread {main}, and share its history up to now. It goes on by itself: do not continue "
+    "its work. You may read and message its children with `sandboxd thread list`, `output` and `tell`."
+)
 
 
 def _quoted(tag: str, text: str) -> str:
@@ -25,7 +29,9 @@ def _named(child: Thread) -> str:
 def notice(child: Thread, answer: str, still_active: int) -> str:
     lines = [f"[sandboxd] {_named(child)} {child.status}" + (f": {child.reason}." if child.reason else ".")]
     if still_active:
-        lines.append(f"{still_active} of its own children still run, so this is not its report; another notice follows.")
+        lines.append(
+            f"{still_active} of its own children still run, so this is not its report; another notice follows."
+        )
     if child.detail:
         lines.append(_quoted("child_error", child.detail[:NOTICE_CHARACTERS]))
     if answer:
@@ -44,13 +50,11 @@ def question(child: Thread, text: str) -> str:
     )
 
 
-def first_message(prompt: str | None, contract: str | Mapping[str, str | None] | None, pull_request: str | None) -> str:
+def first_message(prompt: str | None, contract: str | Mapping[str, str | None] | None, briefing: str = "") -> str:
     fields = {"contract": contract} if isinstance(contract, str) else contract or {}
     headings = {"expected": "Expected result"}
     parts = [prompt] + [f"## {headings.get(name, name.title())}\n{text}" for name, text in fields.items() if text]
-    if pull_request and any(parts):
-        parts += ["The pull request, in its author's words:\n" + _quoted("pull_request", pull_request)]
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, [briefing, *parts])) if any(parts) else ""
 
 
 def handover(history: Iterable[Mapping[str, Any]]) -> str:

@@ -21,7 +21,9 @@ def message_moved(tree: Tree, thread: Thread, message_id: str, *, consumed: bool
             return
 
 
-def attempt_ended(tree: Tree, thread: Thread, ok: bool, reason: str | None, detail: str | None, answer: str | None) -> None:
+def attempt_ended(
+    tree: Tree, thread: Thread, ok: bool, reason: str | None, detail: str | None, answer: str | None
+) -> None:
     if not ok and fail_over(tree, thread, reason, detail):
         return
     recall(tree, thread, reason or "turn_ended")

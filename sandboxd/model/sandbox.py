@@ -26,8 +26,8 @@ class Sandbox:
     standalone: bool = False
     """Made for its own sake, so it outlives its threads."""
     spare_key: str | None = None
-    removal: Literal["save", "discard"] | None = None
-    """Set once it is to be removed."""
+    removal: Literal["save", "discard", "release"] | None = None
+    """Set once its volume is to go: for good, with its work saved or discarded, or only until it is next needed."""
 
     source: dict[str, Any] | None = None
     branch: str | None = None

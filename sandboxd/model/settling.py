@@ -103,9 +103,10 @@ def withdraw_question(tree: Tree, thread: Thread) -> None:
 
 
 def lose_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
-    """The runner is gone, and with it every turn that it had."""
+    """The runner is gone or given up, and with it every turn that it had."""
     for thread in tree.threads.values():
         if thread.sandbox_id == sandbox_id and thread.status == "running":
+            tree.command(thread, "stop")  # If it was only out of reach, it must not carry on unseen.
             recall(tree, thread, reason, in_doubt=True)
             settle(tree, thread, "failed", reason, detail)
 

@@ -31,7 +31,8 @@ def check_room(tree: Tree, parent: Thread, child: Thread, *, by_person: bool) ->
         raise Forbidden("delegation", f"this thread may start only these agents: {names}; name one with --agent")
     if parent.depth >= tree.limits.depth:
         raise Conflict(
-            "depth_limit", f"the tree is at its depth limit of {tree.limits.depth} (limits.depth); do this work yourself"
+            "depth_limit",
+            f"the tree is at its depth limit of {tree.limits.depth} (limits.depth); do this work yourself",
         )
     if sum(thread.status != "archived" for thread in tree.threads.values()) >= tree.limits.threads:
         raise Conflict(

@@ -1,0 +1,1 @@
+"""The REST API. It translates, and has no rule of its own."""

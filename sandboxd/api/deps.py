@@ -1,0 +1,91 @@
+"""What routes ask for: the control plane, the caller, and the thing that the path names, already authorized."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Annotated, Any, Literal, TypeVar
+
+from fastapi import Depends, Header, Path, Query, Request
+from fastapi.requests import HTTPConnection
+from pydantic import BaseModel
+
+from sandboxd.control import identity, reach
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Unauthorized, Unavailable
+from sandboxd.model.access import Action, Principal
+from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.model.thread import Thread
+from sandboxd.store import idempotency
+
+T = TypeVar("T")
+
+
+async def plane_of(connection: HTTPConnection) -> Plane:
+    plane: Plane = connection.app.state.plane
+    return plane
+
+
+def bearer(connection: HTTPConnection) -> str:
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Unauthorized("no_token", "send a token as `Authorization: Bearer`; the CLI reads SANDBOXD_TOKEN")
+    return token.strip()
+
+
+async def caller(connection: HTTPConnection) -> Principal:
+    return await identity.authenticate(connection.app.state.plane, bearer(connection))
+
+
+ThePlane = Annotated[Plane, Depends(plane_of)]
+Who = Annotated[Principal, Depends(caller)]
+Id = Annotated[str, Path(max_length=200, description="An id, or enough of its start to be unique.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Cursor = Annotated[str | None, Query(max_length=200, description="The `next_cursor` of the page before.")]
+Seq = Annotated[int, Query(ge=0, lt=2**62)]
+Timeout = Annotated[float, Query(ge=0, le=86400, description="Seconds.")]
+IdempotencyKey = Annotated[str | None, Header(max_length=255, description="A repeat gets the first request's result.")]
+
+
+def thread_to(action: Action) -> Any:
+    async def find(plane: ThePlane, who: Who, id: Id) -> Thread:
+        return await plane.store.read(reach.thread, who, action, id)
+
+    return Depends(find)
+
+
+def sandbox_to(action: Literal["see", "use", "delete"]) -> Any:
+    async def find(plane: ThePlane, who: Who, id: Id) -> Sandbox:
+        return await plane.store.read(reach.sandbox, who, action, id)
+
+    return Depends(find)
+
+
+async def _project(plane: ThePlane, who: Who, id: Annotated[str, Path(max_length=200)]) -> Project:
+    return await plane.store.read(reach.project, who, id)
+
+
+SeenThread = Annotated[Thread, thread_to("see")]
+ReadThread = Annotated[Thread, thread_to("read")]
+UsedSandbox = Annotated[Sandbox, sandbox_to("use")]
+TheProject = Annotated[Project, Depends(_project)]
+
+
+def once(who: Principal, target: str, key: str | None, body: BaseModel) -> idempotency.Key | None:
+    return idempotency.Key.of(who.name, target, key, body.model_dump_json()) if key else None
+
+
+async def while_connected(request: Request, work: Awaitable[T]) -> T:
+    """Cancel a long wait when its caller goes away. The request's body must have been read."""
+
+    async def hang_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    doing, watching = asyncio.ensure_future(work), asyncio.create_task(hang_up())
+    try:
+        await asyncio.wait((doing, watching), return_when=asyncio.FIRST_COMPLETED)
+        if not doing.done():
+            raise Unavailable("disconnected", "the caller went away")
+        return doing.result()
+    finally:
+        doing.cancel()
+        watching.cancel()

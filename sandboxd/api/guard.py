@@ -1,0 +1,38 @@
+"""Refuses oversized and malformed requests before a route spends anything on them."""
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sandboxd.api.problems import respond
+from sandboxd.errors import TooLarge
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, request_bytes: int) -> None:
+        self._app = app
+        self._limit = request_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        if "\x00" in scope["path"] or b"%00" in scope["query_string"]:
+            return await respond(400, "invalid_request", "a URL cannot hold NUL")(scope, receive, send)
+        received = 0
+
+        async def counted() -> Message:
+            nonlocal received
+            # A route with no JSON body streams what it gets, and keeps its own limit.
+            if getattr(scope.get("route"), "body_field", None) is None:
+                return await receive()
+            if not received:
+                self._check(int(Headers(scope=scope).get("content-length", 0)))
+            message = await receive()
+            received += len(message.get("body", b""))
+            self._check(received)
+            return message
+
+        await self._app(scope, counted, send)
+
+    def _check(self, size: int) -> None:
+        if size > self._limit:
+            raise TooLarge("too_large", f"the request is over {self._limit} bytes (limits.request)")

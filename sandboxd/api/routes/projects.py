@@ -1,0 +1,44 @@
+"""Projects."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from sandboxd.api.deps import Cursor, Limit, ThePlane, TheProject, Who
+from sandboxd.api.views import Items, ProjectView, project_view
+from sandboxd.control import projects
+from sandboxd.control.requests import NewProject, ProjectChange
+
+router = APIRouter()
+
+
+@router.post("/projects", status_code=201)
+async def add_project(plane: ThePlane, who: Who, body: NewProject) -> ProjectView:
+    return project_view(await projects.add(plane, who, body))
+
+
+@router.get("/projects")
+async def list_projects(
+    plane: ThePlane,
+    who: Who,
+    repo: Annotated[str | None, Query(max_length=1000, description="Only those of this repository.")] = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Items[ProjectView]:
+    found = await plane.store.read(projects.listing, plane, who, repo, limit, cursor)
+    return Items(items=[project_view(project) for project in found.items], next_cursor=found.next_cursor)
+
+
+@router.get("/projects/{id}")
+async def get_project(project: TheProject) -> ProjectView:
+    return project_view(project)
+
+
+@router.patch("/projects/{id}")
+async def change_project(plane: ThePlane, who: Who, project: TheProject, body: ProjectChange) -> ProjectView:
+    return project_view(await projects.change(plane, who, project, body))
+
+
+@router.delete("/projects/{id}", status_code=204)
+async def remove_project(plane: ThePlane, who: Who, project: TheProject) -> None:
+    await projects.remove(plane, who, project)

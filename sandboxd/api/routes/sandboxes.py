@@ -1,0 +1,87 @@
+"""Sandboxes."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Header
+from pydantic import Field, StringConstraints
+
+from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ThePlane, UsedSandbox, Who, once, sandbox_to
+from sandboxd.api.views import Items, SandboxView, View, sandbox_views
+from sandboxd.control import sandboxes
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import Argument, NewSandbox, Request, Seconds
+from sandboxd.errors import Problem
+from sandboxd.model.sandbox import Sandbox
+
+router = APIRouter()
+
+
+class Exec(Request):
+    argv: Annotated[list[Argument], Field(min_length=1, max_length=10_000)]
+    cwd: Argument | None = None
+    """The default is the workspace."""
+    env: dict[Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$")], Argument] = {}
+    stdin: str | None = None
+    timeout: Seconds | None = None
+
+
+class ExecResult(View):
+    exit_code: int
+    stdout: str
+    stderr: str
+    truncated: bool = False
+
+
+async def _views(plane: Plane, found: list[Sandbox], stats: bool = False) -> list[SandboxView]:
+    async def measure(view: SandboxView, sandbox: Sandbox) -> None:
+        with suppress(Problem):
+            view.stats = await plane.runtime_of(sandbox).stats(sandbox.id)
+
+    views = await plane.store.read(sandbox_views, found)
+    if stats:
+        await asyncio.gather(*(measure(view, s) for view, s in zip(views, found, strict=True) if s.state == "ready"))
+    return views
+
+
+@router.post("/sandboxes", status_code=201)
+async def create_sandbox(
+    plane: ThePlane, who: Who, body: NewSandbox | None = None, idempotency_key: IdempotencyKey = None
+) -> SandboxView:
+    """Answers once the sandbox is ready for commands."""
+    body = body or NewSandbox()
+    return (
+        await _views(plane, [await sandboxes.create(plane, who, body, once(who, "sandbox", idempotency_key, body))])
+    )[0]
+
+
+@router.get("/sandboxes")
+async def list_sandboxes(
+    plane: ThePlane, who: Who, spares: bool = False, stats: bool = False, limit: Limit = 100, cursor: Cursor = None
+) -> Items[SandboxView]:
+    found = await plane.store.read(sandboxes.listing, who, spares, limit, cursor)
+    return Items(items=await _views(plane, found.items, stats), next_cursor=found.next_cursor)
+
+
+@router.get("/sandboxes/{id}")
+async def get_sandbox(
+    plane: ThePlane, sandbox: Annotated[Sandbox, sandbox_to("see")], stats: bool = False
+) -> SandboxView:
+    return (await _views(plane, [sandbox], stats))[0]
+
+
+@router.delete("/sandboxes/{id}")
+async def delete_sandbox(
+    plane: ThePlane, sandbox: Annotated[Sandbox, sandbox_to("delete")], force: bool = False
+) -> SandboxView:
+    """Saves its uncommitted and unpushed work first, unless `force`."""
+    return (await _views(plane, [await sandboxes.delete(plane, sandbox, force=force)]))[0]
+
+
+@router.post("/sandboxes/{id}/exec")
+async def execute(
+    plane: ThePlane, sandbox: UsedSandbox, body: Exec, traceparent: Annotated[str | None, Header()] = None
+) -> ExecResult:
+    params = body.model_dump(exclude_none=True) | {"env": sandboxes.command_env(traceparent) | body.env}
+    return ExecResult.model_validate(await sandboxes.execute(plane, sandbox, params))

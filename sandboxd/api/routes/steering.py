@@ -1,0 +1,113 @@
+"""Talking to a thread, and ending it."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path
+
+from sandboxd.api.deps import IdempotencyKey, ThePlane, Who, once, thread_to
+from sandboxd.api.views import ThreadView, View, thread_view
+from sandboxd.control import threads as control
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import Dollars, Request, Seconds, Text
+from sandboxd.model.access import Principal
+from sandboxd.model.thread import Thread
+from sandboxd.store import threads
+
+router = APIRouter()
+
+
+class NewMessage(Request):
+    text: Text
+    wait: bool = False
+    """The parent is about to wait on this child, so its notice is held from now."""
+
+
+class Accepted(View):
+    thread_id: str
+    message_id: str
+
+
+class NewLimits(Request):
+    budget_usd: Dollars | None = None
+    """The total that the thread and its descendants may spend."""
+    timeout: Seconds | None = None
+    """Seconds from now."""
+
+
+class Permission(Request):
+    allow: bool
+    message: Text | None = None
+
+
+class StopFailure(View):
+    thread_id: str
+    detail: str
+
+
+class StopReport(View):
+    stopped: list[str]
+    discarded: list[str]
+    """Threads whose turn was cut."""
+    undelivered: list[str]
+    """Threads whose result their parent had not taken. It stays readable."""
+    failed: list[StopFailure]
+    """Threads whose processes may still run."""
+
+
+async def _now(plane: Plane, who: Principal, thread: Thread) -> ThreadView:
+    return await plane.store.read(lambda tx: thread_view(tx, who, threads.get(tx, thread.id)))
+
+
+@router.post("/threads/{id}/messages", status_code=202)
+async def tell(
+    plane: ThePlane,
+    who: Who,
+    thread: Annotated[Thread, thread_to("message")],
+    body: NewMessage,
+    idempotency_key: IdempotencyKey = None,
+) -> Accepted:
+    """Steers a running turn, answers an open question, or starts the next turn."""
+    key = once(who, f"tell {thread.id}", idempotency_key, body)
+    return Accepted(thread_id=thread.id, message_id=await control.tell(plane, who, thread, body.text, key, body.wait))
+
+
+@router.post("/threads/{id}/stop")
+async def stop(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("stop")]) -> ThreadView:
+    """Stops the thread and its descendants, and answers once their processes are gone."""
+    await control.stop(plane, thread, who.thread)
+    return await _now(plane, who, thread)
+
+
+@router.post("/threads/{id}/emergency-stop")
+async def emergency_stop(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("stop")]) -> StopReport:
+    """A person's stop of a whole tree, with a report."""
+    result = await control.emergency_stop(plane, who, thread)
+    failed = [StopFailure(thread_id=thread_id, detail=detail) for thread_id, detail in result.failed.items()]
+    return StopReport(**vars(result.halt), failed=failed)
+
+
+@router.post("/threads/{id}/archive")
+async def archive(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("archive")]) -> ThreadView:
+    """Archives the thread and its descendants. A sandbox left with no thread is removed once its work is saved."""
+    await control.archive(plane, thread, who.thread)
+    return await _now(plane, who, thread)
+
+
+@router.post("/threads/{id}/limits")
+async def raise_limits(
+    plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("decide")], body: NewLimits
+) -> ThreadView:
+    """Raises the thread's limits, and goes on with the work that they cut short."""
+    await control.raise_limits(plane, thread, body.budget_usd, body.timeout)
+    return await _now(plane, who, thread)
+
+
+@router.post("/threads/{id}/permissions/{request_id}", status_code=204)
+async def permit(
+    plane: ThePlane,
+    who: Who,
+    thread: Annotated[Thread, thread_to("decide")],
+    request_id: Annotated[str, Path(max_length=200)],
+    body: Permission,
+) -> None:
+    await control.permit(plane, who, thread, request_id, body.allow, body.message or "")

@@ -1,0 +1,102 @@
+"""Starting threads, and reading their state."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+from pydantic import Field
+
+from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ReadThread, SeenThread, ThePlane, Who, once
+from sandboxd.api.views import Items, ThreadView, View, thread_facts, thread_view
+from sandboxd.control import listing, spawning
+from sandboxd.control import threads as control
+from sandboxd.control.requests import Spawn
+from sandboxd.model.ids import timestamp
+from sandboxd.store import threads
+from sandboxd.store.base import Tx
+
+router = APIRouter()
+
+
+class Spawned(ThreadView):
+    reused: bool
+    """It is an earlier thread with this slug or key, and nothing was started."""
+
+
+class TreeView(ThreadView):
+    children: list["TreeView"] = Field(default_factory=list)
+
+
+class TurnView(View):
+    number: int
+    status: str
+    reason: str | None
+    detail: str | None
+    provider: str
+    model: str | None
+    first_seq: int
+    last_seq: int
+    queued_at: str
+    settled_at: str
+
+
+@router.post("/threads", status_code=201, responses={200: {"model": Spawned, "description": "An earlier thread."}})
+async def spawn(
+    plane: ThePlane,
+    who: Who,
+    response: Response,
+    body: Spawn | None = None,
+    idempotency_key: IdempotencyKey = None,
+    traceparent: Annotated[str | None, Header()] = None,
+) -> Spawned:
+    """Answers without waiting for the thread's sandbox. With a thread's token, the new thread is its child."""
+    body = body or Spawn()
+    thread, reused = await spawning.spawn(plane, who, body, once(who, "spawn", idempotency_key, body), traceparent)
+    response.status_code = 200 if reused else 201
+    return Spawned(**(await plane.store.read(thread_facts, who, [thread]))[0], reused=reused)
+
+
+@router.get("/threads")
+async def list_threads(plane: ThePlane, who: Who, query: Annotated[listing.Filter, Query()]) -> Items[ThreadView]:
+    """Newest first. A thread's token sees its descendants."""
+
+    def look(tx: Tx) -> Items[ThreadView]:
+        found = listing.find(tx, who, query)
+        views = [ThreadView(**facts) for facts in thread_facts(tx, who, found.items)]
+        return Items(items=views, next_cursor=found.next_cursor)
+
+    return await plane.store.read(look)
+
+
+@router.get("/threads/{id}")
+async def get_thread(plane: ThePlane, who: Who, thread: SeenThread) -> ThreadView:
+    return await plane.store.read(thread_view, who, thread)
+
+
+@router.get("/threads/{id}/tree")
+async def get_tree(plane: ThePlane, who: Who, thread: SeenThread, archived: bool = True) -> TreeView:
+    def look(tx: Tx) -> TreeView:
+        nodes: dict[Any, TreeView] = {}
+        for facts in thread_facts(tx, who, threads.subtree(tx, thread, archived=archived)):
+            node = nodes[facts["id"]] = TreeView(**facts)
+            if parent := nodes.get(node.parent_id):
+                parent.children.append(node)
+        return nodes[thread.id]
+
+    return await plane.store.read(look)
+
+
+@router.get("/threads/{id}/output")
+async def get_output(plane: ThePlane, thread: ReadThread) -> control.Output:
+    """The latest turn's text. It is a finished report only if `complete`."""
+    return await plane.store.read(control.output, thread)
+
+
+@router.get("/threads/{id}/turns")
+async def list_turns(plane: ThePlane, thread: ReadThread, limit: Limit = 100, cursor: Cursor = None) -> Items[TurnView]:
+    """Settled turns, newest first."""
+    before = int(cursor) if cursor and cursor.isdecimal() and len(cursor) < 10 else None
+    turns = await plane.store.read(threads.turns_before, thread.id, before, limit)
+    times = ("queued_at", "settled_at")
+    views = [TurnView(**asdict(turn) | {name: timestamp(getattr(turn, name)) for name in times}) for turn in turns]
+    return Items(items=views, next_cursor=str(turns[-1].number) if turns and turns[-1].number > 1 else None)

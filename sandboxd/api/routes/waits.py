@@ -1,0 +1,87 @@
+"""Waiting for results, notices and answers, and saying that they have been read."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from fastapi import Request as HttpRequest
+from pydantic import Field, StringConstraints
+
+from sandboxd.api.deps import IdempotencyKey, ReadThread, ThePlane, Timeout, Who, once, thread_to, while_connected
+from sandboxd.api.views import Items, ThreadView, View, thread_facts
+from sandboxd.control import threads, waits
+from sandboxd.control.requests import Request, Text
+from sandboxd.model.thread import Thread
+
+router = APIRouter()
+
+OwnThread = Annotated[Thread, thread_to("act")]
+
+
+class WaitResult(ThreadView):
+    needs_answer: list[str]
+    """The caller's children whose questions it has not seen yet."""
+    notices: list[dict[str, Any]] | None
+    """An external thread's unread notices, questions and messages."""
+
+
+class Ack(Request):
+    turn: Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Read(Request):
+    ids: Annotated[list[Annotated[str, StringConstraints(pattern=r"^[0-9]{1,18}$")]], Field(max_length=1000)]
+
+
+class Question(Request):
+    text: Text
+
+
+class Answer(View):
+    message_id: str | None = None
+    text: str | None = None
+
+
+@router.get("/threads/{id}/wait")
+async def wait(
+    request: HttpRequest,
+    plane: ThePlane,
+    who: Who,
+    thread: ReadThread,
+    timeout: Timeout = 50,
+    peek: Annotated[bool, Query(description="Leave an external thread's notices unread.")] = False,
+) -> WaitResult:
+    """Answers once the thread is done or has a question, or as it stands at the timeout."""
+    seen = await while_connected(request, waits.wait(plane, who, thread, timeout, peek))
+    (facts,) = await plane.store.read(thread_facts, who, [seen.thread])
+    return WaitResult(**facts, needs_answer=seen.needs_answer, notices=seen.notices)
+
+
+@router.post("/threads/{id}/ack", status_code=204)
+async def acknowledge(plane: ThePlane, who: Who, thread: ReadThread, body: Ack) -> None:
+    """The parent has taken this child's result, so its notice wakes nobody. From anyone else it changes nothing."""
+    await threads.acknowledge(plane, who, thread, body.turn)
+
+
+@router.get("/threads/{id}/inbox")
+async def inbox(plane: ThePlane, thread: ReadThread) -> Items[dict[str, Any]]:
+    """An external thread's oldest 100 unread messages."""
+    return Items(items=await plane.store.read(waits.inbox, thread.id))
+
+
+@router.post("/threads/{id}/inbox/read", status_code=204)
+async def mark_read(plane: ThePlane, thread: OwnThread, body: Read) -> None:
+    await threads.mark_read(plane, thread, body.ids)
+
+
+@router.post("/threads/{id}/ask", status_code=204)
+async def ask(
+    plane: ThePlane, who: Who, thread: OwnThread, body: Question, idempotency_key: IdempotencyKey = None
+) -> None:
+    """Sends the thread's parent a question."""
+    await threads.ask(plane, thread, body.text, once(who, f"ask {thread.id}", idempotency_key, body))
+
+
+@router.get("/threads/{id}/answer")
+async def answer(request: HttpRequest, plane: ThePlane, thread: OwnThread, timeout: Timeout = 50) -> Answer:
+    """Waits for the answer to the thread's question. Unless it is then marked read, it also comes as a message."""
+    return Answer.model_validate(await while_connected(request, waits.answer(plane, thread, timeout)) or {})

@@ -1,0 +1,162 @@
+"""What the API says of threads, sandboxes and projects."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from sandboxd.model import access
+from sandboxd.model.access import Principal
+from sandboxd.model.ids import timestamp
+from sandboxd.model.reports import name_of
+from sandboxd.model.sandbox import Project, Sandbox, SandboxState
+from sandboxd.model.thread import Status, Thread, Where
+from sandboxd.store import projects
+from sandboxd.store.base import Tx
+
+T = TypeVar("T")
+
+
+class View(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Items(View, Generic[T]):
+    items: list[T]
+    next_cursor: str | None = None
+
+
+class Usage(View):
+    input_tokens: int
+    """Cached tokens included."""
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: float
+    estimated: bool
+    """A price was unknown, or a reply was cut before its count."""
+    self_reported: bool
+    """Counted by the harness, not by the gateway."""
+
+
+class ThreadView(View):
+    id: str
+    parent_id: str | None
+    root_id: str
+    depth: int
+    user: str
+    project_id: str | None
+    project: str | None
+    sandbox_id: str | None
+    where: Where | None
+    cwd: str | None
+    provider: str
+    model: str | None
+    thinking: str | None
+    pool: list[str]
+    agent: str | None
+    leaf: bool
+    read_only: bool
+    side: bool
+    title: str
+    slug: str | None
+    run: str
+    status: Status
+    reason: str | None
+    detail: str | None
+    waiting: str | None
+    """Why it is queued."""
+    question: str | None
+    done: bool
+    """It has settled, nothing that would start a turn is waiting, and no descendant is queued or running."""
+    turn: int
+    last_seq: int
+    unread: int
+    trace_id: str
+    usage: Usage
+    tree_cost_usd: float
+    budget_usd: float | None
+    timeout: float | None
+    created_at: str
+    updated_at: str
+
+
+def thread_facts(tx: Tx, who: Principal, threads: Sequence[Thread]) -> list[dict[str, Any]]:
+    """The fields of each thread's view. Who may not read a transcript gets none of its words."""
+    names = projects.names(tx, [thread.project_id for thread in threads])
+    return [
+        {
+            **vars(thread),
+            "project": names.get(thread.project_id or ""),
+            "pool": [name_of(entry) for entry in thread.pool],
+            "usage": vars(thread),
+            "created_at": timestamp(thread.created_at),
+            "updated_at": timestamp(thread.updated_at),
+            **({} if access.reads_words(who, thread) else _wordless(thread)),
+        }
+        for thread in threads
+    ]
+
+
+def _wordless(thread: Thread) -> dict[str, Any]:
+    """A default title is the start of the prompt, and the run's stem is made from it."""
+    return {"title": thread.slug or thread.provider, "run": "", "detail": None, "question": thread.question and ""}
+
+
+def thread_view(tx: Tx, who: Principal, thread: Thread) -> ThreadView:
+    return ThreadView(**thread_facts(tx, who, [thread])[0])
+
+
+class SandboxView(View):
+    id: str
+    kind: str
+    """`cloud`, or `host` for a person's machine."""
+    state: SandboxState
+    reason: str | None
+    detail: str | None
+    user: str | None
+    spare: bool
+    project_id: str | None
+    project: str | None
+    image: str
+    ref: str | None
+    commit: str | None
+    branch: str | None
+    host: dict[str, Any]
+    created_at: str
+    stats: dict[str, Any] | None = None
+    """Resource use, where it was asked for and the sandbox is awake."""
+
+
+def sandbox_views(tx: Tx, sandboxes: Sequence[Sandbox]) -> list[SandboxView]:
+    names = projects.names(tx, [sandbox.project_id for sandbox in sandboxes])
+    return [
+        SandboxView.model_validate(
+            {
+                **vars(sandbox),
+                "spare": sandbox.user is None,
+                "project": names.get(sandbox.project_id or ""),
+                "ref": (sandbox.source or {}).get("ref"),
+                "commit": (sandbox.source or {}).get("commit"),
+                "created_at": timestamp(sandbox.created_at),
+            }
+        )
+        for sandbox in sandboxes
+    ]
+
+
+class ProjectView(View):
+    id: str
+    name: str
+    repo: str
+    ref: str | None
+    image: str | None
+    setup: str | None
+    egress: list[str]
+    push: bool
+    submodules: list[str]
+    created_at: str
+
+
+def project_view(project: Project) -> ProjectView:
+    return ProjectView.model_validate({**vars(project), "created_at": timestamp(project.created_at)})

@@ -1,0 +1,105 @@
+"""The control plane's side of the gateway: who may call out, and what each call cost."""
+
+import time
+from dataclasses import asdict
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.surroundings import StoredSurroundings
+from sandboxd.errors import Forbidden, Unauthorized
+from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
+from sandboxd.model import budgets, reports
+from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.model.thread import Thread
+from sandboxd.model.tree import Tree
+from sandboxd.store import projects, sandboxes, spend, threads
+from sandboxd.store.base import Tx
+from sandboxd.store.trees import StoredTree
+from sandboxd.workspaces import GitGrant
+
+
+class PlaneAuthority:
+    def __init__(self, plane: Plane) -> None:
+        self._plane = plane
+
+    def _thread(self, tx: Tx, sandbox_id: str, token: str) -> Thread | None:
+        """A thread's token is good only in its own sandbox."""
+        thread = threads.find(tx, self._plane.signer.subject("thread", token) or "")
+        return thread if thread and thread.sandbox_id == sandbox_id else None
+
+    async def admit(self, sandbox_id: str, token: str) -> Caller:
+        plane = self._plane
+
+        def look(tx: Tx) -> tuple[Thread, budgets.Gauge | None]:
+            thread = self._thread(tx, sandbox_id, token)
+            if thread is None:
+                raise Unauthorized("bad_token", "this is not the token of a thread in this sandbox")
+            if thread.halted:
+                raise Forbidden("stopped", f"thread {thread.id} is stopped")
+            lineage = [thread]
+            while lineage[-1].parent_id:
+                lineage.append(threads.get(tx, lineage[-1].parent_id))
+            return thread, budgets.spent(Tree(lineage, (), plane.limits, StoredSurroundings(tx), time.time()), thread)
+
+        def enforce(tree: StoredTree) -> None:
+            if gauge := budgets.spent(tree, tree.live(thread.id)):
+                budgets.enforce(tree, gauge)
+
+        thread, gauge = await plane.store.read(look)
+        if gauge:
+            await plane.change(thread.root_id, enforce)
+            raise gauge.refusal()
+        return Caller(thread.id, thread.turn, thread.attempt)
+
+    async def record(self, caller: Caller, call: ModelCall) -> None:
+        fields = asdict(call)
+
+        def commit(tx: Tx) -> None:
+            known = threads.get(tx, caller.thread_id)
+            # A call that was cut by archiving has still cost money.
+            archived = [known.id, *threads.ancestors(tx, known)] if known.status == "archived" else []
+            with self._plane.tree(tx, known.root_id, archived) as tree:
+                if known.id not in tree.threads:
+                    return commit(tx)
+                thread = tree.threads[known.id]
+                budgets.charge(tree, thread, fields)
+                spend.record(tx, thread, fields, tree.now)
+                tree.log_reported(thread, "model.call", tree.now, caller.turn, fields, 0)
+                # A harness's side calls on a smaller model say nothing about the pool's entry.
+                if reports.is_current(thread, caller.attempt) and (thread.model or "").endswith(call.model):
+                    reports.fail_over(tree, thread, call.failure, call.detail)
+
+        await self._plane.store.write(commit)
+
+    def _place(self, tx: Tx, sandbox_id: str) -> tuple[Sandbox, Project | None]:
+        sandbox = sandboxes.get(tx, sandbox_id)
+        return sandbox, projects.find(tx, sandbox.project_id)
+
+    async def egress(self, sandbox_id: str, user: str, token: str) -> EgressGrant:
+        def grant(tx: Tx) -> EgressGrant:
+            sandbox, project = self._place(tx, sandbox_id)
+            name, allow = (project.name, project.egress) if project else (None, [])
+            if sandbox.state == "starting" and self._plane.signer.subject("setup", token) == sandbox_id:
+                waiting = threads.active_in(tx, sandbox_id)
+                return EgressGrant(["public"], waiting[0][0] if waiting else None, name)
+            thread = self._thread(tx, sandbox_id, token)
+            if thread and thread.halted:
+                raise Forbidden("stopped", f"thread {thread.id} is stopped")
+            return EgressGrant(allow, thread.id if thread else None, name)
+
+        return await self._plane.store.read(grant)
+
+    async def refused(self, grant: EgressGrant, host: str, port: int, message: str) -> None:
+        def log(tx: Tx, thread_id: str) -> None:
+            with self._plane.tree(tx, threads.get(tx, thread_id).root_id, [thread_id]) as tree:
+                thread = tree.threads[thread_id]
+                fields = {"host": host, "port": port, "message": message}
+                tree.log_reported(thread, "egress.refused", tree.now, thread.turn, fields, len(message))
+
+        if grant.thread_id:
+            await self._plane.store.write(log, grant.thread_id)
+
+    async def git(self, sandbox_id: str) -> GitGrant:
+        sandbox, project = await self._plane.store.read(self._place, sandbox_id)
+        if project is None:
+            raise Forbidden("no_project", "this sandbox has no project, so it reaches no repository")
+        return GitGrant(project.repo, tuple(project.submodules), sandbox.branch if project.push else None)

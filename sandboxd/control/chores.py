@@ -1,0 +1,73 @@
+"""What time alone sets off: timers, and comparing the store with the runtime."""
+
+import asyncio
+import logging
+import time
+
+from sandboxd.control import lifecycle
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Problem
+from sandboxd.runtimes import Observed
+from sandboxd.store import blobs, hub, idempotency, sandboxes, spend, threads
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.sandboxes import sandboxes as table
+
+logger = logging.getLogger(__name__)
+
+RECONCILE_SECONDS = 60
+
+
+async def run_timers(plane: Plane) -> None:
+    """Lapsed holds and deadlines take effect when their tree next advances."""
+    with plane.store.hub.watch(hub.TIMERS) as watch:
+        while True:
+            due, upcoming = await plane.store.read(threads.due_roots, time.time())
+            for root_id in due:
+                await plane.change(root_id, lambda tree: None)
+            # The loop's clock stops while the machine is suspended, and the deadlines' clock does not.
+            await watch.wait(upcoming and min(30, max(0.001, upcoming - time.time())))
+
+
+async def reconcile(plane: Plane) -> None:
+    """Clean up after failures. An absence from the runtime's list proves nothing, so only what it lists is touched."""
+    release_after = plane.config.sandbox.release_after_seconds
+    while True:
+        try:
+            for sandbox_id, observed in (await plane.runtime.list()).items():
+                await _reconcile(plane, sandbox_id, observed)
+        except Problem as problem:
+            logger.info("cannot compare the store with the runtime: %s", problem.message)
+        await plane.store.write(_tidy, release_after)
+        await asyncio.sleep(min(RECONCILE_SECONDS, release_after or RECONCILE_SECONDS))
+
+
+async def _reconcile(plane: Plane, sandbox_id: str, observed: Observed) -> None:
+    def hand_to_keeper(tx: Tx) -> None:
+        current = sandboxes.get(tx, sandbox_id, lock=True)
+        if current.state == "removed":
+            sandboxes.update(tx, current, state="sleeping", removal="discard")
+        elif current.state in ("asleep", "failed"):
+            sandboxes.update(tx, current, state="sleeping")
+
+    sandbox = await plane.store.read(sandboxes.find, sandbox_id)
+    if sandbox is None:
+        # The store may have been restored from a backup that is older than this volume's work.
+        if observed.state != "missing":
+            logger.warning("sandbox %s is not in the store: its container is removed, and its volume kept", sandbox_id)
+            await plane.runtime.sleep(sandbox_id)
+    elif time.time() - sandbox.changed_at > 5 and (
+        sandbox.state == "removed" or (sandbox.state in ("asleep", "failed") and observed.state != "missing")
+    ):
+        await plane.store.write(hand_to_keeper)
+
+
+def _tidy(tx: Tx, release_after: float | None) -> None:
+    now = time.time()
+    if release_after:
+        idle = (table.c.state == "asleep", table.c.changed_at < now - release_after, table.c.released.is_(False))
+        for found in sandboxes.where(tx, *idle, table.c.kind == "cloud")[:8]:
+            if (sandbox := sandboxes.get(tx, found.id, lock=True)).state == "asleep":
+                lifecycle.request_removal(tx, sandbox, "release")
+    idempotency.forget_old(tx, now)
+    spend.forget_old(tx, now)
+    blobs.remove_expired(tx, now)

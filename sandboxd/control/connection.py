@@ -1,0 +1,104 @@
+"""One link to a sandbox's runner: the greeting, and what the runner may ask over it."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from sandboxd.control import ingest, lifecycle
+from sandboxd.control.courier import Courier
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Invalid, Problem, Unavailable
+from sandboxd.link import pumps
+from sandboxd.link.session import Link
+from sandboxd.link.stream import Stream
+from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.store import projects
+
+_HELLO_SECONDS = 30
+_WARM_AFTER_SECONDS = 1
+_Token = Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
+
+
+class Hello(BaseModel):
+    boot: _Token
+    spool: _Token
+    version: str
+
+
+class Connection:
+    def __init__(self, plane: Plane, sandbox: Sandbox, link: Link, committing: asyncio.Lock) -> None:
+        """`committing` is shared by the sandbox's links, since a batch from a dead one may still be on its way in."""
+        self.link = link
+        self.courier = Courier(plane, sandbox, link)
+        self.version = ""
+        self.greeted_as: Sandbox | None = None
+        self._plane, self._sandbox, self._committing = plane, sandbox, committing
+        self._greeted = asyncio.Event()
+        self._warming: asyncio.Task[None] | None = None
+        link.serve({"events": self._events}, {"tunnel": self._tunnel})
+
+    async def greet(self, sandbox: Sandbox) -> tuple[Sandbox, Project | None]:
+        """Tell the runner whose it is. A spare is greeted again when it is claimed."""
+        plane = self._plane
+        project = await plane.store.read(projects.find, sandbox.project_id) if sandbox.project_id else None
+        params = {
+            "sandbox_id": sandbox.id,
+            "project_id": sandbox.project_id,
+            "acked": {"spool": sandbox.spool, "seq": sandbox.acked} if sandbox.spool else None,
+            "env": {},
+            "harness_idle_seconds": plane.config.sandbox.harness_idle_seconds,
+            "disk_limit": plane.config.sandbox.disk,
+            "git": {**plane.workspaces.git_settings(project.repo if project else None), **sandbox.git},
+        }
+        try:
+            async with asyncio.timeout(_HELLO_SECONDS):
+                hello = Hello.model_validate(await self.link.call("hello", params))
+        except (TimeoutError, ValidationError) as error:
+            raise Unavailable("link_closed", "the runner did not answer its greeting") from error
+        self.version, self.greeted_as = hello.version, sandbox
+        if (hello.boot, hello.spool) != (sandbox.boot, sandbox.spool):
+            sandbox = await plane.store.write(lifecycle.greet, plane, sandbox, hello.boot, hello.spool)
+        self._greeted.set()
+        return sandbox, project
+
+    def warm(self, most: int | None = None) -> None:
+        """Start the harnesses that have keys ahead of their threads, once the work at hand has had the processor."""
+
+        async def start() -> None:
+            await asyncio.sleep(_WARM_AFTER_SECONDS)
+            usable = [each.name for each in self._plane.catalog.providers() if each.kind == "harness" and each.available]
+            with suppress(Problem):
+                for provider in usable[:most]:
+                    await self.link.call("warm", {"provider": provider})
+
+        if self._plane.config.sandbox.warm_harnesses and (self._warming is None or self._warming.done()):
+            self._warming = asyncio.create_task(start())
+
+    async def _events(self, params: dict[str, Any]) -> None:
+        await self._greeted.wait()
+        async with self._committing:
+            if self.link.closed:
+                return
+            try:
+                await self._plane.store.write(ingest.commit, self._plane, self._sandbox, params)
+            except (Problem, ValidationError) as error:
+                self.link.close(f"its events could not be committed: {error}")  # The next link resends them.
+                raise
+
+    async def _tunnel(self, params: dict[str, Any], stream: Stream) -> None:
+        to = params.get("to")
+        if to == "api":
+            await pumps.pump(stream, *await asyncio.open_connection(*self._plane.address))
+        elif to in ("gateway", "proxy") and self._sandbox.kind == "cloud":
+            await pumps.attach(stream, lambda: self._plane.gateway.protocol(self._sandbox.id, to))
+        else:
+            raise Invalid("tunnel", "there is no such tunnel for this sandbox")
+
+    def close(self) -> None:
+        self.link.close()
+        self.courier.close()
+        if self._warming:
+            self._warming.cancel()
+        self._greeted.set()

@@ -1,0 +1,217 @@
+"""The task that keeps one awake sandbox: starts it, holds its link, and puts it to sleep or removes it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+
+from sandboxd.control import briefing, lifecycle, preparing
+from sandboxd.control.connection import Connection
+from sandboxd.control.plane import Plane
+from sandboxd.control.watching import until
+from sandboxd.errors import Problem
+from sandboxd.link import bundle
+from sandboxd.link.session import Link
+from sandboxd.model.sandbox import AWAKE, Sandbox
+from sandboxd.runtimes import SandboxSpec
+from sandboxd.store import hub, sandboxes, threads
+from sandboxd.store.base import Tx
+
+logger = logging.getLogger(__name__)
+
+_PASSING = ("link_closed", "stream_closed", "engine_down", "store")
+_START_TRIES = 4
+_UNREACHABLE_TRIES = 30  # Counted, not timed, so that a server that was suspended gives nothing up.
+_CHECK_SECONDS = 30
+_CAUSES = {
+    "oom": "the sandbox ran out of memory (sandbox.memory); its files are kept, and the next message starts it again",
+    "evicted": "the cluster evicted the sandbox; its files are kept, and the next message starts it again",
+}
+
+
+class Keeper:
+    def __init__(self, plane: Plane, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.link: Link | None = None
+        """Set while the sandbox can take commands."""
+        self.users = 0
+        self.used_at = time.monotonic()
+        self.crowded = False
+        """Set by the supervisor when others wait for room: sleep now, if idle."""
+        self._plane, self._store = plane, plane.store
+        self._runtime = plane.runtime_of(sandbox)
+        self._topic = hub.sandbox(sandbox.id)
+        self._committing = asyncio.Lock()
+        self._failures = 0
+        self._busy = False
+        self.task = asyncio.create_task(self._run(), name=f"keeper {sandbox.id}")
+
+    def poke(self) -> None:
+        self._store.hub.publish([self._topic])
+
+    async def _run(self) -> None:
+        while True:
+            try:
+                try:
+                    if not await self._step():
+                        return
+                except lifecycle.Superseded:
+                    raise
+                except Problem as problem:
+                    await self._recover(problem)
+            except lifecycle.Superseded:
+                return
+            except Exception:
+                logger.exception("keeping sandbox %s failed", self.sandbox.id)
+                await asyncio.sleep(2)
+
+    def _current(self, tx: Tx) -> Sandbox:
+        sandbox = sandboxes.get(tx, self.sandbox.id)
+        if sandbox.epoch != self.sandbox.epoch or sandbox.state not in AWAKE:
+            raise lifecycle.Superseded("superseded", "it is no longer this keeper's")
+        return sandbox
+
+    async def _step(self) -> bool:
+        """Do the next thing that the sandbox's row calls for. False once nothing is left to keep."""
+        sandbox = self.sandbox = await self._store.read(self._current)
+        if sandbox.removal and not preparing.holds_work(sandbox):
+            await self._runtime.remove(sandbox.id)
+            await self._store.write(lifecycle.finish_removal, self._plane, sandbox)
+            return False
+        if sandbox.state == "sleeping":
+            await self._runtime.sleep(sandbox.id)
+            await self._store.write(lifecycle.fall_asleep, self._plane, sandbox)
+            return False
+        if sandbox.state == "starting":
+            link = await self._unless_discarded(self._start(sandbox))
+        else:
+            link = await self._unless_discarded(self._runtime.connect(sandbox.id))
+        if link:
+            connection = Connection(self._plane, sandbox, link, self._committing)
+            try:
+                await self._serve(connection)
+            finally:
+                self.link = None
+                connection.close()
+        return True
+
+    async def _start(self, sandbox: Sandbox) -> Link:
+        async with preparing.step(self._plane, sandbox, "start"):
+            await self._runtime.start(
+                SandboxSpec(sandbox.id, sandbox.image, self._plane.signer.sign("link", sandbox.id))
+            )
+            return await self._runtime.connect(sandbox.id)
+
+    async def _unless_discarded(self, work: Awaitable[Link | None]) -> Link | None:
+        """Starting can take minutes, and is given up as soon as the sandbox is to go with nothing to save."""
+
+        def unwanted(sandbox: Sandbox) -> bool:
+            return bool(sandbox.removal) and not preparing.holds_work(sandbox)
+
+        async def discarded() -> None:
+            while not unwanted(await until(self._plane, [self._topic], self._current, unwanted, 3600)):
+                await asyncio.sleep(1)
+
+        doing, watching = asyncio.ensure_future(work), asyncio.create_task(discarded())
+        try:
+            await asyncio.wait((doing, watching), return_when=asyncio.FIRST_COMPLETED)
+            return doing.result() if doing.done() else watching.result()
+        finally:
+            for task in (doing, watching):
+                task.cancel()
+            await asyncio.gather(doing, watching, return_exceptions=True)
+
+    async def _serve(self, connection: Connection) -> None:
+        """Returns when the link has ended, or the sandbox has no more use for one."""
+        link, plane = connection.link, self._plane
+        _, project = await connection.greet(self.sandbox)
+
+        def look(tx: Tx) -> tuple[Sandbox, list[briefing.Order]]:
+            return self._current(tx), connection.courier.unsent(tx)
+
+        closed = asyncio.ensure_future(link.wait_closed())
+        closed.add_done_callback(lambda _: self.poke())
+        with self._store.hub.watch(self._topic) as watch:
+            while not link.closed:
+                self.sandbox, orders = await self._store.read(look)
+                sandbox = self.sandbox
+                await connection.courier.send(orders)
+                if sandbox.state == "sleeping":
+                    return None
+                if sandbox.removal:
+                    self.link = None
+                    return await self._save(connection)
+                if sandbox.state == "starting":
+                    self.link = None
+                    if connection.greeted_as and connection.greeted_as.user != sandbox.user:
+                        _, project = await connection.greet(sandbox)
+                    await self._unless_discarded(preparing.prepare(plane, link, sandbox, project))
+                    await self._store.write(lifecycle.become_ready, plane, sandbox)
+                    self.used_at = time.monotonic()
+                    continue
+                if self.link is None:
+                    self.link, self._failures = link, 0
+                    self.poke()
+                    if sandbox.user is None and project:
+                        connection.warm(most=1)
+                if any(order.may_delegate for order in orders):
+                    connection.warm()
+                if orders:
+                    self.used_at = time.monotonic()
+                    await self._mark_busy(True)
+                patience = min(_CHECK_SECONDS, plane.config.sandbox.sleep_after_seconds / 2)
+                if (self.crowded or not await watch.wait(patience)) and await self._should_sleep(connection):
+                    self.link = None
+                    await self._store.write(lifecycle.start_sleeping, sandbox)
+
+    async def _save(self, connection: Connection) -> None:
+        if preparing.holds_work(self.sandbox):
+            await connection.courier.drain(30)
+            try:
+                await preparing.save(self._plane, connection.link, self.sandbox)
+            except Problem as problem:
+                if problem.code in _PASSING or isinstance(problem, lifecycle.Superseded):
+                    raise
+                raise Problem("save_failed", f"it is kept, since its work could not be saved: {problem}") from problem
+
+    async def _mark_busy(self, busy: bool) -> None:
+        if busy != self._busy:
+            with suppress(Problem):
+                await self._runtime.mark_busy(self.sandbox.id, busy)
+                self._busy = busy
+
+    async def _should_sleep(self, connection: Connection) -> bool:
+        sandbox, config = self.sandbox, self._plane.config.sandbox
+        urgent, self.crowded = self.crowded or connection.version != bundle.version(), False
+        if sandbox.kind == "host" or sandbox.user is None:
+            return False
+        working = self.users > 0 or bool(await self._store.read(threads.active_in, sandbox.id))
+        await self._mark_busy(working)
+        if not working and (urgent or time.monotonic() - self.used_at >= config.sleep_after_seconds):
+            working = bool((await connection.link.call("status", {}))["busy"]) or self.users > 0
+            if not working:
+                return True
+        if working:
+            self.used_at = time.monotonic()
+        return False
+
+    async def _recover(self, problem: Problem) -> None:
+        plane, sandbox = self._plane, await self._store.read(self._current)
+        starting = sandbox.state == "starting"
+        logger.info("sandbox %s: %s", sandbox.id, problem.message)
+        if problem.code == "capacity":
+            await self._store.write(lifecycle.wait_in_line, plane, sandbox.id, problem.message)
+            return await asyncio.sleep(1)
+        if problem.code == "host_offline" and not starting:
+            return None  # A laptop may sleep for days; its threads carry on when it is back.
+        self._failures += 1
+        if problem.code == "old_runner" or (problem.code == "sandbox_lost" and not starting):
+            cause = (await self._runtime.observe(sandbox.id)).reason or ""
+            reason = cause if cause in _CAUSES else "sandbox_lost"
+            return await self._store.write(lifecycle.lose, plane, sandbox, reason, _CAUSES.get(cause, lifecycle.LOST))
+        if problem.code in _PASSING and self._failures < (_START_TRIES if starting else _UNREACHABLE_TRIES):
+            return await asyncio.sleep(min(2, 0.05 * 2**self._failures))
+        with suppress(Problem):  # What is left behind now, the reconciler removes.
+            await (self._runtime.sleep if sandbox.used else self._runtime.remove)(sandbox.id)
+        await self._store.write(lifecycle.fail, plane, sandbox, problem.code, problem.message)

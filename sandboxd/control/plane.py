@@ -1,0 +1,81 @@
+"""The parts of one running control plane."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sandboxd.config import Config
+from sandboxd.control.signing import Signer
+from sandboxd.control.surroundings import StoredSurroundings
+from sandboxd.model.ids import new_id
+from sandboxd.model.scheduling import advance
+from sandboxd.model.thread import Event, Thread
+from sandboxd.model.tree import Limits
+from sandboxd.store.base import Store, T, Tx
+from sandboxd.store.trees import StoredTree
+
+if TYPE_CHECKING:
+    from sandboxd.control.keeper import Keeper
+    from sandboxd.gateway.catalog import Catalog
+    from sandboxd.gateway.server import Gateway
+    from sandboxd.model.sandbox import Sandbox
+    from sandboxd.runtimes import Runtime
+    from sandboxd.telemetry.metrics import Metrics
+    from sandboxd.workspaces import Workspaces
+
+
+@dataclass
+class Plane:
+    config: Config
+    data_dir: Path
+    store: Store
+    installation: str
+    admin_token: str = field(repr=False)
+    signer: Signer
+    runtime: Runtime
+    hosts: Runtime
+    catalog: Catalog
+    workspaces: Workspaces
+    metrics: Metrics
+    gateway: Gateway = field(init=False)
+    address: tuple[str, int] = field(init=False)
+    """Where this process's own API listens."""
+    replica: str = field(default_factory=lambda: new_id("rp"))
+    keepers: dict[str, Keeper] = field(default_factory=dict)
+    observers: list[Callable[[Sequence[Event], Mapping[str, Thread]], None]] = field(default_factory=list)
+    """Each is shown the events that this replica commits."""
+    draining: bool = False
+    """Set at shutdown: waits return and streams end, and their clients come back to another replica."""
+
+    def __post_init__(self) -> None:
+        self.limits = Limits(**self.config.limits.model_dump(include=set(Limits.__annotations__)))
+
+    def runtime_of(self, sandbox: Sandbox) -> Runtime:
+        return self.hosts if sandbox.kind == "host" else self.runtime
+
+    @contextmanager
+    def tree(self, tx: Tx, root_id: str, only: Collection[str] = ()) -> Iterator[StoredTree]:
+        """Lock a tree for a change; afterwards, start whatever that change makes possible, and save it all.
+
+        With `only`, those threads are loaded just to append to their logs.
+        """
+        around = StoredSurroundings(tx)
+        tree = around.tree = StoredTree(tx, root_id, self.limits, around, time.time(), only)
+        yield tree
+        if not only:
+            advance(tree)
+        tree.save()
+        tx.afterwards += [partial(observer, tree.events, tree.threads) for observer in self.observers]
+
+    async def change(self, root_id: str, rule: Callable[[StoredTree], T]) -> T:
+        def apply(tx: Tx) -> T:
+            with self.tree(tx, root_id) as tree:
+                return rule(tree)
+
+        return await self.store.write(apply)

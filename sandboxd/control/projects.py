@@ -1,0 +1,69 @@
+"""Defining projects."""
+
+import re
+import time
+from typing import Any
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import NewProject, ProjectChange
+from sandboxd.errors import Conflict
+from sandboxd.model import access, hosts
+from sandboxd.model.access import Principal
+from sandboxd.model.ids import new_id
+from sandboxd.model.sandbox import Project
+from sandboxd.store import projects, sandboxes
+from sandboxd.store.base import Tx
+from sandboxd.store.paging import Page, page
+from sandboxd.store.tables.sandboxes import projects as table
+from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
+from sandboxd.workspaces import repo_key
+
+
+def _clean(plane: Plane, change: ProjectChange) -> dict[str, Any]:
+    """The given fields in their stored form. A null clears a field that may be empty, and leaves any other."""
+    given = change.model_dump(exclude_unset=True)
+    fields = {name: value for name, value in given.items() if value is not None or name in ("ref", "image", "setup")}
+    if "repo" in fields:
+        fields["repo"] = plane.workspaces.normalize(fields["repo"])
+    if "submodules" in fields:
+        fields["submodules"] = [plane.workspaces.normalize(repo) for repo in fields["submodules"]]
+    if "egress" in fields:
+        fields["egress"] = list(dict.fromkeys(map(hosts.normalize, fields["egress"])))
+    return fields
+
+
+async def add(plane: Plane, who: Principal, request: NewProject) -> Project:
+    access.require_admin(who, "add projects")
+    fields = _clean(plane, request)
+    last_part = fields["repo"].rstrip("/").removesuffix(".git").rstrip("/").rpartition("/")[2]
+    fields.setdefault("name", re.sub(r"[^A-Za-z0-9._-]+", "-", last_part).lstrip("._-")[:63] or "project")
+    project = Project(id=new_id("pr"), created_at=time.time(), **fields)
+    await plane.store.write(projects.add, project)
+    return project
+
+
+def listing(tx: Tx, plane: Plane, who: Principal, repo: str | None, limit: int, cursor: str | None) -> Page[Project]:
+    wanted = repo and repo_key(plane.workspaces.normalize(repo))
+    usable = (project for project in projects.where(tx) if who.sees_everyone or access.may_use_project(who, project.id))
+    ids = [project.id for project in usable if not wanted or repo_key(project.repo) == wanted]
+    return page(tx, table, table.select().where(table.c.id.in_(ids)), Project, limit, cursor)
+
+
+async def change(plane: Plane, who: Principal, project: Project, request: ProjectChange) -> Project:
+    access.require_admin(who, "change projects")
+    await plane.store.write(projects.update, project, revision=project.revision + 1, **_clean(plane, request))
+    return project
+
+
+async def remove(plane: Plane, who: Principal, project: Project) -> None:
+    access.require_admin(who, "remove projects")
+
+    def commit(tx: Tx) -> None:
+        own = (sandbox_table.c.project_id == project.id, sandbox_table.c.state != "removed")
+        if left := sandboxes.where(tx, *own, sandbox_table.c.user.is_not(None)):
+            raise Conflict(
+                "project_in_use", f"project {project.name} still has {len(left)} sandboxes; delete them first"
+            )
+        projects.remove(tx, project.id)
+
+    await plane.store.write(commit)

@@ -1,0 +1,54 @@
+"""Finds what a caller names, and refuses what that caller may not do with it."""
+
+import difflib
+from typing import Literal
+
+from sqlalchemy import ColumnElement, or_
+
+from sandboxd.errors import NotFound
+from sandboxd.model import access
+from sandboxd.model.access import Action, Principal
+from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.model.thread import Thread
+from sandboxd.store import projects, sandboxes, threads
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.threads import threads as table
+
+
+def thread(tx: Tx, who: Principal, action: Action, given: str) -> Thread:
+    found = threads.find(tx, given)
+    if found is None:
+        near = [table.c.root_id == who.thread.root_id] if who.thread else visible_threads(who)
+        found = threads.lookup(tx, given, *near)
+    access.check_thread(who, action, found, threads.ancestors(tx, found) if who.thread else [])
+    return found
+
+
+def visible_threads(who: Principal) -> list[ColumnElement[bool]]:
+    """The conditions under which a thread is in the caller's lists."""
+    if who.thread is None:
+        return [] if who.sees_everyone else [table.c.user == who.user]
+    top = who.thread.parent_id if who.thread.side and who.thread.parent_id else who.thread.id
+    below = table.c.id != top if top == who.thread.root_id else threads.below(top)
+    return [table.c.root_id == who.thread.root_id, or_(table.c.parent_id == top, below)]
+
+
+def sandbox(tx: Tx, who: Principal, action: Literal["see", "use", "delete"], given: str) -> Sandbox:
+    access.require_person(who, "reach sandboxes")
+    found = sandboxes.get(tx, given)
+    access.check_sandbox(who, action, found)
+    if found.state == "removed":
+        raise NotFound("unknown_sandbox", f"sandbox {found.id} has been removed")
+    return found
+
+
+def project(tx: Tx, who: Principal, given: str) -> Project:
+    found = projects.find(tx, given)
+    if found and access.may_use_project(who, found.id):
+        return found
+    if who.thread:
+        raise NotFound("unknown_project", f"a thread can name only its own project, not {given}")
+    names = [known.name for known in projects.where(tx) if access.may_use_project(who, known.id)]
+    near = difflib.get_close_matches(given, names, n=1)
+    hint = f"did you mean {near[0]}?" if near else "see `sandboxd project list`, or add it with `sandboxd project add`"
+    raise NotFound("unknown_project", f"there is no project {given} that you can reach; {hint}")

@@ -1,0 +1,95 @@
+"""What a caller may ask for when it starts a thread or a sandbox, or defines a project."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from sandboxd.model.thread import Where
+
+Line = Annotated[str, StringConstraints(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
+Text = Annotated[str, StringConstraints(min_length=1)]
+Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
+Dollars = Annotated[float, Field(gt=0, le=1e9)]
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class Contract(Request):
+    job: Text | None = None
+    scope: Text | None = None
+    constraints: Text | None = None
+    expected: Text | None = None
+
+
+class GitIdentity(Request):
+    name: Line
+    email: Line
+
+
+class NewSandbox(Request):
+    project: Line | None = None
+    """A project's id or name."""
+    ref: Line | None = None
+    """A branch, tag or commit; the default is the project's."""
+    git: GitIdentity | None = None
+    """The author of commits in a new sandbox."""
+
+
+class Spawn(NewSandbox):
+    provider: Line | None = None
+    model: Line | None = None
+    thinking: Thinking | None = None
+    pool: Annotated[list[Line], Field(min_length=1, max_length=32)] | None = None
+    """Ordered `provider:model` entries to fail over through, in place of `provider` and `model`."""
+    agent: Line | None = None
+    title: Annotated[str, StringConstraints(max_length=1000)] | None = None
+    slug: Name | None = None
+    """While the parent has a live child with this slug, that child is returned and nothing starts."""
+    prompt: Annotated[str, StringConstraints(min_length=0)] | None = None
+    contract: Text | Contract | None = None
+    parent_id: Line | None = None
+    side_of: Line | None = None
+    """Open a side chat beside this thread, with its context."""
+    key: Line | None = None
+    """For an external root: the same key gives the same root, until that is stopped or archived."""
+    where: Where | None = None
+    sandbox_id: Line | None = None
+    """Run in this existing sandbox."""
+    cwd: Line | None = None
+    """A local thread's folder."""
+    pr: Line | int | None = None
+    """Start from this pull request: its number or URL."""
+    carry: Line | bool = False
+    """Bring unpushed work along: an upload's id, or true for the parent's."""
+    from_remote: bool = False
+    """Start without the parent's unpushed work."""
+    leaf: bool = False
+    budget_usd: Dollars | None = None
+    timeout: Seconds | None = None
+    wait: bool = False
+    """The parent is about to wait on this child, so its notice is held from now."""
+
+
+class ProjectChange(Request):
+    name: Name | None = None
+    repo: Line | None = None
+    """GitHub's `owner/name`, or a git URL."""
+    ref: Line | None = None
+    image: Line | None = None
+    setup: Annotated[Argument, StringConstraints(max_length=100_000)] | None = None
+    """A shell command that runs in each new checkout, and may reach public hosts."""
+    egress: Annotated[list[Line], Field(max_length=1000)] | None = None
+    """The hosts that agents may reach, or `public`."""
+    push: bool | None = None
+    """Whether a sandbox may push its own branch."""
+    submodules: Annotated[list[Line], Field(max_length=1000)] | None = None
+    """Repositories that sandboxes may fetch beside those that the default branch names."""
+
+
+class NewProject(ProjectChange):
+    repo: Line

@@ -1,0 +1,121 @@
+"""What callers do with a sandbox."""
+
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, get_args
+
+from sandboxd.control import lifecycle, placing, reach
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import NewSandbox
+from sandboxd.control.surroundings import wake_sandbox
+from sandboxd.errors import Conflict, Invalid, NotFound, Unavailable
+from sandboxd.link.session import Link
+from sandboxd.model import access
+from sandboxd.model.access import Principal
+from sandboxd.model.sandbox import Sandbox, SandboxState
+from sandboxd.model.settling import fail_sandbox
+from sandboxd.store import hub, idempotency, sandboxes
+from sandboxd.store.base import Tx
+from sandboxd.store.paging import Page, page
+from sandboxd.store.tables.sandboxes import sandboxes as table
+
+_UNREACHABLE_SECONDS = 60
+
+
+async def create(plane: Plane, who: Principal, request: NewSandbox, key: idempotency.Key | None) -> Sandbox:
+    """A sandbox of its own, once it is ready for commands."""
+    access.require_person(who, "make sandboxes")
+    access.require_worker(who, "make sandboxes")
+    project = await plane.store.read(reach.project, who, request.project) if request.project else None
+    fresh = await placing.plan(plane, request, project, None)
+
+    def provide(tx: Tx) -> Sandbox:
+        (sandbox_id,) = idempotency.once(tx, key, lambda: [placing.provide(tx, fresh, who.user, standalone=True).id])
+        return sandboxes.get(tx, sandbox_id)
+
+    return await _ready(plane, await plane.store.write(provide))
+
+
+def listing(tx: Tx, who: Principal, spares: bool, limit: int, cursor: str | None) -> Page[Sandbox]:
+    access.require_person(who, "list sandboxes")
+    query = table.select().where(table.c.state.in_(set(get_args(SandboxState)) - {"removed"}))
+    if not who.sees_everyone:
+        query = query.where(table.c.user == who.user)
+    return page(tx, table, query if spares else query.where(table.c.user.is_not(None)), Sandbox, limit, cursor)
+
+
+async def _ready(plane: Plane, sandbox: Sandbox) -> Sandbox:
+    """Wake the sandbox, and wait until this replica or another one has its link."""
+
+    def wake(tx: Tx) -> None:
+        current = sandboxes.get(tx, sandbox.id, lock=True)
+        if current.state != "removed":
+            wake_sandbox(tx, current)
+
+    woken = sandbox.state != "failed"
+    with plane.store.hub.watch(hub.sandbox(sandbox.id)) as watch:
+        watch.event.set()  # It may have changed since the caller read it.
+        while True:
+            keeper = plane.keepers.get(sandbox.id)
+            linked = sandbox.owner != plane.replica or (keeper and keeper.link)
+            if sandbox.state == "ready" and not sandbox.removal and linked:
+                return sandbox
+            if sandbox.reason and (sandbox.state == "removed" or (sandbox.state == "failed" and woken)):
+                kind = Invalid if sandbox.reason in ("setup", "checkout") else Unavailable
+                raise kind(sandbox.reason, sandbox.detail or "the sandbox could not start")
+            if sandbox.state == "removed" or sandbox.removal in ("save", "discard"):
+                raise NotFound("unknown_sandbox", f"sandbox {sandbox.id} has been removed")
+            if sandbox.state in ("asleep", "failed"):
+                await plane.store.write(wake)
+                woken = True
+            stirred = await watch.wait(_UNREACHABLE_SECONDS if sandbox.state == "ready" else None)
+            if plane.draining or not stirred:
+                raise Unavailable("link_closed", f"sandbox {sandbox.id} cannot be reached just now; try again")
+            sandbox = await plane.store.read(sandboxes.get, sandbox.id)
+
+
+@asynccontextmanager
+async def use(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Link]:
+    """The sandbox's link, waking it if need be. It does not sleep meanwhile. `sandbox` is a row just read."""
+    while True:
+        sandbox = await _ready(plane, sandbox)
+        keeper = plane.keepers.get(sandbox.id)
+        if keeper and keeper.link:
+            break
+    keeper.users += 1
+    try:
+        yield keeper.link
+    finally:
+        keeper.users -= 1
+        keeper.used_at = time.monotonic()
+
+
+def command_env(traceparent: str | None) -> dict[str, str]:
+    """What a command that a caller runs in a sandbox gets: the caller's trace, or a new one."""
+    return {"TRACEPARENT": traceparent or f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"}
+
+
+async def execute(plane: Plane, sandbox: Sandbox, params: dict[str, Any]) -> Any:
+    async with use(plane, sandbox) as link:
+        return await link.call("exec", params)
+
+
+async def delete(plane: Plane, sandbox: Sandbox, *, force: bool) -> Sandbox:
+    """Remove it once its work is saved, or at once if `force`. A message to a thread of it rebuilds it."""
+
+    def request(tx: Tx) -> None:
+        lifecycle.lock_trees(tx, sandbox.id)
+        lifecycle.request_removal(tx, sandboxes.get(tx, sandbox.id, lock=True), "discard" if force else "save")
+        lifecycle.in_trees(tx, plane, sandbox.id, lambda tree: fail_sandbox(tree, sandbox.id, "sandbox_lost", _DELETED))
+
+    await plane.store.write(request)
+    after = await lifecycle.removed(plane, sandbox.id)
+    if after.state == "failed":
+        fix = f"to remove it all the same: sandboxd sandbox delete {sandbox.id} --force"
+        raise Conflict(after.reason or "save_failed", f"{after.detail}; {fix}")
+    return after
+
+
+_DELETED = "its sandbox was deleted; the next message rebuilds it from its saved work"

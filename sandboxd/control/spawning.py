@@ -1,0 +1,183 @@
+"""Starts a thread: checks everything that can be checked, then commits it in one transaction."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from sandboxd.control import placing, reach
+from sandboxd.control.casting import Cast, cast
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import Contract, Spawn
+from sandboxd.control.threads import check_size
+from sandboxd.errors import Conflict, Forbidden, Invalid
+from sandboxd.model import access, messages, prompts, reports, spawning
+from sandboxd.model.access import Principal
+from sandboxd.model.ids import new_id
+from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.model.thread import EXTERNAL, SHELL, PoolEntry, Thread, Where
+from sandboxd.model.tree import Tree
+from sandboxd.store import idempotency, projects, sandboxes, settings, threads
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.threads import threads as table
+
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
+
+
+@dataclass(frozen=True)
+class _Setting:
+    parent: Thread | None
+    project: Project | None
+    where: Where | None
+    sandbox: Sandbox | None
+
+
+async def spawn(
+    plane: Plane, who: Principal, request: Spawn, key: idempotency.Key | None = None, traceparent: str | None = None
+) -> tuple[Thread, bool]:
+    """The thread, and whether it is an earlier one that has the request's slug or key."""
+    access.require_worker(who, "start threads")
+    contract = request.contract.model_dump() if isinstance(request.contract, Contract) else request.contract
+    check_size(plane, prompts.first_message(request.prompt, contract))
+    setting = await plane.store.read(_survey, who, request, key)
+    if not isinstance(setting, _Setting):
+        return setting
+    parent, project = setting.parent, setting.project
+    user = parent.user if parent else who.user
+
+    if request.side_of and parent:
+        casting = Cast([PoolEntry(provider=parent.provider, model=parent.model)], thinking=parent.thinking)
+    else:
+        casting = await cast(plane, request, user, project, local=setting.where == "local")
+    if contract and casting.entries[0]["provider"] == SHELL:
+        raise Invalid("contract", "a shell thread would run a contract as commands; give it only a prompt")
+    fresh = await placing.plan(plane, request, project, parent) if setting.where == "fresh" else None
+    source = fresh.origin.source if fresh and casting.entries[0]["provider"] != SHELL else None
+    text = prompts.first_message(request.prompt, contract, source.briefing() if source else "")
+    thread_id = new_id("th")
+
+    def commit(tx: Tx) -> list[str]:
+        if request.key:
+            settings.lock_installation(tx)
+            if same := _keyed_root(tx, user, request.key):
+                return [same.id, "reused"]
+            tx.execute(table.update().where(table.c.user == user, table.c.key == request.key).values(key=None))
+        with plane.tree(tx, parent.root_id if parent else thread_id) as tree:
+            above = tree.live(parent.id) if parent else None
+            thread = spawning.live_child(tree, above, request.slug) if above else None
+            reused = thread is not None
+            if thread is None:
+                thread = _draft(tree, thread_id, user, request, setting, casting, traceparent)
+                if above:
+                    spawning.check_room(tree, above, thread, by_person=who.thread is None)
+                if fresh:
+                    _refuse_deadlock(tx, plane, tree, above)
+                    thread.sandbox_id = placing.provide(tx, fresh, user).id
+                elif setting.sandbox and sandboxes.get(tx, setting.sandbox.id, lock=True).removal in (
+                    "save",
+                    "discard",
+                ):
+                    raise Conflict("sandbox_removed", f"sandbox {setting.sandbox.id} is being removed")
+                spawning.join(tree, thread, above)
+                if text and thread.provider != EXTERNAL:
+                    messages.tell(tree, thread, text, above if who.thread else None)
+            if request.wait and who.thread:
+                messages.hold(tree, thread, messages.EXPECTED, messages.HOLD_SECONDS)
+        return [thread.id, "reused"] if reused else [thread.id]
+
+    return await plane.store.write(lambda tx: _outcome(tx, idempotency.once(tx, key, lambda: commit(tx))))
+
+
+def _outcome(tx: Tx, result: list[str]) -> tuple[Thread, bool]:
+    return threads.get(tx, result[0]), "reused" in result
+
+
+def _keyed_root(tx: Tx, user: str, key: str) -> Thread | None:
+    return next((root for root in threads.where(tx, table.c.user == user, table.c.key == key) if not root.halted), None)
+
+
+def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None) -> _Setting | tuple[Thread, bool]:
+    """Where the request would put its thread, or the thread that already answers it."""
+    if result := idempotency.earlier(tx, key):
+        return _outcome(tx, result)
+    if request.side_of:
+        access.require_person(who, "open a side chat")
+    named_parent = request.side_of or request.parent_id or (who.thread and who.thread.id)
+    parent = reach.thread(tx, who, "spawn", named_parent) if named_parent else None
+    if request.side_of and parent and not parent.is_agent:
+        raise Invalid("side_chat", f"thread {parent.id} runs no model, so it has no context for a side chat")
+    if request.project:
+        project: Project | None = reach.project(tx, who, request.project)
+    else:
+        project = projects.find(tx, parent.project_id) if parent else None
+
+    if (request.provider or "").strip().lower() == EXTERNAL:
+        if parent or request.where or request.sandbox_id:
+            kind = Forbidden if who.thread else Invalid
+            raise kind("external", "an external thread is a root and has no sandbox")
+        same = _keyed_root(tx, who.user, request.key) if request.key else None
+        return (same, True) if same else _Setting(None, project, None, None)
+    if request.key:
+        raise Invalid("key", "only an external root takes a key; to find a child again, give it a slug")
+    if parent and request.slug:
+        alike = (table.c.parent_id == parent.id, table.c.slug == request.slug, table.c.done.is_(False))
+        if live := [child for child in threads.where(tx, *alike) if child.status != "archived"]:
+            return live[0], True
+
+    where, sandbox = placing.existing(tx, who, request, parent)
+    if sandbox and where == "shared":
+        if request.project and project and project.id != sandbox.project_id:
+            raise Invalid("where", f"that sandbox does not hold project {project.name}; add --where fresh")
+        project = projects.find(tx, sandbox.project_id)
+    elif project and not access.may_use_project(who, project.id):
+        project = reach.project(tx, who, project.id)
+    return _Setting(parent, project, where, sandbox)
+
+
+def _draft(
+    tree: Tree, thread_id: str, user: str, request: Spawn, setting: _Setting, casting: Cast, traceparent: str | None
+) -> Thread:
+    entry = reports.choose(tree, casting.entries) if casting.pooled else casting.entries[0]
+    role, parent, sandbox = casting.role, setting.parent, setting.sandbox
+    job = request.contract.job if isinstance(request.contract, Contract) else request.contract
+    first_line = (request.prompt or job or "").lstrip()[:80].partition("\n")[0].rstrip()
+    thread = Thread(
+        id=thread_id,
+        root_id=thread_id,
+        user=user,
+        trace_id=os.urandom(16).hex(),
+        created_at=time.time(),
+        project_id=setting.project.id if setting.project else None,
+        sandbox_id=sandbox.id if sandbox else None,
+        where=setting.where,
+        title=request.title or request.slug or first_line or entry["provider"],
+        slug=request.slug,
+        key=request.key,
+        thinking=casting.thinking,
+        pinned=casting.pinned,
+        pool=casting.entries if casting.pooled else [],
+        leaf=request.leaf,
+        side=bool(request.side_of),
+        budget_usd=request.budget_usd,
+        timeout=request.timeout,
+        **entry,
+    )
+    if role:
+        thread.agent, thread.read_only = role.name, role.read_only
+        thread.leaf |= not role.can_delegate
+        thread.delegates = None if role.delegates is None else list(role.delegates)
+    if sandbox and setting.where == "local":
+        thread.cwd = placing.folder(sandbox, request.cwd or (parent.cwd if parent else None), thread.provider)
+    if caller := _TRACEPARENT.fullmatch(traceparent or ""):
+        thread.trace_id, thread.parent_span_id = caller[1], caller[2]
+    return thread
+
+
+def _refuse_deadlock(tx: Tx, plane: Plane, tree: Tree, parent: Thread | None) -> None:
+    """A sandbox that only its own ancestors keep waiting would wait for ever."""
+    held = {t.sandbox_id for t in (tree.lineage(parent) if parent else ()) if t.where != "local" and t.active}
+    if len(held) >= plane.config.sandbox.max:
+        raise Conflict(
+            "sandbox_limit",
+            f"this thread's own ancestors hold all {len(held)} sandboxes that it may have; use --where shared",
+        )

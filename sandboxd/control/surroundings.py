@@ -1,0 +1,52 @@
+"""What a tree's rules ask of the world, answered inside their transaction."""
+
+import time
+
+from sandboxd.model.reports import name_of
+from sandboxd.model.sandbox import Sandbox
+from sandboxd.model.thread import PoolEntry, Thread
+from sandboxd.store import events, sandboxes, settings
+from sandboxd.store.base import Tx
+from sandboxd.store.trees import StoredTree
+
+COOLDOWNS = "cooldowns"
+COOLDOWN_SECONDS = 60
+
+
+def wake_sandbox(tx: Tx, sandbox: Sandbox) -> None:
+    """Put a locked sandbox in line, if it is down. A deleted one is rebuilt from its saved work."""
+    if sandbox.state in ("asleep", "failed", "removed"):
+        sandboxes.update(tx, sandbox, state="pending")
+
+
+class StoredSurroundings:
+    tree: StoredTree
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        self._sandboxes: dict[str, Sandbox] = {}
+
+    def _sandbox(self, sandbox_id: str) -> Sandbox:
+        if sandbox_id not in self._sandboxes:
+            self._sandboxes[sandbox_id] = sandboxes.get(self._tx, sandbox_id, lock=True)
+        return self._sandboxes[sandbox_id]
+
+    def wake(self, sandbox_id: str) -> str | None:
+        sandbox = self._sandbox(sandbox_id)
+        if sandbox.state == "ready" and not sandbox.removal:
+            return None
+        wake_sandbox(self._tx, sandbox)
+        return (sandbox.reason == "capacity" and sandbox.detail) or "its sandbox is starting"
+
+    def is_awake(self, sandbox_id: str) -> bool:
+        return self._sandbox(sandbox_id).state == "ready"
+
+    def output(self, thread: Thread, limit: int) -> str:
+        self.tree.flush_events()
+        return events.written(self._tx, thread.id, thread.turn, thread.turn_seq, limit=limit)
+
+    def is_cooling(self, entry: PoolEntry) -> bool:
+        return (settings.get(self._tx, COOLDOWNS, name_of(entry)) or 0) > time.time()
+
+    def cool(self, entry: PoolEntry) -> None:
+        settings.put(self._tx, COOLDOWNS, name_of(entry), time.time() + COOLDOWN_SECONDS)

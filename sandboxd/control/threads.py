@@ -1,0 +1,189 @@
+"""What callers do to a thread that exists."""
+
+from dataclasses import dataclass
+
+from sandboxd.control import lifecycle
+from sandboxd.control.plane import Plane
+from sandboxd.control.watching import until
+from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
+from sandboxd.model import access, messages, stopping
+from sandboxd.model.access import Principal
+from sandboxd.model.thread import EXTERNAL, Thread
+from sandboxd.store import events, hub, idempotency, sandboxes, threads
+from sandboxd.store.base import Tx
+from sandboxd.store.trees import StoredTree
+
+STOP_SECONDS = 20
+
+
+def check_size(plane: Plane, text: str) -> None:
+    limit = plane.config.limits.message
+    if len(text.encode()) > limit:
+        raise TooLarge("too_large", f"the text is over {limit} bytes (limits.message); put it in a file and name that")
+
+
+def is_parent(tx: Tx, who: Principal, child: Thread) -> bool:
+    """A user speaks for their external roots."""
+    if who.thread or child.parent_id is None or child.side:
+        return who.thread is not None and who.thread.id == child.parent_id
+    return who.user == child.user and threads.get(tx, child.parent_id).provider == EXTERNAL
+
+
+async def tell(
+    plane: Plane, who: Principal, thread: Thread, text: str, key: idempotency.Key | None = None, wait: bool = False
+) -> str:
+    """The id of the accepted message."""
+    check_size(plane, text)
+
+    def accept(tx: Tx) -> list[str]:
+        with plane.tree(tx, thread.root_id) as tree:
+            target = tree.live(thread.id)
+            if target.question is not None:
+                tree.load_unread(thread.id)
+            message = messages.tell(tree, target, text, tree.live(who.thread.id) if who.thread else None)
+            if wait and who.thread and who.thread.id == thread.parent_id:
+                messages.hold(tree, target, messages.EXPECTED, messages.HOLD_SECONDS)
+        return [message.id]
+
+    return (await plane.store.write(lambda tx: idempotency.once(tx, key, lambda: accept(tx))))[0]
+
+
+async def ask(plane: Plane, thread: Thread, text: str, key: idempotency.Key | None) -> None:
+    check_size(plane, text)
+
+    def accept(tx: Tx) -> list[str]:
+        with plane.tree(tx, thread.root_id) as tree:
+            messages.ask(tree, tree.live(thread.id), text)
+        return [thread.id]
+
+    await plane.store.write(lambda tx: idempotency.once(tx, key, lambda: accept(tx)))
+
+
+async def acknowledge(plane: Plane, who: Principal, child: Thread, turn: int) -> None:
+    """Only its parent can take a child's result; anyone else's reading leaves the notice be."""
+
+    def take(tree: StoredTree) -> None:
+        if child.id in tree.threads and is_parent(tree.tx, who, child):
+            tree.load_unread(child.id)
+            messages.take_result(tree, tree.threads[child.id], turn)
+
+    await plane.change(child.root_id, take)
+
+
+async def mark_read(plane: Plane, thread: Thread, ids: list[str]) -> None:
+    def take(tree: StoredTree) -> None:
+        if thread.id in tree.threads:
+            tree.load_unread(seqs=[int(id) for id in ids])
+            messages.take(tree, tree.threads[thread.id], ids)
+
+    await plane.change(thread.root_id, take)
+
+
+async def raise_limits(plane: Plane, thread: Thread, budget_usd: float | None, timeout: float | None) -> None:
+    await plane.change(
+        thread.root_id, lambda tree: messages.raise_limits(tree, tree.live(thread.id), budget_usd, timeout)
+    )
+
+
+async def permit(plane: Plane, who: Principal, thread: Thread, request_id: str, allow: bool, message: str) -> None:
+    def answer(tree: StoredTree) -> None:
+        current = tree.live(thread.id)
+        history = events.of_types(tree.tx, thread.id, ("permission.requested", "permission.answered"), current.turn_seq)
+        about = [event["type"] for event in history if event["request_id"] == request_id]
+        if not about:
+            raise NotFound("unknown_request", f"thread {thread.id} has no open permission request {request_id}")
+        if about[-1] == "permission.answered" or current.status != "running":
+            raise Conflict("answered", f"permission request {request_id} is no longer open")
+        tree.log(current, "permission.answered", request_id=request_id, allow=allow, user=who.user)
+        tree.command(current, "permission", request_id=request_id, allow=allow, message=message)
+
+    await plane.change(thread.root_id, answer)
+
+
+@dataclass(frozen=True)
+class Stop:
+    halt: stopping.Halt
+    failed: dict[str, str]
+    """Threads whose processes may still run, each with the cause."""
+
+
+async def stop(plane: Plane, thread: Thread, by: Thread | None = None) -> Stop:
+    """Returns once the processes are gone. From the commit on, the tree can neither spawn nor call a model."""
+
+    def halt(tree: StoredTree) -> tuple[stopping.Halt, list[Thread]]:
+        if thread.id not in tree.threads:
+            return stopping.Halt(), []
+        top = tree.threads[thread.id]
+        tree.load_unread(seqs=[message.seq for message in threads.open_messages(tree.tx, top.id, "notice", "question")])
+        return stopping.stop(tree, top, by and by.id), tree.subtree(top)
+
+    report, members = await plane.change(thread.root_id, halt)
+    return Stop(report, await _processes_left(plane, members))
+
+
+async def emergency_stop(plane: Plane, who: Principal, root: Thread) -> Stop:
+    access.require_person(who, "use the emergency stop")
+    if root.parent_id:
+        raise Invalid("not_a_root", f"thread {root.id} is not a root; its tree's root is {root.root_id}")
+    return await stop(plane, root)
+
+
+async def _processes_left(plane: Plane, members: list[Thread]) -> dict[str, str]:
+    plane.gateway.cut([member.id for member in members])
+    places = {member.sandbox_id for member in members if member.sandbox_id}
+    ids = [member.id for member in members]
+    topics = [hub.sandbox(place) for place in places]
+    unfinished = await until(plane, topics, lambda tx: sandboxes.unfinished_stops(tx, places, ids), _none, STOP_SECONDS)
+
+    def survivors(tx: Tx) -> dict[str, str]:
+        found = ((member.id, events.of_types(tx, member.id, ["stop.failed"], member.last_seq)) for member in members)
+        return {thread_id: failures[-1]["message"] for thread_id, failures in found if failures}
+
+    silent = dict.fromkeys(unfinished, "its sandbox does not answer; the stop is carried out as soon as it does")
+    return {**await plane.store.read(survivors), **silent}
+
+
+def _none(found: list[str]) -> bool:
+    return not found
+
+
+async def archive(plane: Plane, thread: Thread, by: Thread | None = None) -> None:
+    """Returns once each sandbox that this leaves with no thread has had its work saved, and is gone."""
+
+    def put_away(tree: StoredTree) -> tuple[list[Thread], set[str]]:
+        if thread.id not in tree.threads:
+            return [], set()
+        members = stopping.archive(tree, tree.threads[thread.id], by and by.id)
+        return members, {member.sandbox_id for member in members if member.sandbox_id}
+
+    def commit(tx: Tx) -> tuple[list[Thread], list[str]]:
+        with plane.tree(tx, thread.root_id) as tree:
+            members, places = put_away(tree)
+        return members, [place for place in sorted(places) if lifecycle.remove_if_unused(tx, place)]
+
+    members, emptied = await plane.store.write(commit)
+    await _processes_left(plane, members)
+    for sandbox_id in emptied:
+        await lifecycle.removed(plane, sandbox_id)
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    complete: bool
+    turn: int
+    status: str
+    reason: str | None
+    detail: str | None
+
+
+def output(tx: Tx, thread: Thread) -> Output:
+    """What the latest turn said: an agent's last message once it has settled, and else all that it has written."""
+    turn = threads.turn(tx, thread.id, thread.turn)
+    if turn and turn.answer is not None:
+        text = turn.answer
+    else:
+        text = events.written(tx, thread.id, thread.turn, thread.turn_seq, turn.last_seq if turn else events.END)
+    if turn is None:
+        return Output(text, False, thread.turn, thread.status, thread.reason, thread.detail)
+    return Output(text, turn.status == "completed" and thread.done, turn.number, turn.status, turn.reason, turn.detail)

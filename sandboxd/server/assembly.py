@@ -1,0 +1,105 @@
+"""Builds a control plane from a configuration, runs its background work, and takes it down in order."""
+
+import asyncio
+import logging
+import secrets
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from sandboxd import runtimes
+from sandboxd.config import Config
+from sandboxd.config.base import read_secret
+from sandboxd.control import chores, replicas, spares, supervisor
+from sandboxd.control.authority import PlaneAuthority
+from sandboxd.control.plane import Plane
+from sandboxd.control.signing import Signer
+from sandboxd.gateway.catalog import Catalog
+from sandboxd.gateway.server import Gateway
+from sandboxd.link import bundle
+from sandboxd.runtimes.host import HostRuntime
+from sandboxd.server import datadir
+from sandboxd.store import settings
+from sandboxd.store.base import Store, Tx
+from sandboxd.telemetry import export_enabled, logs
+from sandboxd.telemetry.metrics import Metrics
+from sandboxd.workspaces import Workspaces
+
+logger = logging.getLogger(__name__)
+
+Service = Callable[[Plane], Awaitable[None]]
+SERVICES: list[Service] = [supervisor.supervise, spares.refill, chores.run_timers, chores.reconcile]
+
+
+def _store(config: Config, directory: Path) -> Store:
+    if url := read_secret(config.server.database_url_env, config.server.database_url_file):
+        from sandboxd.store.postgres import PostgresStore
+
+        return PostgresStore(url)
+    from sandboxd.store.sqlite import SqliteStore
+
+    return SqliteStore(directory / "sandboxd.db")
+
+
+def _identity(tx: Tx) -> tuple[str, str]:
+    installation = settings.setdefault(tx, settings.SYSTEM, "installation", secrets.token_hex(6))
+    return installation, settings.setdefault(tx, settings.SYSTEM, "secret", secrets.token_hex(32))
+
+
+@asynccontextmanager
+async def assembled(config: Config, directory: Path, address: tuple[str, int]) -> AsyncIterator[Plane]:
+    async with AsyncExitStack() as stack:
+        catalog = Catalog(config)
+        store = _store(config, directory)
+        await store.open()
+        stack.push_async_callback(store.close)
+        installation, secret = await store.write(_identity)
+        plane = Plane(
+            config=config,
+            data_dir=directory,
+            store=store,
+            installation=installation,
+            admin_token=datadir.admin_token(directory),
+            signer=Signer(secret),
+            runtime=runtimes.load(config, installation),
+            hosts=HostRuntime(),
+            catalog=catalog,
+            workspaces=Workspaces(config.github, directory / "mirrors", config.egress),
+            metrics=Metrics(),
+        )
+        plane.address = address
+        plane.observers += [plane.metrics.count, logs.log_events]
+        plane.gateway = Gateway(config, PlaneAuthority(plane), catalog, plane.workspaces)
+        services = list(SERVICES)
+        if export_enabled():
+            from sandboxd.control.export import Exporter
+
+            exporter = Exporter(store, config.telemetry, installation)
+            services.append(lambda _: exporter.run())
+        if store.shared:
+            await store.write(replicas.announce, plane)
+            stack.push_async_callback(store.write, replicas.leave, plane)
+            services.append(replicas.beat)
+        for part in (plane.runtime, plane.hosts, plane.workspaces, plane.gateway):
+            stack.push_async_callback(part.close)
+        await asyncio.to_thread(bundle.packed, sys.implementation.cache_tag)
+        stack.push_async_callback(spares.remove_own, plane)
+        stack.push_async_callback(supervisor.let_go, plane)
+        stack.push_async_callback(_cancel, [asyncio.create_task(_keep_running(service, plane)) for service in services])
+        yield plane
+
+
+async def _keep_running(service: Service, plane: Plane) -> None:
+    while True:
+        try:
+            return await service(plane)
+        except Exception:
+            logger.exception("%s failed, and starts again", service.__name__)
+            await asyncio.sleep(1)
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,75 @@
+"""The store's interface: plain functions of a transaction, run off the event loop."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection, CursorResult, Engine, Executable, Table
+from sqlalchemy.dialects import postgresql, sqlite
+
+from sandboxd.store.hub import Hub
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Params = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+
+class Tx:
+    """One transaction. Its topics are published once it has committed, and never otherwise."""
+
+    def __init__(self, connection: Connection, routes: Mapping[str, Sequence[str]]) -> None:
+        self.connection = connection
+        self.routes = routes
+        self.topics: set[str] = set()
+        self.afterwards: list[Callable[[], None]] = []
+        """Run on the event loop after the commit, unless the caller has gone: for metrics and logs only."""
+
+    def execute(self, statement: Executable, params: Params = None) -> CursorResult[Any]:
+        return self.connection.execute(statement, params)
+
+    def upsert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+        return (sqlite if self.connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
+
+    def publish(self, *topics: str) -> None:
+        self.topics.update(topics)
+
+
+class Store(ABC):
+    shared: bool
+    """Whether other replicas may use it too."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.hub = Hub()
+        self.routes: dict[str, list[str]] = {}
+        """For each event type, the outbox consumers that get a row for it."""
+        self._readers = ThreadPoolExecutor(4, "store-read")
+
+    async def read(self, query: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run `query` on one snapshot of what is committed."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._readers, self._read, lambda tx: query(tx, *args, **kwargs))
+
+    async def write(self, change: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run `change`, and return once it is durable. It may be run again, so it touches nothing but the store."""
+        result, afterwards = await self._write(lambda tx: (change(tx, *args, **kwargs), tx.afterwards))
+        for callback in afterwards:
+            callback()
+        return result
+
+    @abstractmethod
+    def _read(self, query: Callable[[Tx], T]) -> T: ...
+
+    @abstractmethod
+    async def _write(self, change: Callable[[Tx], T]) -> T: ...
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Bring the schema up to date, and start."""
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._readers.shutdown)
+        self.engine.dispose()

@@ -1,0 +1,54 @@
+"""Queries on projects."""
+
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import ColumnElement, bindparam, or_, select
+
+from sandboxd.errors import Conflict
+from sandboxd.model.sandbox import Project
+from sandboxd.store import hub
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.sandboxes import projects
+
+_ONE = projects.select().where(or_(projects.c.id == bindparam("given"), projects.c.name == bindparam("given")))
+
+
+def find(tx: Tx, id_or_name: str | None) -> Project | None:
+    row = tx.execute(_ONE, {"given": id_or_name}).mappings().first() if id_or_name else None
+    return Project(**row) if row else None
+
+
+def where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Project]:
+    return [Project(**row) for row in tx.execute(projects.select().where(*conditions)).mappings()]
+
+
+def names(tx: Tx, ids: Collection[str | None]) -> dict[str, str]:
+    known = [id for id in set(ids) if id]
+    query = select(projects.c.id, projects.c.name).where(projects.c.id.in_(known))
+    return {row.id: row.name for row in tx.execute(query)} if known else {}
+
+
+def _taken(name: str) -> Conflict:
+    return Conflict(
+        "project_exists", f"there is already a project {name}; change it with `sandboxd project set {name}`"
+    )
+
+
+def add(tx: Tx, project: Project) -> None:
+    insert = tx.upsert(projects).values(vars(project)).on_conflict_do_nothing().returning(projects.c.id)
+    if tx.execute(insert).first() is None:
+        raise _taken(project.name)
+
+
+def update(tx: Tx, project: Project, **changes: Any) -> None:
+    if changes.get("name", project.name) != project.name and find(tx, changes["name"]):
+        raise _taken(changes["name"])
+    vars(project).update(changes)
+    tx.execute(projects.update().where(projects.c.id == project.id), changes)
+    tx.publish(hub.SANDBOXES)
+
+
+def remove(tx: Tx, project_id: str) -> None:
+    tx.execute(projects.delete().where(projects.c.id == project_id))
+    tx.publish(hub.SANDBOXES)

@@ -1,0 +1,57 @@
+"""Projects, sandboxes, the commands that wait for their runners, and the replicas that keep them."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
+
+from sandboxd.store.tables import Id, Json, Serial, metadata, required
+
+projects = Table(
+    "projects",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("name", Id, nullable=False, unique=True),
+    required("repo", Text),
+    required("created_at", Double),
+    *(Column(name, Text) for name in ("ref", "image", "setup")),
+    required("egress", Json),
+    required("push", Boolean),
+    required("submodules", Json),
+    required("revision", Integer),
+    Column("used_at", Double),
+)
+
+sandboxes = Table(
+    "sandboxes",
+    metadata,
+    Column("id", Id, primary_key=True),
+    *(Column(name, Id) for name in ("user", "project_id", "carry", "saved", "saved_homes", "owner")),
+    *(required(name, Text) for name in ("kind", "image", "state")),
+    *(Column(name, Text) for name in ("reason", "spare_key", "removal", "branch", "boot", "spool")),
+    *(Column(name, Json) for name in ("detail", "source")),
+    *(required(name, Json) for name in ("git", "host")),
+    *(required(name, Boolean) for name in ("standalone", "prepared", "used", "released")),
+    *(required(name, Double) for name in ("created_at", "changed_at")),
+    *(required(name, BigInteger) for name in ("epoch", "acked")),
+    Index("sandboxes_by_state", "state", "changed_at"),
+    Index("sandboxes_by_user", "user", "state"),
+    Index("sandboxes_by_project", "project_id", "state"),
+)
+
+commands = Table(
+    "commands",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    required("sandbox_id", Id),
+    required("thread_id", Id),
+    required("op", Text),
+    required("body", Json),
+    Index("commands_by_sandbox", "sandbox_id", "id"),
+    sqlite_autoincrement=True,  # A runner tells a resend by its id, so none is used twice.
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("url", Text),
+    required("seen_at", Double),
+)

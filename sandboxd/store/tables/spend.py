@@ -1,0 +1,32 @@
+"""An index of the log's `model.call` events, written in their transaction, for sums across threads."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text
+
+from sandboxd.store.tables import Id, Serial, metadata, required
+
+TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+recent_spend = Table(
+    "recent_spend",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    required("at", Double),
+    required("root_id", Id),
+    required("cost_usd", Double),
+    Index("recent_spend_by_age", "at"),
+)
+
+daily_spend = Table(
+    "daily_spend",
+    metadata,
+    Column("day", Text, primary_key=True),
+    Column("root_id", Id, primary_key=True),
+    Column("project_id", Id, primary_key=True),  # Empty without a project.
+    Column("model", Text, primary_key=True),
+    required("user", Id),
+    required("calls", BigInteger),
+    *(required(name, BigInteger) for name in TOKENS),
+    required("cost_usd", Double),
+    required("estimated", Boolean),
+    Index("daily_spend_by_root", "root_id"),
+)
