@@ -98,7 +98,8 @@ def _spans_ended_by(tx: Tx, thread: Thread, project: str | None, seqs: set[int],
             if content:
                 taken = traces.in_turn(tx, thread, number, ["message.consumed"], last["turn.settled"], 100)
                 window += taken + traces.at(tx, thread.id, [int(event.fields["message_id"]) for event in taken])
-                answers[number] = (turn := threads.turn(tx, thread.id, number)) and turn.answer
+                turn = threads.turn(tx, thread.id, number)
+                answers[number] = turn.answer if turn else None
         elif "tool.finished" in last:
             window += traces.in_turn(tx, thread, number, ["turn.settled"], last["tool.finished"], 1)
             if content:

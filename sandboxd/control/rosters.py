@@ -50,8 +50,10 @@ async def choices(plane: Plane, who: Principal, name: str) -> dict[str, list[str
     return {"model": models, "reasoning": _levels(plane, definition.model)}
 
 
-async def override(plane: Plane, who: Principal, name: str, field: str, value: str | None, asked: Scope | None) -> None:
-    """Set a bundled agent's model or reasoning, or with None reset it."""
+async def override(
+    plane: Plane, who: Principal, name: str, field: str, value: str | None, asked: Scope | None
+) -> Roster:
+    """Set a bundled agent's model or reasoning, or with None reset it. Returns the caller's roster after it."""
     scope = preferences.scope_to_change(who, asked, "overrides")
     _, key = (await roster(plane, who.user, None)).overridable(name, field)
     if value is not None and key == "model":
@@ -65,6 +67,7 @@ async def override(plane: Plane, who: Principal, name: str, field: str, value: s
         editable.override(name, field, value)
 
     await plane.store.write(commit)
+    return await roster(plane, who.user, None)
 
 
 async def save(plane: Plane, who: Principal, files: Mapping[str, str], asked: Scope | None) -> list[str]:

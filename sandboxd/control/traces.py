@@ -4,6 +4,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
+from sandboxd.model import access
+from sandboxd.model.access import Principal
 from sandboxd.model.thread import Thread
 from sandboxd.store import projects, threads, traces
 from sandboxd.store.base import Tx
@@ -14,6 +16,7 @@ from sandboxd.telemetry.spans import TRACED_EVENTS, Span, build
 class Placed:
     span: Span
     title: str
+    detail: str | None
     depth: int
     offset: float
     duration: float
@@ -28,7 +31,7 @@ class Trace:
     omitted: int
 
 
-def trace(tx: Tx, top: Thread, limit: int) -> Trace:
+def trace(tx: Tx, who: Principal, top: Thread, limit: int) -> Trace:
     """Every spawn, turn and sandbox step under `top`, and the latest `limit` model and tool calls."""
     members = {thread.id: thread for thread in threads.subtree(tx, top)}
     names = projects.names(tx, [thread.project_id for thread in members.values()])
@@ -50,7 +53,9 @@ def trace(tx: Tx, top: Thread, limit: int) -> Trace:
     def place(span: Span, depth: int) -> float:
         duration = max((span.end or now) - span.start, 0)
         cost = float(span.attributes.get("sandboxd.cost_usd", 0))
-        row = Placed(span, members[span.thread_id].title, depth, span.start - origin, duration, cost)
+        thread = members[span.thread_id]
+        title, detail = (thread.title, span.detail) if access.reads_words(who, thread) else ("", None)
+        row = Placed(span, title, detail, depth, span.start - origin, duration, cost)
         if span.span_id not in hidden:
             placed.append(row)
         row.cost_usd += sum(place(child, depth + 1) for child in children[span.span_id])

@@ -12,7 +12,7 @@ from sandboxd.errors import Forbidden, Invalid, NotFound
 from sandboxd.model import access
 from sandboxd.model.access import Principal
 from sandboxd.model.sandbox import SandboxState
-from sandboxd.model.thread import Status
+from sandboxd.model.thread import Status, Thread
 from sandboxd.store import projects, threads, usage
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.spend import TOKENS
@@ -86,13 +86,17 @@ def report(
     if project and not (found and (who.sees_everyone or access.may_use_project(who, found.id))):
         raise NotFound("unknown_project", f"there is no project {project}; see `sandboxd project list`")
 
-    rows, total = usage.spend(tx, by, since.isoformat(), until.isoformat(), user, found and found.id, limit)
+    rows, total = usage.spend(tx, by, since.isoformat(), until.isoformat(), user, found.id if found else None, limit)
     keys = [row.key for row in rows]
     labels = projects.names(tx, keys) if by == "project" else {}
     if by == "tree":
-        labels = {root.id: root.title for root in threads.where(tx, thread_table.c.id.in_(keys))}
+        labels = {root.id: _title(who, root) for root in threads.where(tx, thread_table.c.id.in_(keys))}
     items = [UsageRow(**_sums(row), key=row.key, label=labels.get(row.key)) for row in rows]
     return UsageReport(by, since, until, items, Sums(**_sums(total)))
+
+
+def _title(who: Principal, root: Thread) -> str:
+    return root.title if access.reads_words(who, root) else ""
 
 
 def _sums(row: Row[Any]) -> dict[str, Any]:
@@ -111,7 +115,7 @@ def top(tx: Tx, who: Principal, limit: int) -> list[LiveTree]:
     trees = [
         LiveTree(
             root_id=root.id,
-            title=root.title,
+            title=_title(who, root),
             user=root.user,
             project=names.get(root.project_id or ""),
             running=active.get((root.id, "running"), 0),
@@ -125,7 +129,8 @@ def top(tx: Tx, who: Principal, limit: int) -> list[LiveTree]:
     return sorted(trees, key=lambda tree: (-tree.recent_cost_usd, -tree.running, tree.root_id))[:limit]
 
 
-def levels(tx: Tx) -> Levels:
+def levels(tx: Tx, who: Principal) -> Levels:
+    access.require_operator(who, "read the metrics")
     oldest = usage.oldest_queued(tx)
     return Levels(
         threads=usage.threads_by_status(tx, [status for status in get_args(Status) if status != "archived"]),

@@ -46,7 +46,7 @@ def of_subtree(tx: Tx, top: Thread, types: Collection[str], tool_calls: int) -> 
     Tool events can be many and large, so only enough for `tool_calls` are read: each thread's latest, in fair shares.
     """
     if top.parent_id:
-        members = select(threads.c.id).where(thread_queries.below(top) | (threads.c.id == top.id))
+        members = select(threads.c.id).where(thread_queries.below(top.id) | (threads.c.id == top.id))
     else:
         members = select(threads.c.id).where(threads.c.root_id == top.id)
     ours = events.c.thread_id.in_(members)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Integer, Row, cast, func, select, text
+from sqlalchemy import ColumnElement, Integer, Row, cast, func, select
 
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.housekeeping import outbox
@@ -36,13 +36,13 @@ def spend(
 def spent_since(tx: Tx, since: float) -> dict[str, float]:
     """Dollars by root."""
     query = select(recent_spend.c.root_id, func.sum(recent_spend.c.cost_usd)).where(recent_spend.c.at >= since)
-    return dict(tx.execute(query.group_by(recent_spend.c.root_id)).tuples().all())
+    return {row[0]: row[1] for row in tx.execute(query.group_by(recent_spend.c.root_id))}
 
 
 def activity(tx: Tx) -> dict[tuple[str, str], int]:
     """How many threads are queued and running, by root and status."""
     query = select(threads.c.root_id, threads.c.status, func.count()).where(threads.c.status.in_(["queued", "running"]))
-    return {(root, status): number for root, status, number in tx.execute(query.group_by(text("1"), text("2")))}
+    return {(row[0], row[1]): row[2] for row in tx.execute(query.group_by(threads.c.root_id, threads.c.status))}
 
 
 def threads_by_status(tx: Tx, statuses: Collection[str]) -> dict[str, int]:
@@ -54,8 +54,8 @@ def sandboxes_by_state(tx: Tx, states: Collection[str]) -> dict[str, int]:
 
 
 def _counts(tx: Tx, column: ColumnElement[str], values: Collection[str]) -> dict[str, int]:
-    found = tx.execute(select(column, func.count()).where(column.in_(values)).group_by(column)).tuples().all()
-    return dict.fromkeys(values, 0) | dict(found)
+    found = tx.execute(select(column, func.count()).where(column.in_(values)).group_by(column))
+    return dict.fromkeys(values, 0) | {row[0]: row[1] for row in found}
 
 
 def oldest_queued(tx: Tx) -> float | None:
@@ -65,4 +65,4 @@ def oldest_queued(tx: Tx) -> float | None:
 
 
 def outbox_size(tx: Tx, consumer: str) -> int:
-    return tx.execute(select(func.count()).select_from(outbox).where(outbox.c.consumer == consumer)).scalar_one()
+    return int(tx.execute(select(func.count()).where(outbox.c.consumer == consumer)).scalar_one())

@@ -1,0 +1,118 @@
+"""The roster, and overrides of its bundled agents."""
+
+import asyncio
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Path, Query
+from pydantic import Field
+
+from sandboxd.agents import Definition, Roster
+from sandboxd.agents.definition import Source
+from sandboxd.agents.roster import Fault
+from sandboxd.api.deps import ThePlane, Who
+from sandboxd.api.views import View
+from sandboxd.control import reach, rosters
+from sandboxd.control.preferences import Scope
+from sandboxd.control.requests import Line, Request
+
+router = APIRouter()
+
+AgentName = Annotated[str, Path(max_length=200)]
+Overridable = Literal["model", "reasoning", "thinking"]
+
+
+class Skill(View):
+    name: str
+    path: str | None
+    """Null if no layer has it."""
+
+
+class AgentView(View):
+    name: str
+    description: str
+    model: str | None
+    thinking: str | None
+    tools: tuple[str, ...] | None
+    """Null is every tool."""
+    read_only: bool
+    skills: list[Skill]
+    delegates: tuple[str, ...] | None
+    """Null is any thread."""
+    kind: str
+    """`bundled`, `overridden` or `custom`."""
+    sources: tuple[Source, ...]
+    origins: dict[str, str]
+    """The scope that each declared field comes from."""
+
+
+class RosterView(View):
+    items: list[AgentView]
+    faults: list[Fault]
+
+
+class Choices(View):
+    model: list[str]
+    reasoning: list[str]
+
+
+class Override(Request):
+    value: Line
+
+
+class Upload(Request):
+    files: dict[Line, str] = Field(min_length=1, max_length=500)
+    """Text by name: `dba.md`, `skills/sql/SKILL.md`."""
+
+
+class Saved(View):
+    agents: list[str]
+
+
+def _view(roster: Roster, definition: Definition) -> AgentView:
+    skills = [Skill(name=name, path=path) for name, path in roster.skill_paths(definition).items()]
+    return AgentView(**{**vars(definition), "skills": skills}, kind=definition.kind)
+
+
+@router.get("/agents")
+async def list_agents(
+    plane: ThePlane,
+    who: Who,
+    project: Annotated[Line | None, Query(description="Add this project's own; a thread gets its project's.")] = None,
+) -> RosterView:
+    named = project or (who.thread.project_id if who.thread else None)
+    found = await plane.store.read(reach.project, who, named) if named else None
+    roster = await rosters.roster(plane, who.user, found)
+    items = await asyncio.to_thread(lambda: [_view(roster, definition) for definition in roster.entries()])
+    return RosterView(items=items, faults=roster.faults())
+
+
+@router.post("/agents")
+async def save_agents(plane: ThePlane, who: Who, body: Upload, scope: Scope | None = None) -> Saved:
+    return Saved(agents=await rosters.save(plane, who, body.files, scope))
+
+
+@router.delete("/agents/{name}", status_code=204)
+async def remove_agent(plane: ThePlane, who: Who, name: AgentName, scope: Scope | None = None) -> None:
+    await rosters.remove(plane, who, name, scope)
+
+
+@router.get("/agents/{name}/overrides")
+async def override_choices(plane: ThePlane, who: Who, name: AgentName) -> Choices:
+    """What each field may be set to. It reads the upstreams' model lists afresh."""
+    return Choices(**await rosters.choices(plane, who, name))
+
+
+@router.put("/agents/{name}/overrides/{field}")
+async def set_override(
+    plane: ThePlane, who: Who, name: AgentName, field: Overridable, body: Override, scope: Scope | None = None
+) -> AgentView:
+    roster = await rosters.override(plane, who, name, field, body.value, scope)
+    return _view(roster, roster.get(name))
+
+
+@router.delete("/agents/{name}/overrides/{field}")
+async def reset_override(
+    plane: ThePlane, who: Who, name: AgentName, field: Overridable, scope: Scope | None = None
+) -> AgentView:
+    roster = await rosters.override(plane, who, name, field, None, scope)
+    return _view(roster, roster.get(name))

@@ -1,0 +1,44 @@
+"""The pool, placement and built-in subagents."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path
+from pydantic import StrictBool
+
+from sandboxd.api.deps import ThePlane, Who
+from sandboxd.control import settings
+from sandboxd.control.preferences import Scope
+from sandboxd.control.requests import Line, Request
+from sandboxd.control.settings import Setting
+
+router = APIRouter()
+
+Key = Annotated[str, Path(max_length=200, description="pool, placement, claude_subagents or codex_subagents.")]
+
+
+class NewValue(Request):
+    value: list[Line] | Line | StrictBool
+
+
+class NewEntry(Request):
+    entry: Line
+
+
+@router.get("/settings")
+async def list_settings(plane: ThePlane, who: Who) -> dict[str, Setting]:
+    return await settings.show(plane, who)
+
+
+@router.put("/settings/{key}")
+async def set_setting(plane: ThePlane, who: Who, key: Key, body: NewValue, scope: Scope | None = None) -> Setting:
+    return await settings.change(plane, who, key, body.value, scope)
+
+
+@router.delete("/settings/{key}")
+async def reset_setting(plane: ThePlane, who: Who, key: Key, scope: Scope | None = None) -> Setting:
+    return await settings.change(plane, who, key, None, scope)
+
+
+@router.post("/settings/pool/entries")
+async def add_pool_entry(plane: ThePlane, who: Who, body: NewEntry, scope: Scope | None = None) -> Setting:
+    return await settings.extend_pool(plane, who, body.entry, scope)
