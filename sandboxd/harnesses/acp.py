@@ -32,6 +32,8 @@ class Acp(RpcAgent):
     async def launch(self) -> None:
         spec, acp = self.spec, self.spec.acp or {}
         self.title = spec.provider
+        self._session = self.recall().get("session")
+        self._calls: dict[str, Json] = {}
         values = {"gateway_url": self.upstream_url, "token": spec.token, "model": spec.model or ""}
 
         def fill(text: str) -> str:
@@ -43,11 +45,10 @@ class Acp(RpcAgent):
         self._can_load = (hello.get("agentCapabilities") or {}).get("loadSession")
 
     async def configure(self) -> None:
-        self._preface = ""
-        self._calls: dict[str, Json] = {}
+        self._told = self.instructions()
+        news = {} if self.recall().get("told") == self._told else {"instructions": self._told}
         place = {"cwd": str(self.host.cwd), "mcpServers": []}
         opened = None
-        self._session = self.recall().get("session")
         if self._session and self._can_load:
             with contextlib.suppress(Refused):  # It replays its history, which we skip, having no turn yet.
                 opened = await self.call("session/load", {**place, "sessionId": self._session})
@@ -57,11 +58,8 @@ class Acp(RpcAgent):
             except Refused as refused:
                 raise Problem(classify(None, refused.message), refused.message) from None
             self._session = opened["sessionId"]
-            self._preface = "".join(
-                f"<{tag}>\n{text}\n</{tag}>\n\n"
-                for tag, text in (("instructions", self.instructions()), ("conversation-so-far", self._history()))
-                if text
-            )
+            news = {"instructions": self._told, "conversation-so-far": self._history()}
+        self._preface = "".join(f"<{tag}>\n{text}\n</{tag}>\n\n" for tag, text in news.items() if text)
         for option in opened.get("configOptions") or []:
             if (value := self._choose(option)) and value != option.get("currentValue"):
                 await self.call(
@@ -123,7 +121,7 @@ class Acp(RpcAgent):
             turn.idle.set()
 
     def _record(self, role: str, text: str) -> None:
-        self.remember(session=self._session)
+        self.remember(session=self._session, told=self._told)
         with _transcript(self.host.state).open("a", encoding="utf-8", errors="replace") as file:
             file.write(f"## {role}\n{text}\n\n")
 

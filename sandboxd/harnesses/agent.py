@@ -45,6 +45,7 @@ class Agent(Harness):
     title: str
     can_warm = True
     can_steer = True
+    fixed_at_launch: tuple[str, ...] = ("provider", "gateway", "read_only", "tools", "skills", "fork_of", "acp")
     channel: Channel
 
     def __init__(self, spec: Spec, host: Host) -> None:
@@ -134,10 +135,9 @@ class Agent(Harness):
                 await self.launch()
 
     def claim(self, spec: Spec) -> bool:
-        at_launch = ("provider", "gateway", "read_only", "tools", "skills", "fork_of", "acp")
-        if not self._alive or self._configured or any(getattr(spec, f) != getattr(self.spec, f) for f in at_launch):
+        if any(getattr(spec, name) != getattr(self.spec, name) for name in self.fixed_at_launch):
             return False
-        if spec.cwd and Path(spec.cwd) != self.host.cwd:
+        if not self._alive or self._configured or Path(spec.cwd or self.host.cwd) != self.host.cwd:
             return False
         self.spec = spec
         return True

@@ -13,7 +13,8 @@ from sandboxd.model.failures import classify
 
 _TOOLS = {"read": ["Read"], "search": ["Glob", "Grep"], "shell": ["Bash"], "edit": ["Edit", "Write", "NotebookEdit"]}
 _EFFORTS = ["low", "medium", "high", "xhigh", "max"]
-_COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_TOTALS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _ENV = {
     "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
     # The end of a background command would start a turn that nobody asked for.
@@ -32,16 +33,16 @@ _SANDBOX_ENV = {
 
 class Claude(Agent):
     title = "Claude Code"
+    fixed_at_launch = (*Agent.fixed_at_launch, "builtin_subagents")
 
     async def launch(self) -> None:
         self._busy = False
         self._streamed: str | None = None
         self._error = ""
-        self._counted: dict[str, list[int]] = {}
         spec, host = self.spec, self.host
         argv = ["claude", "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
         argv += ["--include-partial-messages", "--system-prompt-snapshot", "off", *self._conversation()]
-        argv += ["--permission-mode", "bypassPermissions"] if self.unattended else ["--permission-prompt-tool", "stdio"]
+        argv += ["--permission-prompt-tool", "stdio"] if host.local else ["--permission-mode", "bypassPermissions"]
         env = _ENV | self._gateway_env()
         if not host.local:
             # Without these, the repository's .claude/ could run hooks and send the token elsewhere.
@@ -50,6 +51,8 @@ class Claude(Agent):
         if spec.tools is not None or not host.local:
             tools = [tool for kind in _TOOLS if spec.tools is None or kind in spec.tools for tool in _TOOLS[kind]]
             argv += ["--strict-mcp-config", "--tools", ",".join([*tools, "Skill", *["Agent"] * (spec.tools is None)])]
+        if not spec.builtin_subagents:
+            argv += ["--disallowedTools", "Agent,Workflow"]
         if spec.model:
             argv += [f"--model={spec.model}"]
         if spec.skills:
@@ -58,6 +61,7 @@ class Claude(Agent):
             files.write_skills(plugin / "skills", spec.skills)
             argv += ["--plugin-dir", str(plugin)]
         self._launched_model = spec.model
+        self._totals: dict[str, list[int]] | None = None if "--resume" in argv else {}
         await self.spawn(argv, env)
 
     def _gateway_env(self) -> dict[str, str]:
@@ -99,11 +103,9 @@ class Claude(Agent):
             settings["model"] = spec.model
         if spec.thinking:
             settings["effortLevel"] = nearest_level(spec.thinking, _EFFORTS)
-        if not spec.builtin_subagents:
-            settings["permissions"] = {"deny": ["Agent", "Workflow"]}
-        await self._control("initialize", appendSystemPrompt=self.instructions())
         if settings:
             await self._control("apply_flag_settings", settings=settings)
+        await self._control("initialize", appendSystemPrompt=self.instructions())
         if spec.thinking == "off":
             await self._control("set_max_thinking_tokens", max_thinking_tokens=0)
 
@@ -201,11 +203,21 @@ class Claude(Agent):
                 words = f"{detail} {self._error} {result.get('terminal_reason')}"
                 refused = "refusal" in (self._error, result.get("stop_reason"))
                 turn.failure = "refusal" if refused else classify(result.get("api_error_status"), words), detail
-            for model, usage in result.get("modelUsage", {}).items():  # totals since the process started
-                totals = [usage.get(name, 0) for name in _COUNTS]
-                before, self._counted[model] = self._counted.get(model, [0] * 4), totals
-                fresh, output, read, written = (now - then for now, then in zip(totals, before, strict=True))
-                await self.report_usage(model, input=fresh + read + written, output=output, read=read, written=written)
+            await self._usage(result)
         finally:
             self._busy, self._error = False, ""
             turn.idle.set()
+
+    async def _usage(self, result: Json) -> None:
+        """`modelUsage` covers subagents, unlike `usage`, but is a running total that a resume carries on."""
+        before = self._totals
+        self._totals = {model: [usage[name] for name in _TOTALS] for model, usage in result["modelUsage"].items()}
+        if before is None:
+            spent = {self.spec.model or next(iter(self._totals), ""): [result["usage"][name] for name in _COUNTS]}
+        else:
+            spent = {
+                model: [now - then for now, then in zip(totals, before.get(model, [0] * 4), strict=True)]
+                for model, totals in self._totals.items()
+            }
+        for model, (fresh, output, read, written) in spent.items():
+            await self.report_usage(model, input=fresh + read + written, output=output, read=read, written=written)

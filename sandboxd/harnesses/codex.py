@@ -1,6 +1,5 @@
 """Codex, over its app server's JSON-RPC."""
 
-import hashlib
 import json
 import re
 import uuid
@@ -62,6 +61,8 @@ class Codex(RpcAgent):
     async def launch(self) -> None:
         self._thread = self._turn_id = self._ended_id = self._streamed = ""
         self._items: dict[str, Json] = {}
+        self._running: set[str] = set()
+        self._last_usage: Json = {}
         env = {}
         if not self.host.local:
             home = self.host.state / "codex"
@@ -116,7 +117,7 @@ class Codex(RpcAgent):
             opened = await self.call("thread/start", settings)
         self._thread, self._model = opened["thread"]["id"], opened["model"]
         text = settings["developerInstructions"] or ""
-        self._told = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+        self._told = text
         if known and text and known["told"] != self._told:  # Resume and fork accept instructions, and drop them.
             item = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
             await self.call("thread/inject_items", {"threadId": self._thread, "items": [item]})
@@ -150,16 +151,10 @@ class Codex(RpcAgent):
             await self.call("thread/backgroundTerminals/clean", {"threadId": self._thread})
 
     async def notified(self, turn: Turn, method: str, params: Json) -> None:
-        if method == "thread/tokenUsage/updated" and params["turnId"] != self._ended_id:
-            turn.retries = 0
-            last = params["tokenUsage"]["last"]
-            await self.report_usage(
-                self._model,
-                input=last["inputTokens"],
-                output=last["outputTokens"],
-                read=last["cachedInputTokens"],
-                written=last.get("cacheWriteInputTokens", 0),
-            )
+        if method == "turn/started":
+            self._running.add(params["turn"]["id"])
+        elif method == "thread/tokenUsage/updated" and params["turnId"] in self._running:
+            await self._usage(turn, params["tokenUsage"])
         elif method in ("item/started", "item/completed") and params["item"]["type"] in _TOOL_INPUTS:
             await self._tool(turn, params["item"], method == "item/completed")
         elif params.get("threadId") != self._thread:  # a built-in subagent's
@@ -177,14 +172,29 @@ class Codex(RpcAgent):
         elif method == "error" and params["willRetry"]:
             reason, detail = _failure(params["error"])
             if reason != "outage" or _status(params["error"]):
-                self.retrying(turn, reason, detail)
+                # Codex obeys Retry-After, and does not say how long it will wait.
+                self.retrying(turn, reason, detail, 0 if reason == "outage" else 60)
         elif method == "turn/completed":
             ended = params["turn"]
             self._ended_id = ended["id"]
+            self._running.discard(ended["id"])
             turn.idle.set()
             turn.failure = None if ended["status"] == "completed" else ("crash", f"The turn was {ended['status']}.")
             if ended.get("error"):
                 turn.failure = _failure(ended["error"])
+
+    async def _usage(self, turn: Turn, usage: Json) -> None:
+        """Codex repeats its last figures after a call that failed or that a steer cut short."""
+        if usage == self._last_usage:
+            return
+        self._last_usage, turn.retries, last = usage, 0, usage["last"]
+        await self.report_usage(
+            self._model,
+            input=last["inputTokens"],
+            output=last["outputTokens"],
+            read=last["cachedInputTokens"],
+            written=last.get("cacheWriteInputTokens", 0),
+        )
 
     async def _say(self, turn: Turn, item: str, text: str) -> None:
         if item != self._streamed:
@@ -196,7 +206,7 @@ class Codex(RpcAgent):
         id, kind = item["id"], item["type"]
         if not finished:
             self._items[id] = {name: item.get(name) for name in _TOOL_INPUTS[kind]}
-            await turn.tool_started(id, _TOOL_NAMES.get(kind, kind), self._items[id])
+            await turn.tool_started(id, _TOOL_NAMES.get(kind) or kind, self._items[id])
             return
         self._items.pop(id, None)
         output = item.get("aggregatedOutput") or (item.get("result") or {}).get("content")

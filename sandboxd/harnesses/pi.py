@@ -17,6 +17,7 @@ from sandboxd.model.failures import classify
 _TOOLS = {"read": ["read"], "search": ["grep", "find", "ls"], "shell": ["bash"], "edit": ["edit", "write"]}
 _PATHS = {"anthropic": "", "openrouter": "/api/v1"}
 _APIS = {"anthropic": "anthropic-messages", "openai": "openai-responses"}
+_SESSION = "pi-session.jsonl"  # At start, Pi moves away any session that lies in its own folder.
 _SETTINGS = {
     "cacheWarming": "off",  # It makes paid calls while idle.
     "steeringMode": "all",
@@ -78,13 +79,15 @@ class Pi(Agent):
             provider: Json = {"baseUrl": self.upstream_url + _PATHS.get(protocol, "/v1"), "apiKey": "$SANDBOXD_TOKEN"}
             if declare_model or spec.upstream != protocol:  # Pi knows the vendors' own models, and the API of each.
                 provider["models"] = [{"id": self._model, "api": api, "reasoning": spec.thinking not in (None, "off")}]
+            if protocol == "openai-chat":  # Compatible servers refuse what only OpenAI takes.
+                provider["compat"] = {"supportsStore": False, "supportsDeveloperRole": False}
             files.write(self._home / "models.json", json.dumps({"providers": {spec.upstream: provider}}))
         return files.write(self._home / "instructions.md", self.instructions())
 
     def _session(self) -> Path:
         """The conversation's file. Its first line names the folder to work in, whatever the process's own is."""
-        own = self._home / "session.jsonl"
-        theirs = self.spec.fork_of and self.host.state_of(self.spec.fork_of) / "pi/session.jsonl"
+        own = self.host.state / _SESSION
+        theirs = self.spec.fork_of and self.host.state_of(self.spec.fork_of) / _SESSION
         source = theirs if theirs and not own.exists() else own
         first, _, rest = (source.read_bytes() if source.exists() else b"").partition(b"\n")
         now = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime())

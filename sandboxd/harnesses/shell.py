@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import os
+from typing import Any
 
 from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec, describe_exit
 
@@ -27,7 +28,8 @@ class _Output:
         while not exited.done():
             read = asyncio.ensure_future(self.pipe.read(_CHUNK))
             try:
-                await asyncio.wait([read, exited], return_when=asyncio.FIRST_COMPLETED)
+                either: list[asyncio.Future[Any]] = [read, exited]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 if not read.done():
                     read.cancel()

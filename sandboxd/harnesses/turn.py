@@ -29,16 +29,16 @@ class Turn:
     def next_message(self) -> None:
         self._new_message = True
 
-    async def say(self, text: str) -> None:
-        if not text:
+    async def say(self, text: object) -> None:
+        if not (text and isinstance(text, str)):
             return
         gap = "\n" if self._new_message and self._line_open else ""
         self.answer = text if self._new_message else self.answer + text
         self._new_message, self._line_open = False, not text.endswith("\n")
         await self._host.emit("output", stream="assistant", text=gap + text)
 
-    async def think(self, text: str) -> None:
-        if text:
+    async def think(self, text: object) -> None:
+        if text and isinstance(text, str):
             await self._host.emit("output", stream="thinking", text=text)
 
     async def tool_started(self, id: str, name: str, input: Any) -> None:

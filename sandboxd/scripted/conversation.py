@@ -27,7 +27,7 @@ class Request:
 
     @classmethod
     def parse(cls, protocol: Protocol, path: str, headers: Mapping[str, str], body: Json) -> "Request":
-        items = body.get("input", body.get("messages", []))
+        items = body.get("input") or body.get("messages") or []
         if isinstance(items, str):
             items = [{"role": "user", "content": items}]
         messages = [Message("system", _text(body.get("system") or body.get("instructions")))]
