@@ -17,15 +17,15 @@ class EgressConfig(Section):
     hosts: dict[str, IPvAnyAddress] = {}
     """Fixed addresses for names that sandboxes ask for. They are checked like any answer from DNS."""
     proxy: HttpUrl | None = None
-    """The company's HTTP proxy, for model calls and sandboxes' connections. The default is the server's
-    `HTTPS_PROXY` or `HTTP_PROXY`."""
+    """The company's HTTP proxy, for model calls, git hosts and sandboxes' connections. The default is the
+    server's `HTTPS_PROXY` or `HTTP_PROXY`."""
     no_proxy: list[str] | None = None
     """Domains and networks reached without the proxy. The default is the server's `NO_PROXY`."""
     proxy_resolves: bool = False
     """Give the proxy the names that sandboxes ask for instead of the checked addresses, even names that the server
     cannot resolve. The proxy must then refuse private addresses itself."""
     ca_file: Path | None = None
-    """Certificates (PEM) to trust for model calls, beside the system's."""
+    """Certificates (PEM) to trust for model calls and git hosts, beside the system's."""
 
     @field_validator("allow_private")
     @classmethod

@@ -11,10 +11,10 @@ from sandboxd.errors import Invalid, Problem
 from sandboxd.gateway import wire
 from sandboxd.gateway.base import ModelCall
 from sandboxd.gateway.metering import BYTES_PER_TOKEN, Events, Meter, error_message
-from sandboxd.gateway.outbound import Outbound, explain
 from sandboxd.gateway.prices import UNKNOWN
 from sandboxd.gateway.upstreams import MODEL_ID, Upstream
 from sandboxd.model.failures import classify
+from sandboxd.outbound import Outbound, explain
 
 MAX_BODY = 64 * 2**20
 """Of a request, a reply that is not streamed, or one event. The vendors' own limits are lower."""
@@ -63,7 +63,7 @@ class Call:
             secrets = upstream.secret_headers()
         except Problem as problem:
             await self._fail("auth", problem.message)
-            return wire.error_reply(self._endpoint, 400, "auth", problem.message, retry=False)
+            return wire.refusal(self._endpoint, Problem("auth", problem.message))
         fixed = {name.lower(): value for name, value in upstream.config.headers.items()}
         self._secrets = list(secrets.values())
         headers = wire.to_upstream(request.headers)

@@ -125,9 +125,10 @@ class Catalog:
         brief = not word and not (reach and self._providers[provider].models)
         wanted = (word or "").lower().strip("*")
         found = []
+        known_as = {upstream: upstream.aliases for upstream in keyed}
         for upstream, model in self._offered(provider, keyed):
             name = _spell(provider, upstream, model)
-            aliases = sorted(alias for alias, target in upstream.aliases.items() if target == model)
+            aliases = sorted(alias for alias, target in known_as[upstream].items() if target == model)
             matching = any(wanted in text.lower() for text in (name, *aliases))
             if name == default or model in upstream.featured() if brief else matching:
                 price = upstream.price(model)
@@ -159,7 +160,7 @@ class Catalog:
     async def refresh(self) -> dict[str, str]:
         """Reads the configured upstreams' own model lists. Returns why, for each that could not be read."""
         from sandboxd.gateway.listing import list_models
-        from sandboxd.gateway.outbound import Outbound
+        from sandboxd.outbound import Outbound
 
         outbound = Outbound(self._egress)
         failed = {}

@@ -55,7 +55,7 @@ class EgressProxy:
             await client.refuse(407, "sandboxd: use the proxy's URL as HTTPS_PROXY gives it", challenge)
             return
         host, port, path = _target(request)
-        grant = await self._authority.egress(sandbox_id, *credentials)
+        grant = await self._flights.decide(lambda: self._authority.egress(sandbox_id, *credentials))
         with self._flights.track(grant.thread_id):
             proxy = self._config.proxy_for("https" if path is None else "http", host, port)
             by_name = proxy and self._config.proxy_resolves

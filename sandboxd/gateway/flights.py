@@ -1,15 +1,32 @@
 """The work that the gateway has in flight, so that a stop or a shutdown can end it."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
+
+from sandboxd.gateway.base import Caller, EgressGrant
+
+_Decision = TypeVar("_Decision", Caller, EgressGrant)
 
 
 class Flights:
     def __init__(self) -> None:
         self._threads: dict[asyncio.Task[Any], str | None] = {}
         self._kept: set[asyncio.Task[None]] = set()
+        self._deciding: dict[object, set[str]] = {}
+
+    async def decide(self, ask: Callable[[], Awaitable[_Decision]]) -> _Decision:
+        """Asks again if the thread was cut while the answer was on its way: it may be from before the stop."""
+        ticket = object()
+        try:
+            while True:
+                cut = self._deciding[ticket] = set()
+                decision = await ask()
+                if decision.thread_id not in cut:
+                    return decision
+        finally:
+            del self._deciding[ticket]
 
     @contextmanager
     def track(self, thread_id: str | None) -> Iterator[None]:
@@ -35,6 +52,8 @@ class Flights:
 
     def cut(self, thread_ids: Iterable[str]) -> None:
         wanted = set(thread_ids)
+        for cut in self._deciding.values():
+            cut |= wanted
         for task, thread_id in self._threads.items():
             if thread_id in wanted:
                 task.cancel()

@@ -6,9 +6,9 @@ from typing import Any
 import aiohttp
 
 from sandboxd.errors import Unavailable
-from sandboxd.gateway.outbound import Outbound, explain
 from sandboxd.gateway.prices import Known, Price, Rates
 from sandboxd.gateway.upstreams import MODEL_ID, Upstream
+from sandboxd.outbound import Outbound, explain
 
 _SECONDS = 5
 

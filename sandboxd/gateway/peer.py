@@ -9,6 +9,7 @@ import h11
 from sandboxd.errors import Unavailable
 
 _CHUNK = 2**18
+_LINGER_SECONDS = 60
 
 
 class Peer:
@@ -25,7 +26,12 @@ class Peer:
         return event
 
     async def send(self, event: h11.Event) -> None:
-        self.writer.write(self.http.send(event) or b"")
+        await self.write(self.http.send(event) or b"")
+
+    async def write(self, data: bytes) -> None:
+        if self.writer.is_closing():
+            raise ConnectionResetError
+        self.writer.write(data)
         await self.writer.drain()
 
     async def response(self) -> h11.Response:
@@ -75,6 +81,10 @@ class Peer:
         return reusable
 
     def close(self) -> None:
+        transport = self.writer.transport
+        if not transport.is_closing() and transport.get_write_buffer_size():
+            # Closing waits to send the rest, which a peer that does not read would make last for ever.
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, transport.abort)
         self.writer.close()
 
 
@@ -82,16 +92,16 @@ async def splice(client: Peer, origin: Peer) -> None:
     """Passes bytes both ways after a CONNECT, until the origin closes or the client is gone."""
 
     async def copy(source: Peer, sink: Peer) -> None:
-        with suppress(OSError, RuntimeError):  # uvloop raises RuntimeError on a closed transport.
-            sink.writer.write(source.http.trailing_data[0])
+        with suppress(OSError):
+            await sink.write(source.http.trailing_data[0])
             while data := await source.reader.read(_CHUNK):
-                sink.writer.write(data)
-                await sink.writer.drain()
+                await sink.write(data)
 
     async def upload() -> None:
         await copy(client, origin)
-        with suppress(OSError, RuntimeError):
-            origin.writer.write_eof()
+        with suppress(OSError):
+            if not origin.writer.is_closing():
+                origin.writer.write_eof()
             await asyncio.shield(client.writer.wait_closed())
 
     copies = [asyncio.create_task(upload()), asyncio.create_task(copy(origin, client))]

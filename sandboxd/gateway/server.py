@@ -18,8 +18,8 @@ from sandboxd.gateway.calls import MAX_BODY, Call
 from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.egress import EgressProxy
 from sandboxd.gateway.flights import Flights
-from sandboxd.gateway.outbound import Outbound
 from sandboxd.gateway.upstreams import ENDPOINTS
+from sandboxd.outbound import Outbound
 
 if TYPE_CHECKING:
     from sandboxd.workspaces import Workspaces
@@ -93,7 +93,8 @@ class Gateway:
         if not path or not upstream or request.method != "POST" or path[2] not in ENDPOINTS[upstream.protocol]:
             raise NotFound("not_forwarded", "the gateway forwards only the model calls of its configured upstreams")
         bearer = request.headers.get("authorization", "").partition(" ")[2]
-        caller = await self._authority.admit(sandbox_id, request.headers.get("x-api-key") or bearer)
+        token = request.headers.get("x-api-key") or bearer
+        caller = await self._flights.decide(lambda: self._authority.admit(sandbox_id, token))
         body = bytearray()
         try:
             with self._flights.track(caller.thread_id):

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from yarl import URL
 
@@ -52,6 +51,7 @@ ENDPOINTS = {
 }
 """The calls that harnesses make, by protocol. The gateway forwards nothing else."""
 
+_BRIEF = 20
 _FAMILIES = ("sonnet", "opus", "fable", "haiku", "sol", "astra", "terra", "luna")
 MODEL_ID = re.compile(r"[\w~@][\w.:/@~+\[\]-]{0,255}", re.ASCII)
 
@@ -120,8 +120,7 @@ class Upstream:
         """Every model that it is known to have."""
         if not self.built_in and not self.open:
             return list(self.config.models)
-        listed = bundled(self.name) if self.built_in else () if self.discovered else self.featured()
-        return list(dict.fromkeys([*self.featured(), *listed, *self.discovered]))
+        return list(dict.fromkeys([*self.featured(), *(bundled(self.name) if self.built_in else ()), *self.discovered]))
 
     def featured(self) -> list[str]:
         """The few models of a brief list, the default first."""
@@ -129,9 +128,9 @@ class Upstream:
             return list(dict.fromkeys([*VENDORS[self.name].featured, *self.config.models]))
         # Until its own list is read, a proxy most likely passes its vendor's names through.
         guessed = () if self.protocol == "openai-chat" else VENDORS[self.vendor].featured
-        return list(self.config.models or guessed or self.discovered)
+        return list(self.config.models or list(self.discovered)[:_BRIEF] or guessed)
 
-    @cached_property
+    @property
     def aliases(self) -> dict[str, str]:
         """A family's name stands for its first featured model, unless the configuration gives it to another."""
         found = {

@@ -51,9 +51,10 @@ def error_reply(endpoint: str, status: int, code: str, message: str, *, retry: b
 
 
 def refusal(endpoint: str, problem: Problem) -> web.Response:
-    """400 is the one status that no harness retries."""
+    """Codex retries any status but 400, which Claude Code answers by trying again without its beta features."""
     if problem.status == 503:
         return error_reply(endpoint, 503, problem.code, problem.message, retry=True)
     # Pi retries on any text with 500 or 429 in it, such as a sum of money, unless these words are there too.
     message = f"out of budget: {problem.message}" if problem.code == "budget" else problem.message
-    return error_reply(endpoint, 401 if problem.status == 401 else 400, problem.code, message, retry=False)
+    final = 403 if endpoint.startswith("messages") else 400
+    return error_reply(endpoint, 401 if problem.status == 401 else final, problem.code, message, retry=False)

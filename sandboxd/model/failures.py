@@ -10,7 +10,7 @@ _STATUS = re.compile(r"(?:^|status(?: code)?\W{0,3}|HTTP |error\W{0,3})([45]\d\d
 _LIMITED = re.compile(
     r"insufficient.(?:quota|credit|funds|balance)|credit balance|(?:more|out of|no) credits|billing.(?:error|hard|not)"
     r"|payment required|(?:usage|spend|spending|rate).?limit|(?:key|daily|weekly|monthly) limit|hit your .{0,30}limit"
-    r"|quota.(?:exceeded|reached|exhausted)|exceeded.{0,20}(?:quota|budget)|budget.(?:has been |was )?exceeded"
+    r"|quota.(?:exceeded|reached|exhausted)|exceeded.{0,20}quota|exceeded.?budget|budget.(?:has been |was )?exceeded"
     r"|too many requests|throttl|resource.?exhausted|(?:tokens|requests) per min",
     re.I,
 )
@@ -24,14 +24,17 @@ _NO_MODEL = re.compile(
     re.I,
 )
 _REFUSAL = re.compile(
-    r"content.?(?:filter|policy|management)|(?:usage|cyber|bio).?polic|moderation|was flagged|invalid.prompt", re.I
-)
-_OVERLOADED = re.compile(r"overload|at capacity|high demand|servers? (?:is |are )?(?:currently )?busy", re.I)
-_AUTH = re.compile(
-    r"authenticat|unauthori[sz]ed|permission.(?:error|denied)|not logged in"
-    r"|\b(?:invalid|incorrect|expired|missing|no).(?:x.)?(?:api.?)?key|api.?key.{0,20}(?:invalid|not valid|expired)",
+    r"content.?(?:filter|policy|management)|(?:usage|cyber|bio).?polic|moderation|was flagged|model refused"
+    r"|invalid.prompt",
     re.I,
 )
+_OVERLOADED = re.compile(r"overload|at capacity|high demand|servers? (?:is |are )?(?:currently )?busy", re.I)
+_BAD_KEY = re.compile(
+    r"\b(?:invalid|incorrect|expired|missing|no).(?:x.)?api.?key|api.?key.{0,20}(?:invalid|not valid|expired)"
+    r"|no.connected.db|no_db_connection",  # How LiteLLM without a database refuses a wrong key.
+    re.I,
+)
+_AUTH = re.compile(r"authenticat|unauthori[sz]ed|permission.(?:error|denied)|not logged in|invalid.key", re.I)
 _INVALID = re.compile(r"invalid.?request|bad.?request", re.I)
 
 
@@ -59,14 +62,15 @@ def classify(status: int | None, text: str) -> str:
         (_LIMITED, "rate_limit"),
         (_CONTEXT, "context"),
         (_NO_MODEL, "model_not_found"),
-        (_REFUSAL, "refusal"),
         (_OVERLOADED, "overloaded"),
     ):
         if pattern.search(text):
             return reason
     if status is not None and (status >= 500 or status == 408):
         return "overloaded" if status in (503, 529) else "outage"
-    if status in (401, 403, 407) or _AUTH.search(text):
+    if _REFUSAL.search(text):
+        return "refusal"
+    if status in (401, 403, 407) or _BAD_KEY.search(text) or (status is None and _AUTH.search(text)):
         return "auth"
     if status is not None:
         return {404: "model_not_found", 413: "context"}.get(status, "invalid_request")

@@ -281,12 +281,28 @@ async def test_a_refusal_has_the_vendors_shape_and_its_own_reason(rig, vendor, p
     rig.notes.problem = Conflict("budget", "this tree has reached its usage limit")
     async with rig.post(path, CLAUDE) as reply:
         body = await reply.json()
-    assert (reply.status, reply.headers["x-should-retry"], "type" in body) == (400, "false", path == MESSAGES)
+    expected = (403, "false", True) if path == MESSAGES else (400, "false", False)
+    assert (reply.status, reply.headers["x-should-retry"], "type" in body) == expected
     assert classify(400, body["error"]["message"]) == "budget"
     rig.notes.problem = Unavailable("database", "down")
     async with rig.post(path, CLAUDE) as later, rig.post(path, CLAUDE, x_api_key="wrong") as stranger:
         assert (later.status, stranger.status) == (503, 401)
     assert not vendor.requests and rig.notes.calls.empty()
+
+
+async def test_a_stop_during_admission_lets_no_call_start(rig, vendor):
+    admit = rig.notes.admit
+
+    async def overtaken(*arguments):
+        caller = await admit(*arguments)
+        rig.notes.problem = Conflict("stopped", "the thread is stopped")
+        rig.gateway.cut([caller.thread_id])
+        return caller
+
+    rig.notes.admit = overtaken
+    async with rig.post(MESSAGES, CLAUDE) as reply:
+        assert classify(reply.status, await reply.text()) == "stopped"
+    assert not vendor.requests
 
 
 async def test_only_model_calls_are_forwarded(rig, vendor):

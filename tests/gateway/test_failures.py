@@ -23,7 +23,13 @@ CASES = {
         (None, "You exceeded your current quota"),
         (None, '429 {"error": {}}'),
     ],
-    "auth": [(401, ""), (403, "forbidden"), (None, "Internal error: invalid key"), (400, "API key not valid")],
+    "auth": [
+        (401, ""),
+        (403, "forbidden"),
+        (None, "Internal error: invalid key"),
+        (400, "API key not valid"),
+        (400, "No connected db."),
+    ],
     "overloaded": [(529, ""), (503, "server_is_overloaded"), (200, '{"type":"overloaded_error"}')],
     "outage": [(500, "authentication service failed"), (502, "<html>"), (408, ""), (None, "Connection error.")],
     "model_not_found": [
@@ -35,7 +41,13 @@ CASES = {
     ],
     "context": [(400, "prompt is too long: 429000 tokens > 200000"), (413, ""), (None, "contextWindowExceeded")],
     "refusal": [(400, "content_policy_violation"), (403, "Your input was flagged"), (None, "cyberPolicy")],
-    "invalid_request": [(400, "tools.0.name: billing_quota is repeated"), (422, ""), (None, "invalid_request_error")],
+    "invalid_request": [
+        (400, "tools.0.name: billing_quota is repeated"),
+        (422, ""),
+        (400, "schema: invalid key 'authentication'"),
+        (400, "max_tokens exceeded the thinking budget"),
+        (None, "invalid_request_error"),
+    ],
     "budget": [(400, "API Error: 400 sandboxd budget: usage limit reached")],
 }
 
