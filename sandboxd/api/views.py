@@ -21,7 +21,7 @@ class View(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Items(View, Generic[T]):
+class Items(BaseModel, Generic[T]):
     items: list[T]
     next_cursor: str | None = None
 

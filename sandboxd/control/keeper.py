@@ -20,7 +20,7 @@ from sandboxd.store.base import Tx
 
 logger = logging.getLogger(__name__)
 
-_PASSING = ("link_closed", "stream_closed", "engine_down", "store")
+_PASSING = ("link_closed", "stream_closed", "engine_down", "store", "internal")
 _START_TRIES = 4
 _UNREACHABLE_TRIES = 30  # Counted, not timed, so that a server that was suspended gives nothing up.
 _CHECK_SECONDS = 30
@@ -60,10 +60,13 @@ class Keeper:
                     raise
                 except Problem as problem:
                     await self._recover(problem)
+                except Exception:
+                    logger.exception("keeping sandbox %s failed", self.sandbox.id)
+                    await self._recover(Problem("internal", "sandboxd has a fault; the server's log has the details"))
             except lifecycle.Superseded:
                 return
-            except Exception:
-                logger.exception("keeping sandbox %s failed", self.sandbox.id)
+            except Exception as error:
+                logger.warning("sandbox %s cannot be recovered yet: %s", self.sandbox.id, error)
                 await asyncio.sleep(2)
 
     def _current(self, tx: Tx) -> Sandbox:
