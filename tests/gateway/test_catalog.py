@@ -1,5 +1,8 @@
+import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -197,3 +200,9 @@ def test_the_catalog_loads_no_heavy_library():
         "Catalog(Config()).models('pi'); assert not {'genai_prices', 'aiohttp'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("page", ["models.md", "network.md"])
+def test_the_docs_examples_are_valid(page):
+    examples = re.findall(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text(), re.S)
+    assert [Catalog(Config.model_validate(tomllib.loads(example))) for example in examples]

@@ -6,6 +6,7 @@ import urllib.request
 
 import pytest
 
+from sandboxd import harnesses
 from sandboxd.errors import Conflict
 from sandboxd.scripted import Call, Fail, Run, script
 from tests.gateway.rig import TOKEN
@@ -23,7 +24,8 @@ async def start(rig, tmp_path, harness_bin):
         route = rig.catalog.resolve(provider, model)
         thread = Thread(tmp_path, provider, harness_bin, rig.url)
         rig.push_async_callback(thread.end)
-        thread.use(provider, token=TOKEN, model=route.model, upstream=route.upstream, upstreams=route.upstreams)
+        spec = harnesses.Spec(provider, route.model, token=TOKEN, upstream=route.upstream, upstreams=route.upstreams)
+        thread.harness = harnesses.create(spec, thread)
         thread.env["SANDBOXD_TOKEN"] = TOKEN
         return thread
 
