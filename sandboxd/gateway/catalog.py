@@ -117,35 +117,48 @@ class Catalog:
         raise Invalid("missing_key", next(named, described[0]).detail or "")
 
     def models(self, provider: str, word: str | None = None) -> list[ModelInfo]:
-        """A brief list, or every model whose name holds `word`; `*` gives all. Upstreams with no key are left out,
-        unless none has one: a local thread needs none."""
+        """A brief list, or the models whose names hold `word` or else are closest to it; `*` gives all.
+
+        Upstreams with no key are left out, unless none has one: a local thread needs none.
+        """
         reach = self._reach(provider)
         keyed = [upstream for upstream in reach if upstream.configured] or reach
         default = self._describe(provider).default_model
-        brief = not word and not (reach and self._providers[provider].models)
-        wanted = (word or "").lower().strip("*")
-        found = []
+        offered = {_spell(provider, *each): each for each in self._offered(provider, keyed)}
         known_as = {upstream: upstream.aliases for upstream in keyed}
-        for upstream, model in self._offered(provider, keyed):
-            name = _spell(provider, upstream, model)
-            aliases = sorted(alias for alias, target in known_as[upstream].items() if target == model)
-            matching = any(wanted in text.lower() for text in (name, *aliases))
-            if name == default or model in upstream.featured() if brief else matching:
-                price = upstream.price(model)
-                found.append(
-                    ModelInfo(
-                        id=name,
-                        canonical=f"{upstream.name}/{model}",
-                        upstream=upstream.name,
-                        input_price=price.rates[0].input,
-                        output_price=price.rates[0].output,
-                        estimated=price.estimated,
-                        default=name == default,
-                        aliases=aliases,
-                        thinking=upstream.thinking(model),
-                    )
-                )
-        return sorted(found, key=lambda model: not model.default)
+        aliases = {
+            name: sorted(alias for alias, target in known_as[upstream].items() if target == model)
+            for name, (upstream, model) in offered.items()
+        }
+        if word:
+            word = word.lower().strip("*")
+            names = [name for name in offered if word in " ".join([name.lower(), *aliases[name]])]
+            if not names:
+                near = _closest(word, [*offered, *(alias for each in aliases.values() for alias in each)])
+                names = [name for each in near for name in offered if each in (name, *aliases[name])]
+        elif offered and not self._providers[provider].models:
+            names = [
+                name for name, (upstream, model) in offered.items() if name == default or model in upstream.featured()
+            ]
+        else:
+            names = list(offered)
+
+        def describe(name: str) -> ModelInfo:
+            upstream, model = offered[name]
+            price = upstream.price(model)
+            return ModelInfo(
+                id=name,
+                canonical=f"{upstream.name}/{model}",
+                upstream=upstream.name,
+                input_price=price.rates[0].input,
+                output_price=price.rates[0].output,
+                estimated=price.estimated,
+                default=name == default,
+                aliases=aliases[name],
+                thinking=upstream.thinking(model),
+            )
+
+        return [describe(name) for name in dict.fromkeys(names)]
 
     def registry(self) -> list[ModelInfo]:
         """The models that an agent definition may name: the scoped lists if there are any, else all."""

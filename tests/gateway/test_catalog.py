@@ -84,6 +84,7 @@ def test_lists_are_brief_priced_and_searchable():
     first, *rest = catalog().models("claude")
     assert (first.default, first.aliases, first.input_price, first.output_price) == (True, ["sonnet"], 2, 10)
     assert "xhigh" in first.thinking and len(rest) == 3
+    assert [model.id for model in catalog().models("claude", "sonet")] == ["claude-sonnet-5-6"]
     everyone = catalog().models("pi")
     assert len(everyone) < 20 and not any(model.estimated for model in everyone)
     assert "openrouter/deepseek/deepseek-v4-flash" in [model.id for model in catalog().models("pi", "DeepSeek")]
