@@ -34,9 +34,12 @@ def run(argv: list[str]) -> int:
         else:
             module = _member(module, word, words)
             words.append(word)
-    parser = parser_for(module, words)
-    args = parser.parse_args(_protect_text(parser, early + rest, free_text=getattr(module, "FREE_TEXT", False)))
-    return module.run(args) or exits.OK
+    return module.run(parse(module, words, early + rest)) or exits.OK
+
+
+def parse(command: ModuleType, words: list[str], argv: list[str]) -> argparse.Namespace:
+    parser = parser_for(command, words)
+    return parser.parse_args(_protect_text(parser, argv, free_text=getattr(command, "FREE_TEXT", False)))
 
 
 def is_group(module: ModuleType) -> bool:

@@ -95,7 +95,7 @@ def conclude(client: Client, thread: Thread, *, as_json: bool, streamed: bool = 
         elif headed:
             terminal.say(f"== {transcript.heading(thread.raw)}")
         terminal.say(output.text)
-    thread.ack(output.turn)
+    thread.ack(thread.turn)
     return exits.OK if output.complete else exits.FAILED
 
 

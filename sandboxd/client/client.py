@@ -58,9 +58,18 @@ class Sandbox(Record):
         super().__init__(raw)
         self._api = api
 
-    def exec(self, argv: list[str]) -> ExecResult:
+    def exec(
+        self,
+        argv: list[str],
+        *,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        stdin: str | None = None,
+        timeout: float | None = None,
+    ) -> ExecResult:
         """Runs a command in the workspace. It is never sent twice."""
-        return ExecResult(self._api.request("POST", "/sandboxes/{}/exec", self.id, body={"argv": argv}, timeout=None))
+        body = without_none({"argv": argv, "cwd": cwd, "env": env, "stdin": stdin, "timeout": timeout})
+        return ExecResult(self._api.request("POST", "/sandboxes/{}/exec", self.id, body=body, timeout=None))
 
     def delete(self, *, force: bool = False) -> None:
         """Saves its work, then removes it. With `force` it goes also if the work cannot be saved."""
@@ -121,9 +130,14 @@ class Client(Api):
     def projects(self, *, repo: str | None = None) -> Iterator[Project]:
         return map(Project, self.pages("/projects", repo=repo))
 
-    def create_sandbox(self, project: str | None = None) -> Sandbox:
+    def create_sandbox(
+        self, project: str | None = None, *, ref: str | None = None, git: dict[str, str] | None = None
+    ) -> Sandbox:
         """Returns once the sandbox is ready for commands."""
-        return Sandbox(self, self.request("POST", "/sandboxes", body=without_none({"project": project}), timeout=None))
+        body = without_none({"project": project, "ref": ref, "git": git})
+        return Sandbox(
+            self, self.request("POST", "/sandboxes", body=body, headers=once(), repeatable=True, timeout=None)
+        )
 
     def sandbox(self, id: str) -> Sandbox:
         return Sandbox(self, self.get("/sandboxes/{}", id))

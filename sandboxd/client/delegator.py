@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from sandboxd.client import Client, Thread
-    from sandboxd.client.checkout import Checkout
 
 
 class Delegator:
@@ -64,7 +63,7 @@ class Delegator:
             root.mark_read([notice["id"] for notice in notices])
 
     def _root(self) -> Thread | None:
-        return next(self.client.threads(key=self._root_key()), None)
+        return next(self.client.threads(key=self._root_key(), page_size=1), None)
 
     def _root_key(self) -> str:
         if self._key is None:
@@ -81,14 +80,14 @@ class Delegator:
         self, folder: str, fields: dict[str, Any], on_note: Callable[[str], None], *, needs_project: bool
     ) -> dict[str, Any]:
         """The fields that follow from a person's folder."""
-        from sandboxd.client import checkout
-
         if fields.get("where") == "local":
             return {"cwd": folder}
         parent = self.client.thread(fields["parent_id"]) if fields.get("parent_id") else None
         if parent and (parent.sandbox_id or parent.project_id):
             return {}
-        here: Checkout | None = checkout.find(folder)
+        from sandboxd.client import checkout  # It loads more than a spawn inside a sandbox may.
+
+        here = checkout.find(folder)
         if here is None:
             if fields["carry"]:
                 raise NotFound("no_checkout", f"there is nothing to carry: {folder} is not in a git checkout")

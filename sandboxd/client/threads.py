@@ -105,9 +105,9 @@ class Thread(Record):
         """
         for seconds in polls(timeout):
             self.raw = self._api.get("/threads/{}/wait", self.id, timeout=seconds, peek=peek or None)
-            if self.notices if self.provider == "external" else self.done or self.asks:
+            if self.provider != "external" and (self.done or self.asks):
                 return self
-            if self.provider == "external" and self.status in ("stopped", "archived"):
+            if self.provider == "external" and (self.notices or self.status in ("stopped", "archived")):
                 return self
         raise WaitTimeout("timeout", f"thread {self.id} is still {self.status} after {timeout:g} s")
 

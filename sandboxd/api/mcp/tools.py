@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 import anyio
-from pydantic import Field
-
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
+from pydantic import Field
+
 from sandboxd import __version__
 from sandboxd.api.mcp import results
 from sandboxd.client import Thread
@@ -119,7 +119,7 @@ class Tools:
 
         def collect(_: Delegator) -> results.Waited:
             reports = [_report(thread, 0, take=True) for thread in ended]
-            return results.Waited(ended=reports, still_working=list(left))
+            return results.Waited(ended=reports, still_working=[*left, *(one.id for one in ended if not one.done)])
 
         while True:
             states = ", ".join(f"{thread.id} {thread.status}" for thread in left.values())
@@ -215,7 +215,7 @@ def _one(thread: Thread) -> results.One:
 def _report(thread: Thread, offset: int, *, take: bool = False) -> results.Report:
     output, end = thread.output(), offset + TEXT_CHARACTERS
     if take and thread.done:
-        thread.ack(output.turn)
+        thread.ack(thread.turn)
     rest = end if end < len(output.text) else None
     return results.Report.of(thread, complete=output.complete, text=output.text[offset:end], next_offset=rest)
 

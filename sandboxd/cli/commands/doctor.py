@@ -7,7 +7,6 @@ Example:
   sandboxd doctor --live
 """
 
-import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
@@ -64,7 +63,7 @@ def _without_server() -> list[Check]:
 
     path = Path(discovery.data_dir(), "config.toml")
     try:
-        return asyncio.run(checkup.before_start(load(path) if os.path.exists(path) else Config()))
+        return [vars(one) for one in asyncio.run(checkup.before_start(load(path) if path.exists() else Config()))]
     except Problem as problem:
         return [_check("configuration", "failed", problem.message)]
 

@@ -157,6 +157,6 @@ def _save_project(client: Client, settings: dict[str, Any]) -> Project:
     if project := next(client.projects(repo=settings["repo"]), None):
         terminal.note(f"The project {project.name} stays as it is; `sandboxd project set` changes it.")
         return project
-    project = client.add_project(name=_settings.name_of(settings["repo"]), **settings)
+    project = client.add_project(**settings)
     terminal.note(f"Added the project {project.name}.")
     return project

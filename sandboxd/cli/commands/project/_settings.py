@@ -43,10 +43,6 @@ def describe(project: Project) -> str:
     return "\n".join(f"{name:<7}{value}" for name, value in facts.items() if value)
 
 
-def name_of(repo: str) -> str:
-    return repo.rstrip("/").rpartition("/")[2].removesuffix(".git")
-
-
 def remote_of(here: Checkout | None) -> str | None:
     """The URL of a checkout's `origin`, or else of its first remote."""
     return (here.remotes.get("origin") or next(iter(here.remotes.values()), None)) if here else None

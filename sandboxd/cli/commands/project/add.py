@@ -24,7 +24,5 @@ def run(args: Namespace) -> None:
     repo = _settings.remote_of(checkout.find(os.getcwd())) if args.repo in (None, ".") else args.repo
     if not repo:
         raise Invalid("usage", "this folder is not a checkout with a remote; name the repository")
-    settings = _settings.given(args)
-    settings.setdefault("name", _settings.name_of(repo))
-    project = connect().add_project(**settings, repo=repo, egress=_settings.hosts(args.allow))
+    project = connect().add_project(**_settings.given(args), repo=repo, egress=_settings.hosts(args.allow))
     terminal.show(args, project.raw, _settings.describe(project))

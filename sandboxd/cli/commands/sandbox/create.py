@@ -7,12 +7,14 @@ Example:
 from argparse import ArgumentParser, Namespace
 
 from sandboxd.cli import connect, terminal
+from sandboxd.client import checkout
 
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--project", help="check this project out and set it up (default: an empty workspace)")
+    parser.add_argument("--ref", help="the branch, tag or commit to start from")
 
 
 def run(args: Namespace) -> None:
-    sandbox = connect().create_sandbox(args.project)
+    sandbox = connect().create_sandbox(args.project, ref=args.ref, git=checkout.identity(".") or None)
     terminal.show(args, sandbox.raw, sandbox.id)

@@ -14,7 +14,7 @@ def run(args: Namespace) -> None:
     if args.json:
         terminal.print_json(sandboxes)
     elif sandboxes:
-        rows = ([one.get(name) for name in ("id", "state", "runtime", "project", "created_at")] for one in sandboxes)
-        terminal.table(("ID", "STATUS", "RUNTIME", "PROJECT", "CREATED"), rows)
+        rows = ([one.get(name) for name in ("id", "state", "kind", "project", "created_at")] for one in sandboxes)
+        terminal.table(("ID", "STATUS", "KIND", "PROJECT", "CREATED"), rows)
     else:
         terminal.note("No sandboxes.")

@@ -32,11 +32,7 @@ def run(args: Namespace) -> int:
     lines = []
     for name, heading in _SECTIONS.items():
         lines.append(f"{heading}: {len(report[name])}")
-        lines += (f"  {_entry(entry)}" for entry in report[name])
+        entries = report[name] if name != "failed" else [f"{one['thread_id']}: {one['detail']}" for one in report[name]]
+        lines += (f"  {terminal.line(entry)}" for entry in entries)
     terminal.show(args, report, "\n".join(lines))
     return exits.FAILED if report["failed"] else exits.OK
-
-
-def _entry(entry: object) -> str:
-    values = entry.values() if isinstance(entry, dict) else [entry]
-    return "  ".join(terminal.line(value, 200) for value in values if value is not None)

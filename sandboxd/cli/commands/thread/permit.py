@@ -16,9 +16,11 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="a thread's id, or the start of one")
     parser.add_argument("request", metavar="REQUEST", help="the request's id")
     parser.add_argument("--deny", action="store_true", help="refuse it")
-    parser.add_argument("--message", default="", metavar="TEXT", help="what the agent is told")
+    parser.add_argument("--message", metavar="TEXT", help="what the agent is told")
 
 
 def run(args: Namespace) -> None:
-    connect().post("/threads/{}/permissions/{}", args.id, args.request, allow=not args.deny, message=args.message)
+    connect().post(
+        "/threads/{}/permissions/{}", args.id, args.request, allow=not args.deny, message=args.message or None
+    )
     terminal.show(args, {"request_id": args.request, "allow": not args.deny}, "Denied." if args.deny else "Allowed.")

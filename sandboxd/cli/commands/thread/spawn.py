@@ -100,7 +100,7 @@ def _start(client: Client, args: Namespace, *, waits: bool) -> Thread:
 
 def _find_run(client: Client, stem: str) -> Thread:
     found = list(client.threads(run=stem, archived=True)) if stem else []
-    found = [thread for thread in found if thread.parent_id == own_thread()] or found
+    found = [thread for thread in found if thread.parent_id and thread.parent_id == own_thread()] or found
     if not found:
         raise NotFound("no_run", f"no run has the stem {stem!r}, and nothing was started; see `sandboxd thread list`")
     if len(found) > 1:

@@ -1,0 +1,15 @@
+"""The installation's health, for a person."""
+
+from fastapi import APIRouter
+
+from sandboxd.api.deps import ThePlane, Who
+from sandboxd.api.views import Items
+from sandboxd.control import checkup
+
+router = APIRouter()
+
+
+@router.get("/doctor")
+async def doctor(plane: ThePlane, who: Who) -> Items[checkup.Check]:
+    """Checks the engine, images, keys, repositories and the collector. A failed check names its fix."""
+    return Items(items=await checkup.running(plane, who))
