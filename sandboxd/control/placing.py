@@ -3,19 +3,17 @@
 import asyncio
 import time
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
-from sandboxd.control import reach, sources, spares
+from sandboxd.control import hosts, reach, sources, spares
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox, Spawn
-from sandboxd.errors import Conflict, Forbidden, Invalid
+from sandboxd.errors import Forbidden, Invalid
 from sandboxd.model.access import Principal
 from sandboxd.model.ids import new_id
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.model.thread import Thread, Where
 from sandboxd.store import blobs, projects, sandboxes
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.sandboxes import sandboxes as table
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ def existing(tx: Tx, who: Principal, request: Spawn, parent: Thread | None) -> t
     elif request.where == "local":
         if who.thread:
             raise Forbidden("cloud_to_local", "a cloud thread cannot start anything on a person's machine")
-        sandbox = _machine(tx, who.user, request.cwd)
+        sandbox = hosts.choose(tx, who.user, request.cwd)
     elif request.where == "shared":
         raise Invalid("where", "`shared` needs a parent that has a sandbox; use `fresh`")
     else:
@@ -94,26 +92,4 @@ def existing(tx: Tx, who: Principal, request: Spawn, parent: Thread | None) -> t
     return ("local" if sandbox.kind == "host" else "shared"), sandbox
 
 
-def _holds(machine: Sandbox, cwd: str) -> bool:
-    path = PurePosixPath(cwd)
-    return ".." not in path.parts and any(path.is_relative_to(folder) for folder in machine.host["folders"])
-
-
-def _machine(tx: Tx, user: str, cwd: str | None) -> Sandbox:
-    machines = sandboxes.where(tx, table.c.user == user, table.c.state == "ready", table.c.kind == "host")
-    if not machines:
-        raise Conflict("no_host", "no machine of yours is connected; run `sandboxd host FOLDER` on it")
-    return next((machine for machine in reversed(machines) if cwd and _holds(machine, cwd)), machines[-1])
-
-
-def folder(machine: Sandbox, cwd: str | None, provider: str) -> str:
-    """A local thread's folder, if that machine can take the thread."""
-    folders = machine.host["folders"]
-    if provider not in machine.host["providers"]:
-        raise Invalid(
-            "missing_harness",
-            f"{provider} is not installed on that machine; it has {', '.join(machine.host['providers'])}",
-        )
-    if cwd and not _holds(machine, cwd):
-        raise Forbidden("folder", f"{cwd} is outside the folders that `sandboxd host` was given: {', '.join(folders)}")
-    return cwd or str(folders[0])
+folder = hosts.folder

@@ -45,7 +45,9 @@ def boot(options: dict[str, Any], first_environment: dict[str, str], bundle: str
     from sandboxd.link import dial
 
     dialler = dial.Dialler(options["url"], credential, options["ca"], options["proxy"], persist=isolated)
-    asyncio.run(run(dialler.links()))
+    with asyncio.Runner() as loop:
+        loop.run(run(dialler.links()))
+        loop.run(dialler.sign_off())
     if dialler.order == dial.RESTART:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], first_environment)
     if dialler.order == dial.LEAVE:

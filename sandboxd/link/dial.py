@@ -4,12 +4,14 @@ import asyncio
 import random
 import sys
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from sandboxd.link import websocket
 from sandboxd.link.loader import PROTOCOL
 from sandboxd.link.session import Link
 
 # The WebSocket close codes with which the control plane ends a runner. After any other, it dials again.
+# A machine's runner that is ended closes with LEAVE too.
 RESTART = 4001
 LEAVE = 4002
 REFUSED = 401  # the answer to a dial with a credential that is no longer good
@@ -23,7 +25,16 @@ class Dialler:
     def __init__(self, url: str, credential: str, ca: str | None, proxy: str | None, *, persist: bool) -> None:
         """With `persist` a refused credential is tried again, as a pod's work should outlive a server's mistake."""
         self.order: int | None = None
+        self._open: tuple[websocket.WebSocket, Link] | None = None
         self._url, self._credential, self._ca, self._proxy, self._persist = url, credential, ca, proxy, persist
+
+    async def sign_off(self) -> None:
+        """Tell the control plane that this runner has ended, which silence alone would not."""
+        if self._open and not self._open[1].closed:
+            wire, link = self._open
+            wire.say_goodbye(LEAVE)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(link.wait_closed(), 2)
 
     async def links(self) -> AsyncIterator[Link]:
         """One link for each dial, until the control plane gives an `order`."""
@@ -44,6 +55,7 @@ class Dialler:
                 if complaint:
                     print("sandboxd: connected again", file=sys.stderr)
                 link, since, complaint = Link(wire, server=False), clock(), ""
+                self._open = wire, link
                 yield link
                 await link.wait_closed()
                 if wire.close_code in (RESTART, LEAVE):

@@ -143,4 +143,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:  # noqa: SIM105
+        main()
+    except KeyboardInterrupt:  # on someone's machine, while the server does not answer
+        pass

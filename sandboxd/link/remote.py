@@ -2,7 +2,7 @@
 
 import asyncio
 import struct
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from enum import IntEnum
 
 from sandboxd.errors import Problem
@@ -30,7 +30,7 @@ async def send(stream: Stream, kind: Frame, data: bytes = b"") -> None:
         await stream.write(_HEADER.pack(kind, len(part)) + part)
 
 
-async def frames(stream: Stream) -> AsyncIterator[tuple[int, bytes]]:
+async def frames(stream: Stream) -> AsyncGenerator[tuple[int, bytes], None]:
     buffer = bytearray()
     while chunk := await stream.read():
         buffer += chunk
@@ -43,6 +43,12 @@ async def frames(stream: Stream) -> AsyncIterator[tuple[int, bytes]]:
             data = bytes(memoryview(buffer)[_HEADER.size : end])
             del buffer[:end]
             yield kind, data
+
+
+def exit_code(data: bytes) -> int:
+    if not data.isdigit() or len(data) > 3:
+        raise Problem("link_error", "A process's stream holds a malformed exit status.")
+    return int(data)
 
 
 async def run(
@@ -90,7 +96,7 @@ async def _feed(stream: Stream, stdin: AsyncIterable[bytes] | None) -> None:
 async def _collect(stream: Stream, sinks: Mapping[int, Sink | None]) -> int:
     async for kind, data in frames(stream):
         if kind == Frame.EXIT:
-            return int(data)
+            return exit_code(data)
         if sink := sinks.get(kind):
             await sink(data)
     raise Problem("link_error", "The sandbox ended a process's stream with no exit status.")

@@ -51,6 +51,9 @@ class WebSocket(SocketWire):
         for at in range(0, len(data), _MAX_MESSAGE):
             await super().send(_frame(_BINARY, data[at : at + _MAX_MESSAGE]))
 
+    def say_goodbye(self, code: int) -> None:
+        self.writer.write(_frame(_CLOSE, code.to_bytes(2)))
+
 
 def _frame(opcode: int, payload: bytes) -> bytes:
     size, mask = len(payload), os.urandom(4)

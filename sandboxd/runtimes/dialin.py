@@ -1,7 +1,7 @@
 """Where sandboxes that dial out meet the control plane's `connect`."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,19 +13,21 @@ from sandboxd.link.session import Link, LinkClosed
 _NORMAL = 1000
 
 
-class _Wire:
+class WebSocketWire:
     def __init__(self, socket: WebSocket) -> None:
+        self.close_code: int | None = None
         self._socket = socket
 
     async def receive(self) -> bytes:
-        data: bytes = (await self._socket.receive()).get("bytes") or b""
-        return data
+        message = await self._socket.receive()
+        self.close_code = message.get("code")
+        return message.get("bytes") or b""
 
     async def send(self, data: bytes) -> None:
         await self._socket.send_bytes(data)
 
     def close(self) -> None:
-        """`DialIns.accept` closes the socket once its link has ended."""
+        """`DialIns` closes the socket once its link has ended."""
 
 
 @dataclass
@@ -43,31 +45,43 @@ class DialIns:
         self._lines: dict[str, _Line] = {}
         self._waiting: dict[str, set[asyncio.Event]] = {}
 
-    async def accept(self, id: str, socket: WebSocket, arrived: Callable[[], object] = lambda: None) -> None:
-        """Hold an authenticated sandbox's socket for as long as its link lives.
+    async def accept(
+        self, id: str, socket: WebSocket, arrived: Callable[[], Awaitable[None]] | None = None
+    ) -> int | None:
+        """Hold an authenticated sandbox's socket for as long as its link lives, and return the code that it left with.
 
-        `arrived` is called once `connect` would return that link at once.
+        `arrived` is awaited once `connect` would return that link at once.
         """
         await socket.accept()
-        line = _Line(Link(_Wire(socket), server=True))
+        wire = WebSocketWire(socket)
+        line = _Line(Link(wire, server=True))
+        closing = asyncio.create_task(self._close_after(id, line, socket))
         try:
             if socket.query_params.get("protocol") != str(loader.PROTOCOL):
                 line.close_code = dial.RESTART  # which fetches the present runner
-                return
+                return None
             if id in self._lines:
                 self._lines[id].link.close("the sandbox dialled again")
             self._lines[id] = line
             for waiter in self._waiting.get(id, ()):
                 waiter.set()
-            arrived()
+            if arrived:
+                await arrived()
             await line.link.wait_closed()
         finally:
             line.link.close()
-            if self._lines.get(id) is line:
-                del self._lines[id]
+            await closing
+        return wire.close_code
+
+    async def _close_after(self, id: str, line: _Line, socket: WebSocket) -> None:
+        try:
+            await line.link.wait_closed()
             with suppress(WebSocketDisconnect, RuntimeError, TimeoutError):  # the peer went first
                 async with asyncio.timeout(5):
                     await socket.close(line.close_code)
+        finally:
+            if self._lines.get(id) is line:
+                del self._lines[id]
             line.hung_up.set()
 
     async def connect(self, id: str, timeout: float = 30) -> Link:

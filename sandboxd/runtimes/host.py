@@ -1,5 +1,6 @@
 """Sandboxes that are people's own machines. `sandboxd host` starts one; all that we can do is answer its dial."""
 
+from contextlib import suppress
 from typing import Any
 
 from sandboxd.errors import Unavailable
@@ -8,14 +9,17 @@ from sandboxd.link.session import Link, LinkClosed
 from sandboxd.runtimes.base import Observed, SandboxSpec
 from sandboxd.runtimes.dialin import DialIns
 
+_REDIAL_SECONDS = 2
+
 
 class HostRuntime:
     """A machine that is not connected may be asleep, or dialling another replica: its absence proves nothing."""
 
-    def __init__(self, patience: float = 15) -> None:
+    def __init__(self, patience: float = 8) -> None:
         """`patience` covers a machine's longest pause between two dials."""
         self.dialins = DialIns()
         self._patience = patience
+        self._met: set[str] = set()
         self._asleep: set[str] = set()
 
     async def check(self, image: str) -> str:
@@ -27,9 +31,11 @@ class HostRuntime:
     async def connect(self, id: str) -> Link:
         self._asleep.discard(id)
         try:
-            return await self.dialins.connect(id, self._patience)
+            link = await self.dialins.connect(id, self._patience)
         except LinkClosed:
             raise Unavailable("host_offline", "that machine is not connected; run `sandboxd host` on it") from None
+        self._met.add(id)
+        return link
 
     async def observe(self, id: str) -> Observed:
         return (await self.list()).get(id, Observed("missing", "offline"))
@@ -40,12 +46,17 @@ class HostRuntime:
 
     async def sleep(self, id: str) -> None:
         """The runner ends its processes, and an up-to-date one takes its place."""
+        if id in self._met and id not in self.dialins.connected():
+            with suppress(LinkClosed):  # whoever closed its link to put it to sleep has made it dial again
+                await self.dialins.connect(id, _REDIAL_SECONDS)
+        self._met.discard(id)
         if id in self.dialins.connected():
             self._asleep.add(id)
             await self.dialins.hang_up(id, dial.RESTART)
 
     async def remove(self, id: str) -> None:
         """`sandboxd host` deletes its own state and ends. The user's folders are never touched."""
+        self._met.discard(id)
         self._asleep.discard(id)
         await self.dialins.hang_up(id, dial.LEAVE)
 

@@ -1,4 +1,4 @@
-"""A private authority, and a certificate from it that serves loopback as server and as client."""
+"""A private authority, and a certificate from it for loopback and *.example.test, as server and as client."""
 
 import datetime
 import ipaddress
@@ -28,7 +28,8 @@ def write_certificates(folder):
     folder.mkdir(parents=True, exist_ok=True)
     signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     write("ca", authority.public_key(), x509.BasicConstraints(True, None), signs)
-    write("cert", key.public_key(), x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]))
+    names = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("*.example.test")]
+    write("cert", key.public_key(), x509.SubjectAlternativeName(names))
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     (folder / "key.pem").write_bytes(secret)
     return folder

@@ -1,0 +1,47 @@
+"""People's machines, and the links that they and pods dial. A link's bearer token is its sandbox's own credential."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Response, WebSocket
+from fastapi.requests import HTTPConnection
+
+from sandboxd.api.deps import Id, ThePlane, Who, bearer
+from sandboxd.api.views import View
+from sandboxd.control import dialing, hosts
+from sandboxd.link import bundle
+from sandboxd.model.sandbox import Sandbox
+from sandboxd.runtimes.dialin import DialIns
+
+router = APIRouter()
+
+
+class Joined(View):
+    id: str
+    """The machine's sandbox."""
+    credential: str
+    """What it dials with, until it joins again."""
+
+
+async def _admitted(plane: ThePlane, connection: HTTPConnection, id: Id) -> tuple[Sandbox, DialIns]:
+    return await dialing.admit(plane, id, bearer(connection))
+
+
+Dialler = Annotated[tuple[Sandbox, DialIns], Depends(_admitted)]
+
+
+@router.post("/hosts", status_code=201)
+async def join_machine(plane: ThePlane, who: Who, body: hosts.Machine) -> Joined:
+    """What `sandboxd host` calls before it dials. The machine takes threads from the caller alone."""
+    sandbox = await plane.store.write(hosts.join, plane, who, body)
+    return Joined(id=sandbox.id, credential=dialing.credential(plane, sandbox))
+
+
+@router.get("/links/{id}/bundle", include_in_schema=False)
+async def get_bundle(_: Dialler, python: Annotated[str, Query(max_length=100)] = "") -> Response:
+    return Response(await asyncio.to_thread(bundle.packed, python), media_type="application/octet-stream")
+
+
+@router.websocket("/links/{id}")
+async def dial_in(plane: ThePlane, dialler: Dialler, socket: WebSocket) -> None:
+    await dialing.answer(plane, *dialler, socket)

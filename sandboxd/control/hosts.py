@@ -1,0 +1,107 @@
+"""People's own machines as sandboxes: joining, leaving, and which threads one takes."""
+
+import secrets
+import time
+from pathlib import PurePosixPath
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from sandboxd.control import lifecycle
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import Line, Name, Request
+from sandboxd.errors import Conflict, Forbidden, Invalid
+from sandboxd.model import access
+from sandboxd.model.access import Principal
+from sandboxd.model.ids import new_id
+from sandboxd.model.sandbox import AWAKE, Sandbox
+from sandboxd.model.settling import lose_sandbox
+from sandboxd.store import sandboxes
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.sandboxes import sandboxes as table
+
+OFFLINE = "host_offline"
+_LEFT = "`sandboxd host` was ended during this turn; start it again, and the next message goes on from here"
+
+
+class Machine(Request):
+    id: Line | None = None
+    """The sandbox that this machine was the last time, whose threads it takes up again."""
+    name: Line
+    folders: Annotated[
+        list[Annotated[str, StringConstraints(max_length=1000, pattern=r"^/[^\x00-\x1f\x7f]*$")]],
+        Field(min_length=1, max_length=100),
+    ]
+    """Absolute paths. Threads start only in these."""
+    providers: Annotated[list[Name], Field(max_length=100)]
+    """The harnesses that are installed."""
+    bypass_permissions: bool = False
+
+
+def join(tx: Tx, plane: Plane, who: Principal, machine: Machine) -> Sandbox:
+    """Expect a machine's dial. Each join has a new credential, so an earlier one stops working."""
+    access.require_person(who, "join a machine")
+    access.require_worker(who, "join a machine")
+    host = {**machine.model_dump(exclude={"id"}), "join": secrets.token_hex(4)}
+    known = sandboxes.find(tx, machine.id) if machine.id else None
+    if known and known.kind == "host" and known.user == who.user:
+        sandbox = _take_down(tx, plane, known.id)
+        if not is_removed(sandbox):
+            sandboxes.update(tx, sandbox, state="pending", host=host)
+            return sandbox
+    sandbox = Sandbox(new_id("sb"), time.time(), who.user, kind="host", standalone=True, used=True, host=host)
+    sandboxes.add(tx, sandbox)
+    return sandbox
+
+
+def leave(tx: Tx, plane: Plane, left: Sandbox) -> None:
+    """The machine has said that it ended. One that merely goes silent may be asleep, and loses nothing."""
+    lifecycle.lock_trees(tx, left.id)
+    if sandboxes.get(tx, left.id, lock=True).host == left.host:  # or it has joined again since
+        _take_down(tx, plane, left.id)
+
+
+def _take_down(tx: Tx, plane: Plane, sandbox_id: str) -> Sandbox:
+    lifecycle.lock_trees(tx, sandbox_id)
+    sandbox = sandboxes.get(tx, sandbox_id, lock=True)
+    if sandbox.state in AWAKE and not is_removed(sandbox):
+        sandboxes.update(tx, sandbox, state="asleep", owner=None, epoch=sandbox.epoch + 1)
+        sandboxes.drop_commands(tx, sandbox_id)
+        lifecycle.in_trees(tx, plane, sandbox_id, lambda tree: lose_sandbox(tree, sandbox_id, "sandbox_lost", _LEFT))
+    return sandbox
+
+
+def mark_offline(tx: Tx, kept: Sandbox, detail: str) -> None:
+    """It keeps its turns, and is offered no new thread until it dials again."""
+    sandboxes.update(tx, lifecycle.fenced(tx, kept), reason=OFFLINE, detail=detail)
+
+
+def is_removed(machine: Sandbox) -> bool:
+    """Once deleted, a machine's sandbox stays so, though a message to one of its threads puts the row in line."""
+    return machine.state == "removed" or machine.released or machine.removal is not None
+
+
+def choose(tx: Tx, user: str, cwd: str | None) -> Sandbox:
+    """The user's connected machine that shares `cwd`, or else the one that connected last."""
+    own = (table.c.user == user, table.c.state.in_(("pending", *AWAKE)), table.c.kind == "host")
+    machines = [found for found in sandboxes.where(tx, *own) if found.reason != OFFLINE and not is_removed(found)]
+    if not machines:
+        raise Conflict("no_host", "no machine of yours is connected; run `sandboxd host FOLDER` on it")
+    return next((machine for machine in reversed(machines) if cwd and _holds(machine, cwd)), machines[-1])
+
+
+def folder(machine: Sandbox, cwd: str | None, provider: str) -> str:
+    """A local thread's folder, if that machine can take the thread."""
+    name, folders, providers = (machine.host[key] for key in ("name", "folders", "providers"))
+    if provider not in providers:
+        fix = "install it and run `sandboxd host` again, or use --where fresh"
+        raise Invalid("missing_harness", f"{name} has {', '.join(providers)}, but not {provider}; {fix}")
+    if cwd and not _holds(machine, cwd):
+        raise Forbidden("folder", f"{cwd} is outside the folders that `sandboxd host` was given: {', '.join(folders)}")
+    return cwd or str(folders[0])
+
+
+def _holds(machine: Sandbox, cwd: str) -> bool:
+    """By name alone; the runner checks again, with links resolved."""
+    path = PurePosixPath(cwd)
+    return ".." not in path.parts and any(path.is_relative_to(folder) for folder in machine.host["folders"])
