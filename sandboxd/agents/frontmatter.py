@@ -37,6 +37,8 @@ def parse(data: bytes) -> Document:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise broken(f"it is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+    if "\0" in text:
+        raise broken("it holds a NUL byte; save it as UTF-8 text")
     opening = _OPENING.match(text)
     if not opening:
         raise broken("it has no frontmatter; start it with a line `---`, the fields, and another line `---`")

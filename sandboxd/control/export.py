@@ -20,6 +20,7 @@ CONSUMER = "otlp"
 
 _BATCH = 256
 _GATHER_SECONDS = 0.25
+_CLOSING_SECONDS = 3
 _LEASE_SECONDS = 30
 _LONGEST_PAUSE = 30
 _PARALLEL_TOOLS = 64
@@ -36,32 +37,45 @@ class Exporter:
         self._store = store
         self._content = config.content
         self._sender = Sender(installation, content=config.content)
+        self._batch, self._pause, self._closing = _BATCH, 0.0, False
         for type in SPAN_EVENTS:
             store.routes.setdefault(type, []).append(CONSUMER)
 
     async def run(self) -> None:
-        pause = 0.0
+        """Until cancelled. It then takes a moment to send what is left; the rest waits for the next start."""
+        following = asyncio.create_task(self._follow())
         try:
-            with self._store.hub.watch(hub.OUTBOX) as watch:
-                while True:
-                    try:
-                        await self._wait_for_rows(watch)
-                        sent = await self._export_batch()
-                    except Exception:
-                        log.exception("cannot export spans; they are kept")
-                        sent = False
-                    pause = 0 if sent else min(2 * pause or 1, _LONGEST_PAUSE)
-                    await asyncio.sleep(pause)
+            await asyncio.shield(following)
         finally:
+            self._closing = True
+            self._store.hub.publish([hub.OUTBOX])
+            await asyncio.wait([following], timeout=0 if self._pause else _CLOSING_SECONDS)
+            following.cancel()
             self._sender.close()
 
-    async def _wait_for_rows(self, watch: hub.Watch) -> None:
-        while (due := await self._store.read(outbox.next_due, CONSUMER)) is None or due > time.time():
-            await watch.wait(due and due - time.time())
-            await asyncio.sleep(_GATHER_SECONDS)
+    async def _follow(self) -> None:
+        with self._store.hub.watch(hub.OUTBOX) as watch:
+            while True:
+                try:
+                    due = await self._store.read(outbox.next_due, CONSUMER)
+                    if due is None or due > time.time():
+                        if self._closing:
+                            return
+                        await watch.wait(due and due - time.time())
+                        await asyncio.sleep(0 if self._closing else _GATHER_SECONDS)
+                        continue
+                    sent = await self._export_batch()
+                except Exception:
+                    log.exception("cannot export spans; they are kept")
+                    sent = False
+                # Smaller batches get past a collector's size limit, and past a span that it will never take.
+                self._batch = min(2 * self._batch, _BATCH) if sent else max(self._batch // 2, 1)
+                self._pause = 0 if sent else min(2 * self._pause or 1, _LONGEST_PAUSE)
+                await asyncio.sleep(self._pause)
 
     async def _export_batch(self) -> bool:
-        rows = await self._store.write(outbox.lease, CONSUMER, _BATCH, _LEASE_SECONDS)
+        # A lease only keeps other replicas off. Without any, it would just delay the resend after a crash.
+        rows = await self._store.write(outbox.lease, CONSUMER, self._batch, _LEASE_SECONDS * self._store.shared)
         ids = [row.id for row in rows]
         spans = await self._store.read(_ended_spans, rows, self._content)
         if await asyncio.to_thread(self._sender.send, spans):

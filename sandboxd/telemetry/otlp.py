@@ -33,6 +33,10 @@ class Sender:
         """Whether the collector took them all."""
         return all(self._exporter.export(request) is SpanExportResult.SUCCESS for request in self._requests(spans))
 
+    def probe(self) -> bool:
+        """Whether the collector takes a request, here one with no spans."""
+        return self._exporter.export([]) is SpanExportResult.SUCCESS
+
     def close(self) -> None:
         """Also cuts short the retries of a `send` in another thread."""
         self._exporter.shutdown()
