@@ -7,7 +7,7 @@ PYTEST_ARGS ?= -n 3 --dist loadfile
 TAG ?=
 PLATFORM ?=
 
-.PHONY: help demo test lint setup install images test-cluster bench soak push clean
+.PHONY: help demo test lint setup install images test-cluster test-litellm bench soak push clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "  make %-13s %s\n", $$1, $$2 }'
@@ -39,6 +39,10 @@ images: ## Build the default sandbox image
 test-cluster: ## Test the Kubernetes runtime and the chart on a disposable cluster
 	@scripts/setup cluster
 	scripts/run pytest -m cluster $(CLUSTER_ARGS)
+
+test-litellm: setup ## Test the gateway in front of a real LiteLLM proxy
+	@scripts/test-packages litellm
+	scripts/run pytest -m litellm
 
 bench: setup ## Run the benchmarks
 	scripts/run python -m benchmarks $(BENCH_ARGS)

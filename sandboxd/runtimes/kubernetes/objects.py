@@ -1,0 +1,126 @@
+"""What a sandbox's pod, volume claim and credential are, as the API takes them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sandboxd.config import Config
+from sandboxd.link import launch
+from sandboxd.runtimes.kubernetes.api import Json
+
+CONTAINER = "sandbox"
+
+
+def busy_annotations(busy: bool) -> Json:
+    """For Cluster Autoscaler and Karpenter. Without a mark, the first never moves a pod that has no controller."""
+    return {
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false" if busy else "true",
+        "karpenter.sh/do-not-disrupt": "true" if busy else None,
+    }
+
+
+def claim(config: Config, metadata: Json) -> Json:
+    spec: Json = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": str(int(config.sandbox.disk))}},
+    }
+    return {"metadata": metadata, "spec": {**spec, "storageClassName": config.kubernetes.storage_class}}
+
+
+def secret(metadata: Json, credential: str, owner: Json) -> Json:
+    """It is deleted with the claim that owns it."""
+    reference = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"} | {
+        k: owner["metadata"][k] for k in ("name", "uid")
+    }
+    return {"metadata": {**metadata, "ownerReferences": [reference]}, "stringData": {"credential": credential}}
+
+
+def sandbox_pod(config: Config, metadata: Json, image: str, url: str, aliases: list[Json]) -> Json:
+    name = metadata["name"]
+    credential = {"name": launch.CREDENTIAL, "valueFrom": {"secretKeyRef": {"name": name, "key": "credential"}}}
+    container = _container(config, image, launch.COMMAND, launch.environment(url=url))
+    container["env"].append(credential)
+    container["volumeMounts"] = [{"name": "workspace", "mountPath": launch.ROOT}]
+    volume = {"name": "workspace", "persistentVolumeClaim": {"claimName": name}}
+    return _pod(config, metadata, {"containers": [container], "volumes": [volume]}, aliases)
+
+
+def probe_pod(config: Config, metadata: Json, script: str, arguments: Sequence[str], aliases: list[Json]) -> Json:
+    """A pod that runs a Python script under the labels, class and template that a sandbox would have."""
+    container = _container(config, config.sandbox.image, ["python3", "-IS", "-c", script, *arguments], {})
+    container["resources"] = {kind: {"cpu": "100m", "memory": "128Mi"} for kind in ("requests", "limits")}
+    # A template may mount the workspace in a container of its own.
+    volume = {"name": "workspace", "emptyDir": {}}
+    return _pod(config, metadata, {"containers": [container], "volumes": [volume]}, aliases)
+
+
+def _container(config: Config, image: str, command: Sequence[str], env: Mapping[str, str]) -> Json:
+    limits, settings = config.sandbox, config.kubernetes
+    return {
+        "name": CONTAINER,
+        "image": image,
+        "imagePullPolicy": settings.image_pull_policy,
+        "command": [_literal(word) for word in command],
+        "env": [{"name": name, "value": _literal(value)} for name, value in env.items()],
+        "workingDir": "/",
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "resources": {
+            "requests": _amounts(min(settings.cpu_request, limits.cpus), min(settings.memory_request, limits.memory)),
+            "limits": _amounts(limits.cpus, limits.memory),
+        },
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+
+
+def _pod(config: Config, metadata: Json, spec: Json, aliases: list[Json]) -> Json:
+    settings = config.kubernetes
+    spec |= {
+        "restartPolicy": "Never",
+        # The runner ignores SIGTERM. With 0 the pod would leave the API while its processes still ran.
+        "terminationGracePeriodSeconds": 1,
+        "hostname": "sandbox",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "runtimeClassName": settings.runtime_class,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": launch.USER,
+            "runAsGroup": launch.USER,
+            "fsGroup": launch.USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    if settings.network == "isolated":
+        # DNS could carry data out. A look-up fails at once, where a blocked one would hang.
+        spec |= {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}
+    annotations = {key: value for key, value in busy_annotations(False).items() if value}
+    pod = merge({"metadata": {"annotations": annotations}, "spec": spec}, settings.pod_template)
+    ours: Json = merge(pod, {"metadata": metadata})
+    ours["spec"]["hostAliases"] = [*aliases, *ours["spec"].get("hostAliases", [])]
+    return ours
+
+
+def merge(base: Any, over: Any) -> Any:
+    """Tables merge by key and lists of named items by name; anything else in `over` replaces what `base` has."""
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: merge(base.get(key), value) for key, value in over.items()}
+    if _named(base) and _named(over):
+        return list(merge(*({item["name"]: item for item in items} for items in (base, over))).values())
+    return over
+
+
+def _named(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value)
+
+
+def _amounts(cpus: float, memory: int) -> Json:
+    return {"cpu": f"{max(1, round(cpus * 1000))}m", "memory": str(int(memory))}
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands $(NAME) in commands and variables."""
+    return text.replace("$", "$$")

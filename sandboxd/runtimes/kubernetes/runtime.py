@@ -1,0 +1,159 @@
+"""A pod and a volume claim for each sandbox. The pod dials the control plane."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+from sandboxd.config import Config
+from sandboxd.errors import Unavailable
+from sandboxd.link import bundle, launch
+from sandboxd.link.session import Link, LinkClosed
+from sandboxd.runtimes.base import SANDBOX_LABEL, Observed, SandboxSpec
+from sandboxd.runtimes.dialin import DialIns
+from sandboxd.runtimes.kubernetes import canary, objects, status
+from sandboxd.runtimes.kubernetes.api import Json
+from sandboxd.runtimes.kubernetes.pods import Pods
+
+DIAL_SECONDS = 30
+_NEVER = 10**6  # the pod's own state ends the wait
+_CLAIMS = "persistentvolumeclaims"
+
+
+class KubernetesRuntime:
+    def __init__(self, config: Config, installation: str) -> None:
+        self.dialins = DialIns()
+        self._config = config
+        self._pods = Pods(config.kubernetes, installation)
+        self._api = self._pods.api
+        self._canary = canary.Canary(config, self._pods)
+        self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        bundle.version()  # fixes what this server hands out
+
+    async def check(self, image: str) -> str:
+        """Only a node can tell what an image's name stands for, so the name is its id."""
+        await self._pods.watch.check()
+        self._canary.check()
+        return image
+
+    async def start(self, spec: SandboxSpec) -> None:
+        if not _alive(await self._pod(spec.id)):
+            await self._canary.require()
+            await self._change(spec.id, lambda: self._make(spec))
+
+    async def connect(self, id: str) -> Link:
+        dial = asyncio.create_task(self.dialins.connect(id, _NEVER))
+        failure = asyncio.create_task(self._failure(id))
+        try:
+            await asyncio.wait((dial, failure), return_when=asyncio.FIRST_COMPLETED)
+            return (dial if dial.done() else failure).result()
+        finally:
+            dial.cancel()
+            failure.cancel()
+            await asyncio.gather(dial, failure, return_exceptions=True)
+
+    async def observe(self, id: str) -> Observed:
+        pod, claim = await asyncio.gather(self._pod(id), self._claim(id))
+        if pod:
+            return status.observed(pod, _present(claim), id in self.dialins.connected())
+        return Observed("missing", self._pods.watch.endings.get(self._name(id)), _present(claim))
+
+    async def list(self) -> dict[str, Observed]:
+        claims = self._api.items(_CLAIMS, labelSelector=f"{self._pods.selector},{SANDBOX_LABEL}")
+        seen = {_id(claim): Observed("missing", has_volume=True) async for claim in claims if _present(claim)}
+        dialled = self.dialins.connected()
+        async for pod in self._api.items("pods", labelSelector=self._pods.selector):
+            if canary.LABEL in pod["metadata"]["labels"]:
+                await self._canary.sweep(pod)
+            elif SANDBOX_LABEL in pod["metadata"]["labels"]:
+                seen[_id(pod)] = status.observed(pod, _id(pod) in seen, _id(pod) in dialled)
+        return seen
+
+    async def sleep(self, id: str) -> None:
+        await self._change(id, lambda: self._end(id))
+
+    async def remove(self, id: str) -> None:
+        async def work() -> None:
+            await self._end(id)
+            if claim := await self._claim(id):
+                await self._api.delete(_CLAIMS, claim)
+
+        await self._change(id, work)
+
+    async def stats(self, id: str) -> dict[str, Any]:
+        """A pod's use is known to the cluster's own monitoring, not to its API."""
+        return {}
+
+    async def mark_busy(self, id: str, busy: bool) -> None:
+        await self._api.patch(f"pods/{self._name(id)}", {"metadata": {"annotations": objects.busy_annotations(busy)}})
+
+    async def close(self) -> None:
+        await self.dialins.close()
+        await self._canary.close()
+        await self._pods.close()
+
+    def _name(self, id: str) -> str:
+        return f"{id}.{self._pods.installation}"
+
+    async def _pod(self, id: str) -> Json | None:
+        return await self._api.get(f"pods/{self._name(id)}")
+
+    async def _claim(self, id: str) -> Json | None:
+        return await self._api.get(f"{_CLAIMS}/{self._name(id)}")
+
+    async def _change(self, id: str, work: Callable[[], Awaitable[None]]) -> None:
+        lock = self._changing.setdefault(id, asyncio.Lock())
+
+        async def locked() -> None:
+            async with lock:
+                await work()
+
+        # A cancelled `start` runs on, since its request may have left, and `remove` must come after it.
+        await asyncio.shield(locked())
+
+    async def _make(self, spec: SandboxSpec) -> None:
+        pods, name = self._pods, self._name(spec.id)
+        pod, claim = await asyncio.gather(self._pod(spec.id), self._claim(spec.id))
+        if _alive(pod):
+            return
+        # Two pods on one node could share the volume, so the name keeps a second from existing at all.
+        if pod and not await pods.end(pod):
+            node = pod["spec"].get("nodeName")
+            raise Unavailable("capacity", f"its last pod is still ending on {node}; if that node is dead, delete it")
+        metadata = pods.metadata(name, {SANDBOX_LABEL: spec.id})
+        claim = claim or await pods.create(_CLAIMS, objects.claim(self._config, metadata)) or await self._claim(spec.id)
+        if claim is None or status.leaving(claim):
+            raise Unavailable("capacity", "its last volume is still being deleted")
+        secret = objects.secret(metadata, spec.credential, claim)
+        if not await pods.create("secrets", secret):
+            # The right to patch a Secret would be the right to read it.
+            await self._api.call("DELETE", f"secrets/{name}")
+            await pods.create("secrets", secret)
+        url = launch.dial_url(str(pods.control_url), spec.id)
+        await pods.create("pods", objects.sandbox_pod(self._config, metadata, spec.image, url, await pods.aliases()))
+
+    async def _end(self, id: str) -> None:
+        if pod := await self._pod(id):
+            await self._pods.end(pod)
+        await self.dialins.hang_up(id)  # last, or the runner would dial again
+
+    async def _failure(self, id: str) -> NoReturn:
+        """Raises the reason why no dial will come."""
+        pods, name = self._pods, self._name(id)
+        pod = await pods.started(name, lambda pod: _alive(pod) and bool(status.state(pod, "running")))
+        await pods.wait(name, lambda pod: False, DIAL_SECONDS)
+        if any(alias not in pod["spec"].get("hostAliases", []) for alias in await pods.aliases()):
+            raise Unavailable("old_runner", "the server's address has changed since the pod started")
+        raise LinkClosed(f"the pod {name} runs but has not reached {pods.control_url}; its log says why")
+
+
+def _id(found: Json) -> str:
+    return str(found["metadata"]["labels"][SANDBOX_LABEL])
+
+
+def _alive(pod: Json | None) -> bool:
+    return pod is not None and not status.ending(pod)
+
+
+def _present(claim: Json | None) -> bool:
+    return claim is not None and not status.leaving(claim)
