@@ -27,8 +27,12 @@ _DELEGATE = """\
 When asked to delegate, or when work splits into sizeable independent parts, start child threads from your shell. \
 Use these rather than any built-in subagent tool: the user can follow and steer only these.
 
-    sandboxd thread spawn{flags} --title "TITLE" --prompt 'TASK'    # prints the child's id at once
-    sandboxd thread list | output ID | tell ID "TEXT" | stop ID
+```sh
+sandboxd thread spawn{flags} --title "TITLE" --prompt - <<'END'   # prints the child's id at once
+TASK
+END
+```
+Also: `sandboxd thread list`, `output ID`, `tell ID "TEXT"`, `stop ID`.
 
 - Use the harness and model that the user names (`--provider claude|codex|pi --model MODEL`). Otherwise choose: \
 `sandboxd provider list` and `sandboxd provider models PROVIDER [WORD]` show what runs here, with prices. Take a cheap \

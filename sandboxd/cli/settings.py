@@ -32,7 +32,3 @@ def show_list(args: Namespace, setting: Any) -> None:
     lines = [f"{number}. {entry}" for number, entry in enumerate(setting["value"], 1)]
     scope = [f"scope: {setting['scope']}"] if lines else []
     terminal.show(args, setting, "\n".join([*lines, *scope, setting["note"] or ""]))
-
-
-def split(words: list[str]) -> list[str]:
-    return [entry.strip() for word in words for entry in word.split(",") if entry.strip()]

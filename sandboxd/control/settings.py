@@ -81,6 +81,11 @@ def _entry(plane: Plane, name: str) -> str:
         raise Invalid(
             "pool", f"{name[:80]!r} is not PROVIDER:MODEL, such as claude:sonnet or pi:openrouter/VENDOR/MODEL"
         )
+    try:
+        pool_entry(plane, name)
+    except Problem as problem:
+        if problem.code != "missing_key":
+            raise
     entry = pool_entry(plane, name, local=True)
     return f"{entry['provider']}:{entry['model']}" if entry["model"] else entry["provider"]
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
 
@@ -78,3 +79,9 @@ class Collector:
         self._http.server_close()
         if self._grpc:
             self._grpc.stop(0).wait()
+
+
+@pytest.fixture(scope="module")
+def collector():
+    with Collector() as collector:
+        yield collector

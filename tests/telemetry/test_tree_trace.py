@@ -7,17 +7,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from sandboxd.scripted import Fail, Run, Say, script
-from tests.support.collector import Collector
 from tests.support.model import KEY_ENV, upstreams
 from tests.support.server import eventually
 
 CALLER = "00-" + "c0" * 16 + "-" + "d1" * 8 + "-01"
-
-
-@pytest.fixture(scope="module")
-def collector():
-    with Collector() as collector:
-        yield collector
 
 
 @pytest.fixture(scope="module")

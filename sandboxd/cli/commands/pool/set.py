@@ -7,6 +7,7 @@ Example:
 from argparse import ArgumentParser, Namespace
 
 from sandboxd.cli import settings
+from sandboxd.errors import Invalid
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -15,4 +16,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    settings.show_list(args, settings.settle(args, "pool", settings.split(args.entries)))
+    entries = [entry.strip() for word in args.entries for entry in word.split(",") if entry.strip()]
+    if not entries:
+        raise Invalid("usage", "name at least one entry; `sandboxd pool reset` removes the pool")
+    settings.show_list(args, settings.settle(args, "pool", entries))
