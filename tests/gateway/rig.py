@@ -1,15 +1,11 @@
 """A gateway behind a real link, with a control plane that only takes notes."""
 
 import asyncio
-import datetime
 import ssl
 from contextlib import AsyncExitStack
 
 import aiohttp
 from aiohttp import web
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from sandboxd.config import Config
 from sandboxd.errors import Forbidden, Unauthorized
@@ -17,6 +13,7 @@ from sandboxd.gateway.base import Caller, EgressGrant
 from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.server import Gateway
 from sandboxd.link.pumps import attach, pump
+from tests.support.certificates import write_certificates
 from tests.support.links import link_pair
 
 TOKEN = "thread-token"
@@ -138,31 +135,7 @@ class Rig(AsyncExitStack):
 
 def certificate(folder):
     """A server's TLS context for *.example.test, and the file that a client must trust."""
-    now = datetime.datetime.now(datetime.UTC)
-    key = ec.generate_private_key(ec.SECP256R1())
-
-    def issue(name, *extensions):
-        subject, issuer = (x509.Name.from_rfc4514_string(f"CN={each}") for each in (name, "Test CA"))
-        day = datetime.timedelta(days=1)
-        builder = x509.CertificateBuilder(
-            issuer, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
-        )
-        for extension in extensions:
-            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
-        return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
-
-    usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
-    identity = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
-    (folder / "ca.pem").write_bytes(issue("Test CA", x509.BasicConstraints(True, None), usage, identity))
-    leaf = issue(
-        "server",
-        x509.SubjectAlternativeName([x509.DNSName("*.example.test")]),
-        x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(identity),
-    )
-    secret = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    (folder / "server.pem").write_bytes(leaf + secret)
+    write_certificates(folder)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "server.pem")
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
     return context, folder / "ca.pem"
