@@ -4,6 +4,7 @@ import asyncio
 import struct
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from enum import IntEnum
+from typing import Any
 
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link, Stream
@@ -45,6 +46,13 @@ async def frames(stream: Stream) -> AsyncGenerator[tuple[int, bytes], None]:
             yield kind, data
 
 
+def abandon(*tasks: asyncio.Future[Any]) -> None:
+    """Cancel these. One that has failed meanwhile, as each does when their stream is cut, is not worth a report."""
+    for task in tasks:
+        task.cancel()
+        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+
 def exit_code(data: bytes) -> int:
     if not data.isdigit() or len(data) > 3:
         raise Problem("link_error", "A process's stream holds a malformed exit status.")
@@ -73,8 +81,7 @@ async def run(
             feeding.result()  # input that breaks off must not look like its end
         return await reading
     finally:
-        reading.cancel()
-        feeding.cancel()
+        abandon(reading, feeding)
         stream.abort()
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from sandboxd.runner.context import Context
 
+ANY_MARK = range(2**63)
 TICK = 2.0
 GROWTH = 8 * 2**20  # what a sandbox that is over its limit may still write, so that it can be cleaned up
 
@@ -56,6 +57,10 @@ class Disk:
                     f"The sandbox holds {size >> 20} MiB, over its limit of {self.limit >> 20} MiB."
                     " Delete files to go on, or raise `sandbox.disk`."
                 )
+                # Up to twice the limit, commands of no thread go on: saving the work takes room too.
+                if size > 2 * self.limit and os.getpid() == 1:
+                    marks = {entry.mark for entry in self._context.system.processes(ANY_MARK)}
+                    await self._context.processes.end(marks, grace=0)
                 allowed = await self.size(fresh=True) + GROWTH
             elif size <= self.limit:
                 allowed = 0

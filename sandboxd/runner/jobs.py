@@ -4,16 +4,15 @@ import asyncio
 import codecs
 import fcntl
 import os
-import signal
 import subprocess
 import termios
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
 from sandboxd.errors import Invalid, Unavailable
-from sandboxd.link.remote import SIZE, Frame, Sink, frames, send
+from sandboxd.link.remote import SIZE, Frame, Sink, abandon, frames, send
 from sandboxd.link.session import Stream
 from sandboxd.runner.context import Context
 from sandboxd.runner.pipes import Pipe
@@ -43,8 +42,7 @@ class Job:
         try:
             await asyncio.gather(*copies)
         finally:
-            for copy in copies:
-                copy.cancel()
+            abandon(*copies)
         code = await self.child.wait()
         return code if code >= 0 else 128 - code
 
@@ -67,15 +65,15 @@ class Jobs:
         env |= context.environment.identity(params.get("proxy") or "exec", given.pop("SANDBOXD_PROXY_TOKEN", ""))
         env |= {"SANDBOXD_GATEWAY_URL": context.tunnels.url("gateway"), "SANDBOXD_BUNDLE": str(context.settings.bundle)}
         env |= given | context.system.mark_env(mark)
-        job = self._start(params["argv"], partial(context.processes.start, params["argv"], cwd, env), stdin, tty)
-        context.system.adopt(job.child.pid, mark)
+
+        def start(*how: Any) -> Child:
+            return context.system.start_marked(mark, partial(context.processes.start, params["argv"], cwd, env, *how))
+
+        job = self._start(params["argv"], start, stdin, tty)
         self.marks.add(mark)
         try:
             yield job
         except BaseException:
-            if not job.child.exited.done():  # it may have forked before it was marked
-                with suppress(OSError):
-                    os.killpg(job.child.pid, signal.SIGKILL)
             await asyncio.shield(context.background(context.processes.end([mark], grace=0)))
             raise
         finally:
@@ -164,8 +162,7 @@ class Jobs:
                         listening.result()
                     code = await finishing
                 finally:
-                    finishing.cancel()
-                    listening.cancel()
+                    abandon(finishing, listening)
             for sink in sinks:
                 await sink(b"")
         except CannotRun as error:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sandboxd.runner.system import Entry, System
+from sandboxd.runner.system import Entry, Started, System
 
 # Linux ignores this limit, children inherit it, and nobody can raise its hard value: it serves as a mark.
 RLIMIT_LOCKS = 10
@@ -69,10 +69,18 @@ class Linux(System):
     def mark_env(self, mark: int) -> dict[str, str]:
         return {}
 
-    def adopt(self, pid: int, mark: int) -> None:
+    def start_marked(self, mark: int, start: Callable[[], Started]) -> Started:
+        # Our soft limit can be taken back. It marks whatever the child forks before it gets the hard one.
+        soft, hard = resource.getrlimit(RLIMIT_LOCKS)
+        resource.setrlimit(RLIMIT_LOCKS, (mark, hard))
+        try:
+            child = start()
+        finally:
+            resource.setrlimit(RLIMIT_LOCKS, (soft, hard))
         with suppress(OSError):  # it may have ended already
-            resource.prlimit(pid, RLIMIT_LOCKS, (mark, mark))
-            self._sacrifice(pid)
+            resource.prlimit(child.pid, RLIMIT_LOCKS, (mark, mark))
+            self._sacrifice(child.pid)
+        return child
 
     def _sacrifice(self, pid: int) -> None:
         """At the memory limit, the kernel is to kill any child before the runner."""
@@ -118,14 +126,15 @@ class Linux(System):
         found = []
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
-                if resource.prlimit(pid, RLIMIT_LOCKS)[1] not in marks:
+                soft, hard = resource.prlimit(pid, RLIMIT_LOCKS)
+                if hard not in marks and soft not in marks:
                     continue
                 with open(f"/proc/{pid}/stat", "rb") as stat:
                     fields = stat.read().rpartition(b")")[2].split()
             except OSError:  # gone, or someone else's
                 continue
             if fields and (fields[0] != b"Z" or int(fields[17]) > 1):  # a zombie leader's other threads live on
-                found.append(Entry(pid, int(fields[1]), int(fields[3])))
+                found.append(Entry(pid, int(fields[1]), int(fields[3]), hard if hard >= 0 else soft))
         return found
 
     def oom_kills(self) -> int:

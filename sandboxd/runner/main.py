@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["Settings", "run"]
 
 REMEMBERED = 10_000  # commands whose results are kept for a resend
-EVERY_MARK = range(-1, 2**63)
+EVERY_MARK = range(-1, 2**63)  # -1 is none
 
 
 class Runner:

@@ -6,10 +6,17 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 MARK = "SANDBOXD_MARK"
 Identity = tuple[int, bytes]  # a pid with its start time, since pids are reused
+
+
+class HasPid(Protocol):
+    pid: int
+
+
+Started = TypeVar("Started", bound=HasPid)
 
 
 class Entry(NamedTuple):
@@ -18,6 +25,7 @@ class Entry(NamedTuple):
     pid: int
     parent: int
     session: int
+    mark: int
 
 
 class System:
@@ -36,8 +44,9 @@ class System:
     def mark_env(self, mark: int) -> dict[str, str]:
         return {MARK: str(mark)}
 
-    def adopt(self, pid: int, mark: int) -> None:
-        """Mark a process that has just started."""
+    def start_marked(self, mark: int, start: Callable[[], Started]) -> Started:
+        """Mark a process without running any code in it, which would take a full fork."""
+        return start()
 
     @contextmanager
     def confined(self, mark: int, protected: Collection[Path]) -> Iterator[Callable[[], None] | None]:
@@ -71,7 +80,7 @@ class System:
             pid, known[process] = process[0], mark
             queue += [(child, pid, mark) for child in children.pop(pid, [])]
             with suppress(OSError):
-                found[pid] = Entry(pid, parent, os.getsid(pid))
+                found[pid] = Entry(pid, parent, os.getsid(pid), mark)
         self._known = known
         return list(found.values())
 

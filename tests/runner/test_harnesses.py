@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from sandboxd.scripted import Run, Say, script
+from sandboxd.scripted import Run, Say, Write, script
 from tests.runner.plane import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -56,3 +56,13 @@ async def test_a_spare_becomes_its_threads_own_and_rests_without_ending_its_jobs
     await box.stop(thread)
     assert "sleep 608" not in await box.commands()
     assert not await box.busy()
+
+
+async def test_a_five_megabyte_event_arrives_whole(box, model):
+    box.ports["gateway"] = urlsplit(model.url).port
+    content = "x" * 5_000_000
+    model.rules.append(lambda request: Write("/tmp/large", content) if len(model.requests) <= 1 else Say("done"))
+    thread = await box.start("go", provider="claude", upstreams={"anthropic": "anthropic"}, **SPECS["claude"])
+    await box.until(lambda: box.log(thread, "tool.started"))
+    assert box.log(thread, "tool.started")[0]["input"]["content"] == content
+    await box.stop(thread)

@@ -55,4 +55,7 @@ async def test_the_disk_limit_ends_a_turn_and_the_next_can_clean_up(box):
     assert "limit of 20 MiB" in turn["detail"]
     assert (await box.link.call("status", {}))["disk_bytes"] > 30_000_000
     assert (await box.run("sleep 2.2; rm /workspace/big", turn["thread"]))["status"] == "completed"
+    runaway = await box.exec("sh", "-c", "head -c 45000000 /dev/zero >big; sleep 600")
+    assert runaway["exit_code"] == 137
+    await box.sh("rm big")
     await box.link.call("hello", box.hello)

@@ -166,7 +166,7 @@ async def test_exec(box):
     assert (missing["exit_code"], missing["stderr"]) == (127, "no-such-program: No such file or directory\n")
     large = await box.exec("head", "-c", "5000000", "/dev/zero")
     assert (len(large["stdout"]), large["truncated"]) == (4 * 2**20, True)
-    late = await box.exec("sh", "-c", "echo so far; sleep .1; setsid sleep 606 & sleep 606", timeout=1)
+    late = await box.exec("sh", "-c", "setsid sleep 606 & echo so far; sleep 606", timeout=1)
     assert (late["exit_code"], late["stdout"]) == (124, "so far\n")
     assert "sleep 606" not in await box.commands()
     for params in [{"argv": []}, {"argv": ["a\0"]}, {"argv": ["true"], "cwd": "nowhere"}]:
