@@ -68,15 +68,18 @@ class Outbox:
     """Frames that wait for the wire. Urgent ones go first; lanes keep their own order and take turns."""
 
     def __init__(self) -> None:
-        self.urgent: list[bytes] = []
+        self._urgent: deque[bytes] = deque()
         self._lanes: dict[int, deque[bytes]] = {}
 
     def put(self, lane: int | None, frames: list[bytes]) -> None:
-        (self.urgent if lane is None else self._lanes.setdefault(lane, deque())).extend(frames)
+        (self._urgent if lane is None else self._lanes.setdefault(lane, deque())).extend(frames)
 
     def take(self) -> bytes:
         """The next write. It is kept short, since whatever is queued next must wait for it."""
-        batch, self.urgent, size = self.urgent, [], 0
+        batch, size = [], 0
+        while self._urgent and size < _BATCH:
+            batch.append(self._urgent.popleft())
+            size += len(batch[-1])
         while self._lanes and size < _BATCH:
             lane = next(iter(self._lanes))
             frames = self._lanes.pop(lane)
@@ -87,4 +90,4 @@ class Outbox:
         return b"".join(batch)
 
     def __len__(self) -> int:
-        return len(self.urgent) + len(self._lanes)
+        return len(self._urgent) + len(self._lanes)

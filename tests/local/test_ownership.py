@@ -1,0 +1,32 @@
+"""A machine takes work from its own user alone, whatever another's role."""
+
+import pytest
+
+from sandboxd.control import hosts, placing
+from sandboxd.control.requests import Spawn
+from sandboxd.errors import Problem
+from sandboxd.model.access import Principal
+from sandboxd.store.sqlite import SqliteStore
+
+OWNER = Principal("owner", "member")
+LAPTOP = hosts.Machine(name="laptop", folders=["/work"], providers=["shell"])
+
+
+@pytest.fixture
+async def store(tmp_path):
+    store = SqliteStore(tmp_path / "store.db")
+    await store.open()
+    yield store
+    await store.close()
+
+
+@pytest.mark.parametrize("other", [Principal("admin", "admin"), Principal("other", "member")], ids=lambda who: who.role)
+async def test_nobody_else_can_use_a_machine_or_take_its_place(store, other):
+    machine = await store.write(hosts.join, None, OWNER, LAPTOP)
+    for request in (Spawn(where="local"), Spawn(sandbox_id=machine.id)):
+        assert await store.read(placing.existing, OWNER, request, None) == ("local", machine)
+        with pytest.raises(Problem) as refusal:
+            await store.read(placing.existing, other, request, None)
+        assert refusal.value.code in ("no_host", "forbidden", "unknown_sandbox")
+    theirs = await store.write(hosts.join, None, other, LAPTOP.model_copy(update={"id": machine.id}))
+    assert theirs.id != machine.id
