@@ -19,6 +19,7 @@ RUN sh /build/with-settings sh -ec ' \
         apt-get install -qy --no-install-recommends \
             build-essential ca-certificates curl fd-find file git git-lfs jq less nano openssh-client patch pkg-config \
             procps python-is-python3 python3 python3-dev python3-pip python3-venv ripgrep unzip xz-utils zip' \
+    && sh /build/with-settings pip install --quiet --no-cache-dir --break-system-packages uv==0.14.0 \
     && ln -s /usr/bin/fdfind /usr/local/bin/fd \
     && python3 -m compileall -q "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
     && rm -rf /build /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb

@@ -81,7 +81,9 @@ def release(cluster, volumes):
         made = Release(cluster, namespace)
         try:
             yield made
-            assert "Traceback" not in (log := made.log()), log[log.index("Traceback") :][:6000]
+            log = made.log().replace("\\n", "\n")
+            print(log)  # pytest shows it beside a failure
+            assert "Traceback" not in log
         finally:
             made.helm("uninstall", "sandboxd", "--ignore-not-found")
             cluster.kubectl("delete", "namespace", made.sandboxes, "--wait=false", "--ignore-not-found")

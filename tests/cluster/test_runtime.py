@@ -219,6 +219,7 @@ async def test_where_the_policy_is_enforced_a_sandbox_starts(site):
     await configure(site, network="isolated")
     with enforcing(site.cluster):
         await up(site, new_id())
+    await site.kubectl("wait", "--for=delete", "pods", "-l", "sandboxd.canary", check=False)
     assert "sandboxd.sandbox" in only(site, "pods")["metadata"]["labels"]
 
 

@@ -120,6 +120,7 @@ class KubernetesRuntime:
         if pod and not await pods.end(pod):
             node = pod["spec"].get("nodeName")
             raise Unavailable("capacity", f"its last pod is still ending on {node}; if that node is dead, delete it")
+        await self.dialins.hang_up(spec.id)  # a dial of the last pod that nobody took
         metadata = pods.metadata(name, {SANDBOX_LABEL: spec.id})
         claim = claim or await pods.create(_CLAIMS, objects.claim(self._config, metadata)) or await self._claim(spec.id)
         if claim is None or status.leaving(claim):
