@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
 
 from sandboxd.control import briefing, lifecycle, preparing
 from sandboxd.control.connection import Connection
@@ -35,7 +35,7 @@ class Keeper:
         self.sandbox = sandbox
         self.link: Link | None = None
         """Set while the sandbox can take commands."""
-        self.users = 0
+        self._users = 0
         self.used_at = time.monotonic()
         self.crowded = False
         """Set by the supervisor when others wait for room: sleep now, if idle."""
@@ -49,6 +49,17 @@ class Keeper:
 
     def poke(self) -> None:
         self._store.hub.publish([self._topic])
+
+    @contextmanager
+    def lent(self) -> Iterator[Link]:
+        """The link, which the caller has just seen to be there. The sandbox does not sleep while it is lent."""
+        assert self.link
+        self._users += 1
+        try:
+            yield self.link
+        finally:
+            self._users -= 1
+            self.used_at = time.monotonic()
 
     async def _run(self) -> None:
         while True:
@@ -189,10 +200,10 @@ class Keeper:
         urgent, self.crowded = self.crowded or connection.version != bundle.version(), False
         if sandbox.kind == "host" or sandbox.user is None:
             return False
-        working = self.users > 0 or bool(await self._store.read(threads.active_in, sandbox.id))
+        working = self._users > 0 or bool(await self._store.read(threads.active_in, sandbox.id))
         await self._mark_busy(working)
         if not working and (urgent or time.monotonic() - self.used_at >= config.sleep_after_seconds):
-            working = bool((await connection.link.call("status", {}))["busy"]) or self.users > 0
+            working = bool((await connection.link.call("status", {}))["busy"]) or self._users > 0
             if not working:
                 return True
         if working:

@@ -90,6 +90,3 @@ def existing(tx: Tx, who: Principal, request: Spawn, parent: Thread | None) -> t
     if request.ref or request.pr or request.carry:
         raise Invalid("where", "a ref, a pull request or carried work needs a checkout of its own; add --where fresh")
     return ("local" if sandbox.kind == "host" else "shared"), sandbox
-
-
-folder = hosts.folder

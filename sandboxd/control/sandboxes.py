@@ -1,5 +1,6 @@
 """What callers do with a sandbox."""
 
+import asyncio
 import os
 import time
 from collections.abc import AsyncIterator
@@ -72,24 +73,35 @@ async def _ready(plane: Plane, sandbox: Sandbox) -> Sandbox:
                 woken = True
             stirred = await watch.wait(_UNREACHABLE_SECONDS if sandbox.state == "ready" else None)
             if plane.draining or not stirred:
-                raise Unavailable("link_closed", f"sandbox {sandbox.id} cannot be reached just now; try again")
+                raise _unreachable(sandbox)
             sandbox = await plane.store.read(sandboxes.get, sandbox.id)
 
 
 @asynccontextmanager
 async def use(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Link]:
     """The sandbox's link, waking it if need be. It does not sleep meanwhile. `sandbox` is a row just read."""
+    give_up = time.monotonic() + _UNREACHABLE_SECONDS
     while True:
         sandbox = await _ready(plane, sandbox)
         keeper = plane.keepers.get(sandbox.id)
         if keeper and keeper.link:
-            break
-    keeper.users += 1
-    try:
-        yield keeper.link
-    finally:
-        keeper.users -= 1
-        keeper.used_at = time.monotonic()
+            with keeper.lent() as link:
+                yield link
+            return
+        from sandboxd.control import relay  # Only replicas need a WebSocket client.
+
+        async with relay.borrow(plane, sandbox) as borrowed:
+            if borrowed:
+                yield borrowed
+                return
+        if time.monotonic() > give_up:
+            raise _unreachable(sandbox)
+        await asyncio.sleep(0.2)  # Its replica is relinking, or has died and is about to be replaced.
+        sandbox = await plane.store.read(sandboxes.get, sandbox.id)
+
+
+def _unreachable(sandbox: Sandbox) -> Unavailable:
+    return Unavailable("link_closed", f"sandbox {sandbox.id} cannot be reached just now; try again")
 
 
 def command_env(traceparent: str | None) -> dict[str, str]:

@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import dataclass
 
-from sandboxd.control import placing, reach
+from sandboxd.control import hosts, placing, reach
 from sandboxd.control.casting import Cast, cast
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Contract, Spawn
@@ -167,7 +167,7 @@ def _draft(
         thread.leaf |= not role.can_delegate
         thread.delegates = None if role.delegates is None else list(role.delegates)
     if sandbox and setting.where == "local":
-        thread.cwd = placing.folder(sandbox, request.cwd or (parent.cwd if parent else None), thread.provider)
+        thread.cwd = hosts.folder(sandbox, request.cwd or (parent.cwd if parent else None), thread.provider)
     if caller := _TRACEPARENT.fullmatch(traceparent or ""):
         thread.trace_id, thread.parent_span_id = caller[1], caller[2]
     return thread

@@ -1,10 +1,15 @@
-"""The contract's REST calls, on the shell provider."""
+"""The contract's REST calls, on the shell provider and both databases."""
 
 import json
 
 import pytest
 
 from tests.support.server import eventually
+
+
+@pytest.fixture(scope="module")
+def server(start_module_server, database_env):
+    return start_module_server({"upstreams": {"anthropic": {"api_key_env": "KEY"}}}, {"KEY": "fake", **database_env})
 
 
 @pytest.fixture(scope="module")

@@ -234,6 +234,14 @@ def start_module_server(tmp_path_factory, sandbox_image):
         yield start
 
 
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def database_env(request):
+    """A server's environment for an empty store of each kind."""
+    if request.param == "sqlite":
+        return {}
+    return {"SANDBOXD_DATABASE_URL": request.getfixturevalue("postgres").create_database()}
+
+
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, sandbox_image, session_model):
     """Shared by many tests, with the scripted model behind all three upstreams. Leave its settings as you found them."""

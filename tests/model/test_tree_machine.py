@@ -1,0 +1,149 @@
+"""Random histories of a tree, with a runner that may do anything a real one could. The invariants hold throughout."""
+
+from collections import Counter
+from contextlib import suppress
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from sandboxd.errors import Problem
+from sandboxd.model import budgets, messages, reports, settling, stopping
+from sandboxd.model.scheduling import FOR_ANSWER, advance
+from tests.model.trees import POOL, add, call, make_tree
+
+pick = st.integers(0, 30)
+
+
+class TreeMachine(RuleBasedStateMachine):
+    @initialize(root=st.sampled_from(["external", "claude", "shell"]), running=st.integers(1, 3))
+    def plant(self, root, running):
+        self.tree = make_tree(running=running, turns=12, budget_usd=10, threads=9)
+        add(self.tree, None, root, "go")
+
+    def one(self, number, condition=lambda thread: True):
+        found = [thread for thread in self.tree.threads.values() if thread.status != "archived" and condition(thread)]
+        return found[number % len(found)] if found else None
+
+    def running(self, number):
+        return self.one(number, lambda thread: thread.status == "running")
+
+    def apply(self, thread, change):
+        if thread:
+            with suppress(Problem):
+                change(thread)
+            advance(self.tree)
+
+    @rule(
+        at=pick,
+        provider=st.sampled_from(["claude", "shell"]),
+        bound=st.sampled_from([{}, {}, {"timeout": 30}, {"budget_usd": 3}, {"pool": POOL}, {"side": True}]),
+        person=st.booleans(),
+    )
+    def spawn(self, at, provider, bound, person):
+        provider = "claude" if "pool" in bound else provider
+        self.apply(self.one(at), lambda parent: add(self.tree, parent, provider, "go", by_person=person, **bound))
+
+    @rule(at=pick, by_parent=st.booleans())
+    def tell(self, at, by_parent):
+        self.apply(self.one(at), lambda t: messages.tell(self.tree, t, "more", self.tree.parent(t) if by_parent else None))
+
+    @rule(at=pick, consumed=st.booleans())
+    def harness_takes_its_messages(self, at, consumed):
+        def take(thread):
+            for message in list(self.tree.inbox[thread.id]):
+                reports.message_moved(self.tree, thread, message.id, consumed=consumed)
+
+        self.apply(self.running(at), take)
+
+    @rule(at=pick, reason=st.sampled_from([None, None, None, "crash", "rate_limit"]))
+    def attempt_ends(self, at, reason):
+        self.apply(self.running(at), lambda t: reports.attempt_ended(self.tree, t, not reason, reason, None, "said"))
+
+    @rule(at=pick)
+    def ask(self, at):
+        self.apply(self.running(at), lambda thread: messages.ask(self.tree, thread, "which?"))
+
+    @rule(at=pick, seconds=st.sampled_from([0, 20]))
+    def parent_waits(self, at, seconds):
+        self.apply(self.one(at), lambda thread: messages.hold(self.tree, thread, "waiter", seconds))
+
+    @rule(at=pick)
+    def parent_acknowledges(self, at):
+        self.apply(self.one(at), lambda thread: messages.take_result(self.tree, thread, thread.turn))
+
+    @rule(at=pick)
+    def model_call(self, at):
+        self.apply(self.running(at), lambda thread: budgets.charge(self.tree, thread, call(2)))
+
+    @rule(at=pick)
+    def raise_limits(self, at):
+        self.apply(self.one(at), lambda thread: messages.raise_limits(self.tree, thread, thread.tree_cost_usd + 5, 60))
+
+    @rule(at=pick, archive=st.booleans())
+    def stop(self, at, archive):
+        if top := self.one(at):
+            self.apply(top, lambda thread: (stopping.archive if archive else stopping.stop)(self.tree, thread))
+            assert all(member.halted and not member.active for member in self.tree.subtree(top))
+
+    @rule(how=st.sampled_from([settling.lose_sandbox, settling.fail_sandbox]))
+    def sandbox_goes(self, how):
+        how(self.tree, "sb", "sandbox_lost", "gone")
+        advance(self.tree)
+
+    @rule(seconds=st.sampled_from([1, 25]))
+    def time_passes(self, seconds):
+        self.tree.now += seconds
+        advance(self.tree)
+
+    @invariant()
+    def logs_are_gapless(self):
+        for thread in self.tree.threads.values():
+            assert [e.seq for e in self.tree.events if e.thread_id == thread.id] == list(range(1, thread.last_seq + 1))
+
+    @invariant()
+    def each_settled_turn_has_one_notice(self):
+        children = [t for t in self.tree.threads.values() if t.parent_id and not t.side]
+        expected = [(child.id, turn) for child in children for turn in range(1, child.turn + (not child.active))]
+        notices = [(e.fields["child_id"], e.fields["child_turn"]) for e in self.tree.events if e.type == "notice"]
+        assert sorted(notices) == sorted(expected)
+
+    @invariant()
+    def each_message_is_open_or_has_one_fate(self):
+        fates = Counter((e.thread_id, int(e.fields["message_id"])) for e in self.tree.events if "message." in e.type)
+        fates.update((message.thread_id, message.seq) for inbox in self.tree.inbox.values() for message in inbox)
+        assert set(fates.values()) <= {1}
+        for event in self.tree.events:
+            to_agent = self.tree.threads[event.thread_id].is_agent
+            if event.type == "message" or (event.type == "notice" and to_agent):
+                assert (event.thread_id, event.seq) in fates
+
+    @invariant()
+    def nothing_is_stuck(self):
+        for thread in self.tree.threads.values():
+            inbox = self.tree.inbox[thread.id]
+            assert not (thread.halted and thread.active)
+            if thread.status != "running":
+                assert all(message.state in ("waiting", "unread") for message in inbox)
+            if thread.status == "queued" and thread.waiting == FOR_ANSWER:
+                assert thread.question is not None
+            elif thread.status == "queued":
+                others = [t for t in self.tree.threads.values() if t.status == "running"]
+                assert sum(not self.tree.active_descendants(t) for t in others) >= self.tree.limits.running
+            if thread.done:
+                assert not thread.active and not self.tree.active_descendants(thread)
+            elif not any(member.active for member in self.tree.subtree(thread)) and thread.status != "idle":
+                assert any(member.wake_at for member in self.tree.threads.values())
+
+    @invariant()
+    def every_turn_command_has_a_message(self):
+        assert all(command.body["messages"] for command in self.tree.commands if command.op == "turn")
+
+    @invariant()
+    def subtree_costs_add_up(self):
+        for thread in self.tree.threads.values():
+            assert thread.tree_cost_usd == sum(member.cost_usd for member in self.tree.subtree(thread))
+
+
+TestTree = TreeMachine.TestCase
+TestTree.settings = settings(max_examples=150, stateful_step_count=50)

@@ -1,0 +1,64 @@
+"""Trees in memory, with a sandbox that is always ready."""
+
+from sandboxd.model import messages, reports, spawning
+from sandboxd.model.scheduling import advance
+from sandboxd.model.thread import Thread
+from sandboxd.model.tree import Limits, Tree
+
+POOL = [{"provider": "claude", "model": "a"}, {"provider": "codex", "model": "b"}, {"provider": "pi", "model": "c"}]
+
+
+class Ready:
+    def __init__(self):
+        self.cooling = []
+
+    def wake(self, sandbox_id):
+        return None
+
+    def is_awake(self, sandbox_id):
+        return True
+
+    def output(self, thread, limit):
+        return ""
+
+    def is_cooling(self, entry):
+        return entry in self.cooling
+
+    def cool(self, entry):
+        self.cooling.append(entry)
+
+
+def make_tree(**limits):
+    usual = {"depth": 3, "running": 16, "threads": 100, "budget_usd": 50, "turns": 200, "waiting_messages": 1000}
+    return Tree([], [], Limits(**{**usual, "log": 10_000, **limits}), Ready(), 1000.0)
+
+
+def add(tree, parent, provider="claude", prompt="go", by_person=False, **fields):
+    id = f"th-{len(tree.threads)}"
+    fields = {"model": "a", "sandbox_id": None if provider == "external" else "sb", **fields}
+    thread = Thread(id, id, "user", provider, "0" * 32, tree.now, **fields)
+    if parent:
+        spawning.check_room(tree, parent, thread, by_person=by_person)
+    spawning.join(tree, thread, parent)
+    if prompt and provider != "external":
+        messages.tell(tree, thread, prompt, None if by_person else parent)
+    advance(tree)
+    return thread
+
+
+def finish(tree, thread, answer="done", reason=None):
+    """The harness takes what it was given, and ends its turn."""
+    assert thread.status == "running"
+    for message in list(tree.inbox[thread.id]):
+        reports.message_moved(tree, thread, message.id, consumed=True)
+    reports.attempt_ended(tree, thread, not reason, reason, None, answer)
+    advance(tree)
+
+
+def call(cost):
+    tokens = dict.fromkeys(("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"), 1)
+    return {**tokens, "cost_usd": cost, "estimated": False, "self_reported": False}
+
+
+def logged(tree, thread, type):
+    return [event.fields for event in tree.events if event.thread_id == thread.id and event.type == type]
