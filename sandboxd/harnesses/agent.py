@@ -39,6 +39,11 @@ def text_of(content: Any) -> str:
     return str(content or "")
 
 
+def _whole_characters(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which no harness or model API takes."""
+    return text.encode(errors="replace").decode()
+
+
 class Agent(Harness):
     """A subclass speaks one protocol. `launch` needs no thread, so that it can be done ahead; `configure` does."""
 
@@ -109,13 +114,14 @@ class Agent(Harness):
         async with self._sending:
             if not (self.can_steer and self.turn) or self.turn.given_up or self.channel.ended.done():
                 return False
+            self.turn.steers[id] = _whole_characters(text)
             with contextlib.suppress(Problem):  # It stays sent and unconsumed, which the control plane reports.
                 await self._send(self.turn, [id], text)
             return True
 
     async def interrupt(self) -> None:
         if turn := self.turn:
-            turn.given_up = "stopped", "The turn was interrupted."
+            turn.interrupted, turn.given_up = True, ("stopped", "The turn was interrupted.")
             with contextlib.suppress(Problem, TimeoutError):
                 async with asyncio.timeout(2):
                     await self.abort(drop_queued=True)
@@ -165,8 +171,7 @@ class Agent(Harness):
     async def _send(self, turn: Turn, ids: list[str], text: str) -> None:
         for id in ids:
             await self.host.emit("message.sent", message_id=id)
-        # JSON can hold half of a surrogate pair, and Codex drops a line that has one.
-        await self.prompt(turn, ids, text.encode(errors="replace").decode())
+        await self.prompt(turn, ids, _whole_characters(text))
 
     # What follows is for subclasses.
 
@@ -178,6 +183,14 @@ class Agent(Harness):
             raise Problem("missing_harness", f"There is no `{argv[0]}` on PATH. {fix}.") from None
         self.channel = Channel(self.title, process, self.handle)
         self._launched_env = dict(self.host.env)
+
+    async def resend_steers(self, turn: Turn) -> bool:
+        """Send again, once, the steers that an idle harness has dropped unread. False if there are none."""
+        dropped = [(key, ids) for key, ids in turn.unread.items() if turn.steers.keys() & ids and not turn.interrupted]
+        for key, ids in dropped:
+            del turn.unread[key]
+            await self.prompt(turn, ids, turn.steers.pop(ids[0]))
+        return bool(dropped)
 
     def late_env(self) -> dict[str, str]:
         """The thread's variables that a process started ahead does not have."""
@@ -225,7 +238,7 @@ class Agent(Harness):
         """
         turn.retries += 1
         worth_it = delay <= 60 if self.spec.patient else turn.retries <= 2 and delay <= 2
-        if not turn.given_up and not (reason in _TRANSIENT and worth_it):
+        if not turn.interrupted and not (reason in _TRANSIENT and worth_it):
             turn.given_up = reason, detail
             self._giving_up = asyncio.create_task(self._give_up())
 

@@ -12,6 +12,8 @@ from sandboxd.harnesses.turn import Turn
 from sandboxd.model.failures import classify
 
 _TOOLS = {"read": ["Read"], "search": ["Glob", "Grep"], "shell": ["Bash"], "edit": ["Edit", "Write", "NotebookEdit"]}
+# These wait for someone to type, or start turns that nobody asked for.
+_NEEDS_A_TERMINAL = "AskUserQuestion,ScheduleWakeup,CronCreate,Monitor"
 _EFFORTS = ["low", "medium", "high", "xhigh", "max"]
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _TOTALS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
@@ -28,6 +30,8 @@ _SANDBOX_ENV = {
     "DISABLE_AUTOUPDATER": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    # It would show the model the branch and status of when the process started, which may be before the checkout.
+    "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1",
 }
 
 
@@ -36,7 +40,7 @@ class Claude(Agent):
     fixed_at_launch = (*Agent.fixed_at_launch, "builtin_subagents")
 
     async def launch(self) -> None:
-        self._busy = False
+        self._busy = self._reports_fates = False
         self._streamed: str | None = None
         self._error = ""
         spec, host = self.spec, self.host
@@ -51,8 +55,7 @@ class Claude(Agent):
         if spec.tools is not None or not host.local:
             tools = [tool for kind in _TOOLS if spec.tools is None or kind in spec.tools for tool in _TOOLS[kind]]
             argv += ["--strict-mcp-config", "--tools", ",".join([*tools, "Skill", *["Agent"] * (spec.tools is None)])]
-        if not spec.builtin_subagents:
-            argv += ["--disallowedTools", "Agent,Workflow"]
+        argv += ["--disallowedTools", _NEEDS_A_TERMINAL + ("" if spec.builtin_subagents else ",Agent,Workflow")]
         if spec.model:
             argv += [f"--model={spec.model}"]
         if spec.skills:
@@ -162,6 +165,7 @@ class Claude(Agent):
             self.channel.send(reply(subtype="error", error="Nobody is there to answer."))
 
     async def _lifecycle(self, turn: Turn, key: str, state: str) -> None:
+        self._reports_fates = True
         if state == "started":
             self._busy = True
             await turn.consumed(key)
@@ -197,6 +201,8 @@ class Claude(Agent):
     async def _result(self, turn: Turn, result: Json) -> None:
         try:
             turn.failure = None
+            for key in [] if self._reports_fates else list(turn.unread):  # an older version, on someone's machine
+                await turn.consumed(key)
             # `subtype` says "success" for an API error too.
             if result.get("is_error") or result.get("stop_reason") == "refusal":
                 detail = str(result.get("result") or "; ".join(result.get("errors") or []))

@@ -143,7 +143,7 @@ class Codex(RpcAgent):
         self.remember(thread=self._thread, told=self._told)  # A thread can be resumed only once it has a turn.
 
     async def has_more(self, turn: Turn) -> bool:
-        return self._ended_id != self._turn_id
+        return self._ended_id != self._turn_id or await self.resend_steers(turn)
 
     async def abort(self, *, drop_queued: bool) -> None:
         await self.call("turn/interrupt", {"threadId": self._thread, "turnId": self._turn_id})

@@ -123,7 +123,7 @@ class Pi(Agent):
 
     async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
         text = " " + text if text.startswith("/") else text  # or Pi would take it for a command
-        turn.unread[f"{uuid.uuid4()} {text}"] = ids
+        turn.unread[str(uuid.uuid4())] = ids
         try:
             sent = await self._command("prompt", message=text, streamingBehavior="steer")
         except Refused as refused:  # such as for want of a login
@@ -140,12 +140,7 @@ class Pi(Agent):
             return False
         # A steer that came as Pi stopped would sit in its queue until the next prompt.
         await self._command("clear_queue")
-        if turn.given_up:
-            return False
-        unread, turn.unread = turn.unread, {}
-        for key, ids in unread.items():
-            await self.prompt(turn, ids, key.partition(" ")[2])
-        return bool(unread)
+        return await self.resend_steers(turn)
 
     async def abort(self, *, drop_queued: bool) -> None:
         if drop_queued:

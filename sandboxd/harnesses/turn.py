@@ -13,10 +13,12 @@ class Turn:
     def __init__(self, host: Host) -> None:
         self._host = host
         self.unread: dict[str, list[str]] = {}  # the harness's name for a prompt -> our message ids
+        self.steers: dict[str, str] = {}  # message id -> text, in case the harness drops one
         self.idle = asyncio.Event()
         self.answer = ""
         self.failure: tuple[str, str] | None = None
         self.given_up: tuple[str, str] | None = None
+        self.interrupted = False
         self.retries = 0
         self._tools: dict[str, tuple[str, float]] = {}
         self._line_open = False

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import subprocess
 
 import psutil
 import pytest
@@ -135,6 +136,7 @@ async def test_interrupt_ends_the_command_and_keeps_the_conversation(threads, mo
 @pytest.mark.parametrize("provider", THREE)
 async def test_a_harness_started_ahead_takes_everything_from_its_thread(threads, model, provider):
     thread = threads()
+    subprocess.run(["git", "init", "-q", "-b", "stale-branch"], cwd=thread.cwd, check=True)
     thread.harness = harnesses.create(harnesses.Spec(provider), thread)
     await thread.harness.warm()
     assert not model.requests
@@ -150,6 +152,7 @@ async def test_a_harness_started_ahead_takes_everything_from_its_thread(threads,
     assert (request.key, request.model) == ("token-t0", spec.model.removeprefix("anthropic/"))
     assert request.path.startswith(f"/models/{spec.upstream}/v1/")
     assert "Late rule." in request.system
+    assert "stale-branch" not in request.text
     assert "Checked out later." in request.system
     assert len(thread.processes) == 1
 

@@ -15,7 +15,7 @@ FAILURES = [
     ("overloaded", Fail(529, "Overloaded")),
     ("model_not_found", Fail(404, "model: nothing")),
     ("invalid_request", Fail(400, "messages: wrong")),
-    ("budget", Fail(402, "sandboxd budget: This tree has spent $50.", headers={"x-should-retry": "false"})),
+    ("budget", Fail(403, "sandboxd budget: This tree has spent $50.", headers={"x-should-retry": "false"})),
 ]
 
 
@@ -55,6 +55,16 @@ async def test_errors_after_a_200(threads, model, provider):
 async def test_with_nothing_to_fail_over_to_an_outage_is_waited_out(threads, provider):
     thread = threads().use(provider, patient=True)
     assert (await thread.run(script(Fail(500, times=3), Say("at last")))).answer == "at last"
+
+
+@pytest.mark.parametrize("provider", THREE)
+async def test_a_steer_is_not_lost_with_a_failing_call(threads, model, provider):
+    thread = threads().use(provider)
+    turn = thread.start(script(Fail(502)))
+    await asyncio.to_thread(model.wait, lambda _: len(model.requests) == 2)
+    taken = await thread.harness.steer("s", "a notice")
+    assert (await turn).reason == "outage"
+    assert ("s" in thread.consumed()) == ("a notice" in model.requests[-1].text) == taken
 
 
 async def test_an_acp_agents_error(threads):
