@@ -237,7 +237,7 @@ class Agent(Harness):
         A cut connection is not reported here. It may be our own server restarting, and gets every retry.
         """
         turn.retries += 1
-        worth_it = delay <= 60 if self.spec.patient else turn.retries <= 2 and delay <= 2
+        worth_it = turn.retries <= 2 and delay <= 2 if self.spec.can_fail_over else delay <= 60
         if not turn.interrupted and not (reason in _TRANSIENT and worth_it):
             turn.given_up = reason, detail
             self._giving_up = asyncio.create_task(self._give_up())

@@ -28,7 +28,7 @@ class Spec:
     skills: dict[str, dict[str, str]] = field(default_factory=dict)  # name -> relative path -> text
     builtin_subagents: bool = True
     fork_of: str | None = None
-    patient: bool = False  # there is no model to fail over to, so an overload or a rate limit is worth half a minute
+    can_fail_over: bool = False  # another model is waiting, so a failing one is not worth many retries
     acp: dict[str, Any] | None = None
 
     @classmethod

@@ -21,7 +21,7 @@ FAILURES = [
 
 @pytest.mark.parametrize("provider", THREE)
 async def test_api_errors(threads, model, provider):
-    thread = threads().use(provider)
+    thread = threads().use(provider, can_fail_over=True)
     seen = []
     for _, failure in FAILURES:
         model.rules[:] = [lambda _, failure=failure: failure]
@@ -37,7 +37,7 @@ async def test_api_errors(threads, model, provider):
 
 @pytest.mark.parametrize("provider", THREE)
 async def test_errors_after_a_200(threads, model, provider):
-    thread = threads().use(provider)
+    thread = threads().use(provider, can_fail_over=True)
     outcome = await thread.run(script(Fail(529, "Overloaded", midstream=True)))
     assert (outcome.status, outcome.reason) == ("failed", "overloaded")
     outcome = await thread.run(script(Fail(drop=True, times=2), Say("whole")))
@@ -53,13 +53,13 @@ async def test_errors_after_a_200(threads, model, provider):
 
 @pytest.mark.parametrize("provider", THREE)
 async def test_with_nothing_to_fail_over_to_an_outage_is_waited_out(threads, provider):
-    thread = threads().use(provider, patient=True)
+    thread = threads().use(provider)
     assert (await thread.run(script(Fail(500, times=3), Say("at last")))).answer == "at last"
 
 
 @pytest.mark.parametrize("provider", THREE)
 async def test_a_steer_is_not_lost_with_a_failing_call(threads, model, provider):
-    thread = threads().use(provider)
+    thread = threads().use(provider, can_fail_over=True)
     turn = thread.start(script(Fail(502)))
     await asyncio.to_thread(model.wait, lambda _: len(model.requests) == 2)
     taken = await thread.harness.steer("s", "a notice")
