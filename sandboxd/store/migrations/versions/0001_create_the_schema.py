@@ -187,6 +187,16 @@ def upgrade() -> None:
         batch_op.create_index("sandboxes_by_user", ["user", "state"], unique=False)
 
     op.create_table(
+        "sessions",
+        sa.Column("digest", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("sealed", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("digest"),
+    )
+    with op.batch_alter_table("sessions", schema=None) as batch_op:
+        batch_op.create_index("sessions_by_expiry", ["expires_at"], unique=False)
+
+    op.create_table(
         "settings",
         sa.Column("scope", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
