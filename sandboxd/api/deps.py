@@ -8,6 +8,7 @@ from fastapi import Depends, Header, Path, Query, Request
 from fastapi.requests import HTTPConnection
 from pydantic import BaseModel
 
+from sandboxd.api import sessions
 from sandboxd.control import identity, reach
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Unauthorized, Unavailable
@@ -32,7 +33,8 @@ def bearer(connection: HTTPConnection) -> str:
 
 
 async def caller(connection: HTTPConnection) -> Principal:
-    return await identity.authenticate(connection.app.state.plane, bearer(connection))
+    session = None if "authorization" in connection.headers else await sessions.token_of(connection)
+    return await identity.authenticate(connection.app.state.plane, session or bearer(connection))
 
 
 ThePlane = Annotated[Plane, Depends(plane_of)]
