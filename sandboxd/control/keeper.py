@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 
-from sandboxd.control import briefing, lifecycle, preparing
+from sandboxd.control import briefing, hosts, lifecycle, preparing
 from sandboxd.control.connection import Connection
 from sandboxd.control.plane import Plane
 from sandboxd.control.watching import until
@@ -198,7 +198,7 @@ class Keeper:
     async def _should_sleep(self, connection: Connection) -> bool:
         sandbox, config = self.sandbox, self._plane.config.sandbox
         urgent, self.crowded = self.crowded or connection.version != bundle.version(), False
-        if sandbox.kind == "host" or sandbox.user is None:
+        if sandbox.user is None or (sandbox.kind == "host" and not urgent):
             return False
         working = self._users > 0 or bool(await self._store.read(threads.active_in, sandbox.id))
         await self._mark_busy(working)
@@ -213,12 +213,14 @@ class Keeper:
     async def _recover(self, problem: Problem) -> None:
         plane, sandbox = self._plane, await self._store.read(self._current)
         starting = sandbox.state == "starting"
+        if problem.code == hosts.OFFLINE and not starting:  # A laptop may sleep for days, and loses nothing.
+            if sandbox.reason != hosts.OFFLINE:
+                await self._store.write(hosts.mark_offline, sandbox, problem.message)
+            return
         logger.info("sandbox %s: %s", sandbox.id, problem.message)
         if problem.code == "capacity":
             await self._store.write(lifecycle.wait_in_line, plane, sandbox.id, problem.message)
             return await asyncio.sleep(1)
-        if problem.code == "host_offline" and not starting:
-            return None  # A laptop may sleep for days; its threads carry on when it is back.
         self._failures += 1
         if problem.code == "old_runner" or (problem.code == "sandbox_lost" and not starting):
             cause = (await self._runtime.observe(sandbox.id)).reason or ""

@@ -65,7 +65,7 @@ async def assembled(config: Config, directory: Path, address: tuple[str, int]) -
             runtime=runtimes.load(config, installation),
             hosts=HostRuntime(),
             catalog=catalog,
-            workspaces=Workspaces(config.github, directory / "mirrors"),
+            workspaces=Workspaces(config.github, directory / "mirrors", config.egress),
             metrics=Metrics(),
         )
         plane.address = address

@@ -4,49 +4,88 @@ from collections.abc import AsyncIterable, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
+from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
+from sandboxd.workspaces import inside, placing, resolving, saving, setup
+from sandboxd.workspaces.git import Git
+from sandboxd.workspaces.hosts import Hosts
+from sandboxd.workspaces.mirror import Mirror
+from sandboxd.workspaces.reach import Reach
+from sandboxd.workspaces.remote import Remote
 from sandboxd.workspaces.source import Source
-from sandboxd.workspaces.urls import normalize
+from sandboxd.workspaces.urls import normalize, repo_key
 
-Sink = Callable[[bytes], Awaitable[None]]
+_FOLDER_FILES = 500
+_FOLDER_FILE_BYTES = 256 * 1024
 
 
 class Workspaces:
-    def __init__(self, config: GitHubConfig, directory: Path) -> None:
-        self._config = config
+    def __init__(self, config: GitHubConfig, directory: Path, egress: EgressConfig) -> None:
+        self.hosts = Hosts(config, egress)
+        self.git = Git(directory)
+        self.reach = Reach(self.mirror, self.normalize)
+        self._urls = [host.url for host in self.hosts.all]
+        self._mirrors: dict[str, Mirror] = {}
 
     def normalize(self, repo: str) -> str:
-        return normalize(repo, [self._config.url])
+        return normalize(repo, self._urls)
+
+    def mirror(self, repo: str) -> Mirror:
+        key = repo_key(repo)
+        if key not in self._mirrors:
+            self._mirrors[key] = Mirror(Remote(repo, self.hosts, self.git), self.git)
+        return self._mirrors[key]
 
     async def resolve(self, repo: str, ref: str | None, pr: str | None = None) -> Source:
-        raise NotImplementedError
+        mirror = self.mirror(repo)
+        return await (resolving.from_pull_request(mirror, pr) if pr else resolving.from_ref(mirror, ref))
 
     def git_settings(self, repo: str | None) -> dict[str, Any]:
-        return {}
+        return inside.git_settings(repo, self._urls)
 
     async def checkout(
         self, link: Link, source: Source, branch: str, carry: AsyncIterable[bytes] | None = None
     ) -> None:
-        raise NotImplementedError
+        await placing.place(link, self.mirror(source.repo), source, branch)
+        if carry:
+            await saving.apply(link, branch, carry)
 
     async def setup(self, link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]]) -> bool:
-        raise NotImplementedError
+        return await setup.run(link, command, token, on_output)
 
     async def save(self, link: Link, source: Source | None, into: Sink) -> None:
-        raise NotImplementedError
+        await (saving.bundle(link, into) if source else saving.pack(link, ".", into))
 
     async def restore(self, link: Link, source: Source | None, branch: str, saved: AsyncIterable[bytes]) -> None:
-        raise NotImplementedError
+        await (self.checkout(link, source, branch, saved) if source else saving.unpack(link, ".", saved))
 
     async def save_homes(self, link: Link, into: Sink) -> None:
-        raise NotImplementedError
+        await saving.pack(link, saving.HOMES, into)
 
     async def restore_homes(self, link: Link, saved: AsyncIterable[bytes]) -> None:
-        raise NotImplementedError
+        await saving.unpack(link, saving.HOMES, saved)
 
     async def read_folder(self, repo: str, folder: str) -> dict[str, bytes]:
-        raise NotImplementedError
+        """The regular files under a folder of the default branch. One that is too large is filler of that size."""
+        mirror = self.mirror(repo)
+        listing = await mirror.refresh()
+        if listing.default is None:
+            return {}
+        tree = await self.git.run(mirror.path, "ls-tree", "-rlz", listing.branches[listing.default], "--", f"{folder}/")
+        small: dict[str, str] = {}
+        large: dict[str, bytes] = {}
+        for entry in tree.split("\0")[:-1][:_FOLDER_FILES]:
+            facts, _, path = entry.partition("\t")
+            mode, _, sha, size = facts.split()
+            if mode.startswith("100") and int(size) <= _FOLDER_FILE_BYTES:
+                small[path.removeprefix(f"{folder}/")] = sha
+            elif mode.startswith("100"):
+                large[path.removeprefix(f"{folder}/")] = bytes(_FOLDER_FILE_BYTES + 1)
+        return large | (dict(zip(small, await mirror.read(small.values()), strict=True)) if small else {})
 
     async def close(self) -> None:
-        pass
+        for mirror in self._mirrors.values():
+            await mirror.close()
+        await self.hosts.close()

@@ -1,0 +1,188 @@
+"""Git's smart HTTP protocol for sandboxes, under `/git/<scheme>/<host>/<path>`. No token passes this way."""
+
+import json
+import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from aiohttp import web
+
+from sandboxd.errors import Forbidden, Invalid, NotFound, Problem, TooLarge
+from sandboxd.workspaces import GitGrant, Workspaces, lfs, pktline, pushing, repo_key
+from sandboxd.workspaces.git import CHUNK, GitFailed
+from sandboxd.workspaces.mirror import Mirror
+from sandboxd.workspaces.remote import HEADS
+
+_PATH = re.compile(r"/git/(https?|file|ssh|scp)/(.+?)/(info/refs|git-upload-pack|git-receive-pack|info/lfs/.+)")
+_OBJECT = re.compile(r"info/lfs/objects/([0-9a-f]{64})/([0-9]{1,12})")
+_COMMAND = re.compile(r"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\0]+)(?:\0.*)?")
+_NOTHING = "0" * 40
+_LARGEST_REQUEST = 16 * 2**20
+_LARGEST_OBJECT = 5 * 2**30  # GitHub's own limit
+
+
+async def handle(request: web.BaseRequest, grant: GitGrant, workspaces: Workspaces) -> web.StreamResponse:
+    try:
+        return await _route(request, grant, workspaces)
+    except Problem as problem:
+        if "/info/lfs/" in request.path:
+            return web.json_response({"message": problem.message}, status=problem.status, content_type=lfs.MEDIA_TYPE)
+        return web.Response(text=f"{problem.message}\n", status=problem.status)  # git shows plain text
+
+
+async def _route(request: web.BaseRequest, grant: GitGrant, workspaces: Workspaces) -> web.StreamResponse:
+    if not (parts := _PATH.fullmatch(request.rel_url.raw_path)):
+        raise NotFound("not_git", "This is not a request of git's smart HTTP protocol.")
+    scheme, address, action = parts.groups()
+    url = workspaces.normalize(f"git@{address}" if scheme == "scp" else f"{scheme}://{address}")
+    service = request.query.get("service") if action == "info/refs" else action
+    if service == "git-receive-pack":
+        branch = _push_branch(grant, url)
+        mirror = workspaces.mirror(grant.repo)
+        return await (_offer_push(mirror) if action == "info/refs" else _receive_pack(request, mirror, branch))
+
+    found = await workspaces.reach.find(grant, url)
+    if found is None:
+        if action == "info/refs" and url.startswith("https:"):
+            # A public dependency, perhaps. Git goes there by itself, with no token and as far as egress allows.
+            return web.Response(status=302, headers={"Location": f"{url}/info/refs?service=git-upload-pack"})
+        fix = "If it is a submodule that the default branch does not list, add it to the project's submodules."
+        raise Forbidden("other_repo", f"{url} is not one of this project's repositories. {fix}")
+    if service == "git-upload-pack":
+        return await (_offer_fetch(request, found) if action == "info/refs" else _upload_pack(request, found))
+    if action == "info/lfs/objects/batch":
+        return await _lfs_batch(request, grant, url)
+    if (item := _OBJECT.fullmatch(action)) and request.method == "GET":
+        return web.FileResponse(await lfs.download(found, item[1], int(item[2])))
+    if item and request.method == "PUT":
+        _push_branch(grant, url)
+        return await _lfs_upload(request, found, item[1], int(item[2]))
+    raise NotFound("not_git", "The gateway does not serve this request.")
+
+
+def _push_branch(grant: GitGrant, url: str) -> str:
+    if repo_key(url) != repo_key(grant.repo):
+        raise Forbidden("push", f"A sandbox may push only to its project's repository, {grant.repo}.")
+    if grant.push_branch is None:
+        raise Forbidden(
+            "push",
+            "This project does not let agents push. Commit your work: a person gets it with `sandboxd thread pull` "
+            "or `sandboxd thread pr`, or allows pushes with `sandboxd project set NAME --push`.",
+        )
+    return grant.push_branch
+
+
+def _version(request: web.BaseRequest) -> dict[str, str]:
+    return {"GIT_PROTOCOL": "version=2"} if "version=2" in request.headers.get("Git-Protocol", "") else {}
+
+
+def _answer(kind: str, body: bytes) -> web.Response:
+    return web.Response(body=body, content_type=f"application/x-git-{kind}")
+
+
+async def _offer_fetch(request: web.BaseRequest, mirror: Mirror) -> web.Response:
+    """Every fetch begins here, so this is where the mirror is brought up to date."""
+    await mirror.refresh()
+    if _version(request):
+        body = pktline.encode("version 2\n", "ls-refs\n", "fetch=shallow filter\n") + pktline.FLUSH
+    else:
+        body = pktline.encode("# service=git-upload-pack\n") + pktline.FLUSH
+        async with mirror.git.stream(None, *_serve(mirror, []), "--advertise-refs") as chunks:
+            body += b"".join([chunk async for chunk in chunks])
+    return _answer("upload-pack-advertisement", body)
+
+
+def _serve(mirror: Mirror, current: list[str]) -> list[str]:
+    """Pull requests stay hidden unless they were fetched just now."""
+    hidden = ["refs/pull", *(f"!{ref}" for ref in current)]
+    options = [word for ref in hidden for word in ("-c", f"uploadpack.hideRefs={ref}")]
+    return [*options, "upload-pack", "--stateless-rpc", str(mirror.path)]
+
+
+async def _upload_pack(request: web.BaseRequest, mirror: Mirror) -> web.StreamResponse:
+    body = await _read(request)
+    pulls = {ref.decode() for ref in re.findall(rb"ref-prefix (refs/pull/[0-9]+/(?:head|merge))\n", body)[:20]}
+    current = [ref for ref in pulls if await mirror.fetch(f"+{ref}:{ref}")]
+    response = web.StreamResponse(headers={"Content-Type": "application/x-git-upload-pack-result"})
+    with suppress(GitFailed, ConnectionError):  # upload-pack tells the client itself
+        await response.prepare(request)
+        async with mirror.git.stream(None, *_serve(mirror, current), stdin=body, env=_version(request)) as chunks:
+            async for chunk in chunks:
+                await response.write(chunk)
+    return response
+
+
+async def _offer_push(mirror: Mirror) -> web.Response:
+    refs = [f"{sha} {name}" for name, sha in sorted((await mirror.refresh()).refs.items())]
+    first, *others = refs or [f"{_NOTHING} capabilities^{{}}"]
+    listed = pktline.encode(f"{first}\0report-status delete-refs ofs-delta\n", *(f"{ref}\n" for ref in others))
+    greeting = pktline.encode("# service=git-receive-pack\n") + pktline.FLUSH
+    return _answer("receive-pack-advertisement", greeting + listed + pktline.FLUSH)
+
+
+async def _receive_pack(request: web.BaseRequest, mirror: Mirror, branch: str) -> web.Response:
+    head = b""
+    while len(head) < 2**20 and (chunk := await request.content.read(CHUNK)):
+        head += chunk
+    try:
+        texts, start = pktline.decode(head)
+    except ValueError:
+        raise Invalid("push", f"This is not a push of {branch}.") from None
+    commands = [match for text in texts if (match := _COMMAND.fullmatch(text))]
+    if not commands:  # before a large push, git probes with an empty one
+        return _answer("receive-pack-result", b"")
+
+    async def pack() -> AsyncIterator[bytes]:
+        yield start
+        async for chunk in request.content.iter_chunked(CHUNK):
+            yield chunk
+
+    verdict = "ok {}"
+    try:
+        if [command[3] for command in commands] != [HEADS + branch]:
+            raise Forbidden("push", f"this sandbox may push only its own branch: git push origin HEAD:{branch}")
+        old, new = (sha.replace(_NOTHING, "") for sha in commands[0].group(1, 2))
+        async with mirror.borrow() as repository:
+            if new:
+                await pushing.take_pack(mirror.git, repository, pack(), pushing.LARGEST_PUSH)
+            await pushing.push(mirror, repository, new, branch, replacing=old)
+    except Problem as problem:
+        verdict = "ng {} " + " ".join(problem.message.split())
+        async for _ in pack():  # git reads the answer only once it has sent everything
+            pass
+    report = [verdict.replace("{}", command[3], 1) + "\n" for command in commands]
+    return _answer("receive-pack-result", pktline.encode("unpack ok\n", *report) + pktline.FLUSH)
+
+
+async def _lfs_batch(request: web.BaseRequest, grant: GitGrant, url: str) -> web.Response:
+    """Points every transfer at the gateway, since the host's own links hold credentials."""
+    try:
+        batch = json.loads(await _read(request))
+        operation = "upload" if batch["operation"] == "upload" else "download"
+        objects = [{"oid": str(item["oid"]), "size": int(item["size"])} for item in batch["objects"]]
+    except (ValueError, KeyError, TypeError):
+        raise Invalid("lfs", "This is not an LFS batch request.") from None
+    if operation == "upload":
+        _push_branch(grant, url)
+    base = f"http://{request.host}{request.rel_url.raw_path.removesuffix('/batch')}"
+    for item in objects:
+        item |= {"authenticated": True, "actions": {operation: {"href": f"{base}/{item['oid']}/{item['size']}"}}}
+    return web.json_response({"transfer": "basic", "objects": objects}, content_type=lfs.MEDIA_TYPE)
+
+
+async def _lfs_upload(request: web.BaseRequest, mirror: Mirror, oid: str, size: int) -> web.Response:
+    if size > _LARGEST_OBJECT:
+        raise TooLarge("too_large", f"An LFS object may have at most {_LARGEST_OBJECT} bytes.")
+    async with mirror.borrow() as folder:
+        await lfs.receive(request.content.iter_chunked(CHUNK), oid, size, folder / oid)
+        await lfs.upload(mirror.remote, oid, folder / oid)
+    return web.Response()
+
+
+async def _read(request: web.BaseRequest) -> bytes:
+    body = bytearray()
+    async for chunk in request.content.iter_chunked(CHUNK):
+        body += chunk
+        if len(body) > _LARGEST_REQUEST:
+            raise TooLarge("too_large", f"A git request may have at most {_LARGEST_REQUEST} bytes.")
+    return bytes(body)

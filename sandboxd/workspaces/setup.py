@@ -1,0 +1,95 @@
+"""A project's set-up command, run again only when something that it depends on has changed."""
+
+import codecs
+import hashlib
+import re
+import shlex
+from collections.abc import Awaitable, Callable
+
+from sandboxd.errors import Problem
+from sandboxd.link import remote
+from sandboxd.link.session import Link
+from sandboxd.workspaces.inside import Tail
+
+_MANIFESTS = (
+    "package.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml pnpm-workspace.yaml .pnpmfile.cjs yarn.lock "
+    "bun.lock bun.lockb bunfig.toml .npmrc .yarnrc* .yarn/** patches/** *.patch *.tgz .nvmrc .node-version "
+    "pyproject.toml setup.cfg *requirements* *requirements*/** *constraints* uv.lock uv.toml poetry.lock poetry.toml "
+    "pdm.lock Pipfile* pylock*.toml .python-version *.whl Cargo.toml Cargo.lock .cargo/** rust-toolchain* go.mod go.sum "
+    "go.work* Gemfile* *.gemspec .ruby-version .tool-versions .gitmodules"
+).split()
+_ANYWHERE = [f":(glob)**/{name}" for name in _MANIFESTS]
+_INSTALLER = re.compile(
+    r"(npm (ci|install|i)|(pnpm|bun) (install|i)|yarn( install)?|corepack (enable|install)|uv sync|(poetry|pdm) install"
+    r"|pipenv (install|sync)|cargo fetch|go mod download|bundle install)( --?\S+( [\w,=-]+)?)*"
+    r"|(python[\d.]* -m venv|uv venv)( \S+)*|(\.|source) \S+/bin/activate|cd \S+"
+)
+_PIP = re.compile(r"(?:(?:\S*/)?(?:python[\d.]* -m pip|pip[\d.]*)|uv pip) (?:install|sync) (.+)")
+
+# Manifests that run or copy the repository's own code while installing: then any file may matter.
+_BUILDS = (
+    r'"(pre|post)?(install|prepare)" *: *"([^h]|h[^u]|husky[^"]*[;&|])|"file:'
+    r"|maturin|scikit.build|mesonpy|[Cc]ython|ext.modules|build\.hooks|editable *= *false|\{ *path *="
+    r"|^ *(\.|file:)|@ *file:"
+)
+_CHECK = """
+marks=.git/sandboxd command=$1 builds=$2 did='' old='' new=''
+shift 2
+[ ! -s $marks/files ] || read -r new <$marks/files
+[ ! -s $marks/setup ] || read -r did old <$marks/setup
+if [ "$did" = "$command" ]; then
+  [ "$old" != "$new" ] || exit 0
+  if git diff --quiet "$old" "$new" -- "$@"; then
+    git grep -qE "$builds" "$new" -- '*package.json' '*pyproject.toml' '*requirements*.txt'
+    [ $? != 1 ] || exit 0
+  fi
+fi
+[ ! -d $marks ] || : >$marks/setup
+exit 1
+"""
+_RECORD = '[ ! -s .git/sandboxd/files ] || { read -r at <.git/sandboxd/files; echo "$1 $at" >.git/sandboxd/setup; }'
+
+
+def inputs(command: str) -> list[str] | None:
+    """Pathspecs of the files that `command` depends on. None, unless it only installs packages: any file may matter."""
+    if re.search(r"[$`|<>()*]|--no-editable", command):
+        return None
+    named = []
+    for part in filter(str.strip, re.split(r"&&|[;\n]", command)):
+        text = re.sub(r"^(\w+=\S* )+", "", " ".join(part.split()))
+        if pip := _PIP.fullmatch(text):
+            try:
+                words = shlex.split(pip[1])
+            except ValueError:
+                return None
+            for before, word in zip(["", *words], words, strict=False):
+                if before in ("-e", "--editable"):
+                    named.append(":(glob)**/setup.py")
+                elif before in ("-r", "-c", "--requirement", "--constraint") or word.endswith(".txt"):
+                    named.append(f":(glob)**/*.{word.rpartition('.')[2]}")  # one such file may include another
+                elif not re.fullmatch(r"(--[\w-]+=)?https?://\S+|[\w-][^/]*", word):
+                    return None  # a folder of the repository is copied in
+        elif not _INSTALLER.fullmatch(text):
+            return None
+    return [*_ANYWHERE, *named]
+
+
+async def run(link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]]) -> bool:
+    digest = hashlib.sha256(command.encode()).hexdigest()
+    check = ["sh", "-c", _CHECK, "setup", digest, _BUILDS, *(inputs(command) or ())]
+    if (await link.call("exec", {"argv": check}))["exit_code"] == 0:
+        return False
+
+    tail, decoder = Tail(), codecs.getincrementaldecoder("utf-8")("replace")
+
+    async def output(data: bytes) -> None:
+        await tail(data)
+        if text := decoder.decode(data):
+            await on_output(text)
+
+    # With -e, a failed line of a longer script is not hidden by the lines after it.
+    argv = ["sh", "-c", 'exec "$(command -v bash || echo sh)" -ec "$1" 2>&1', "setup", command]
+    if status := await remote.run(link, argv, env={"SANDBOXD_PROXY_TOKEN": token}, proxy="setup", on_stdout=output):
+        raise Problem("setup", f"The set-up command ended with status {status}.\n{tail.last_lines()}".strip())
+    await link.call("exec", {"argv": ["sh", "-c", _RECORD, "setup", digest]})
+    return True
