@@ -144,7 +144,9 @@ class Api:
                 except (OSError, HTTPException) as error:
                     retries.pause(ConnectionError(f"the stream was cut: {error!r}"), safe=True)
                 else:
-                    return
+                    if not decoder.reconnect:
+                        return
+                    time.sleep(0.1)
 
     def _headers(self, *more: Mapping[str, str] | None) -> dict[str, str]:
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}

@@ -14,6 +14,8 @@ class Decoder:
 
     def __init__(self) -> None:
         self.last_id: str | None = None
+        self.reconnect = False
+        """The server has said that it ends this stream early, as it does when it shuts down."""
         self._id: str | None = None
         self._data: list[bytes] = []
         self._unfinished: list[bytes] = []
@@ -30,6 +32,8 @@ class Decoder:
                 self._data.append(line[5:])
             elif line.startswith(b"id:"):
                 self._id = line[3:].strip().decode()
+            elif line.startswith(b"retry:"):
+                self.reconnect = True
             elif line in (b"", b"\r") and self._data:
                 events.append(json.loads(b"\n".join(self._data)))
                 self._data = []

@@ -139,7 +139,7 @@ class Thread(Record):
             for batch in self._api.batches("/threads/{}/events", self.id, after=after, follow=follow, until=until):
                 after = batch[-1]["seq"]
                 yield [Event(event) for event in batch]
-            # A server that shuts down may end a stream cleanly, so an end counts only if the thread bears it out.
+            # A proxy may end a stream cleanly that was cut behind it, so an end counts only if the thread bears it out.
             if not follow:
                 return
             now = Thread(self._api, self._api.get("/threads/{}", self.id))
