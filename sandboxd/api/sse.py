@@ -6,6 +6,8 @@ from starlette.responses import StreamingResponse
 
 HEARTBEAT_SECONDS = 15
 HEARTBEAT = ": still here\n\n"
+RECONNECT = "retry: 100\n\n"
+"""The last thing that a draining server sends: the stream is not over, and goes on from another connection."""
 
 
 class EventStream(StreamingResponse):

@@ -110,7 +110,7 @@ async def _spec(plane: Plane, thread: Thread, order: Order) -> dict[str, Any]:
         "builtin_subagents": order.builtin_subagents and not thread.leaf,
         "fork_of": thread.parent_id if thread.side else None,
         "acp": route.acp,
-        "patient": len(thread.tried) + 1 >= len(thread.pool),  # With nothing to fail over to, it sits out an outage.
+        "can_fail_over": len(thread.pool) > len(thread.tried) + 1,
     }
 
 

@@ -160,6 +160,7 @@ class Keeper:
                     self.link = None
                     if connection.greeted_as and connection.greeted_as.user != sandbox.user:
                         _, project = await connection.greet(sandbox)
+                    await self._mark_busy(sandbox.user is not None)
                     await self._unless_discarded(preparing.prepare(plane, link, sandbox, project))
                     await self._store.write(lifecycle.become_ready, plane, sandbox)
                     self.used_at = time.monotonic()

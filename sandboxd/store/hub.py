@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 SANDBOXES = "sandboxes"
+ROOTS = "roots"
 TIMERS = "timers"
 OUTBOX = "outbox"
 

@@ -91,6 +91,8 @@ class StoredTree(Tree):
                 self.tx.execute(_UPDATE_THREAD, {"_id": thread.id, **changed})
             else:
                 self.tx.execute(_INSERT_THREAD, changed)
+                if not thread.parent_id:
+                    self.tx.publish(hub.ROOTS)
             if changed.keys() - _LOG_ONLY:
                 self.tx.publish(hub.tree_of(self.root_id))
             if changed.get("wake_at"):

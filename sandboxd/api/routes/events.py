@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Header, Query, Response
 
 from sandboxd.api.deps import Limit, ReadThread, SeenThread, Seq, ThePlane, Who
-from sandboxd.api.sse import HEARTBEAT, HEARTBEAT_SECONDS, EventStream
+from sandboxd.api.sse import HEARTBEAT, HEARTBEAT_SECONDS, RECONNECT, EventStream
 from sandboxd.api.views import Items, ThreadView, View, thread_facts
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid
@@ -34,10 +34,10 @@ async def stream_events(
     after = after if last_event_id is None else last_event_id
     if after > thread.last_seq:
         raise Invalid("unknown_event", f"thread {thread.id} has no event {after}; its last is {thread.last_seq}")
-    return EventStream(_events(plane, thread, after, follow, until == "done"))
+    return EventStream(log_changes(plane, thread, after, follow, until == "done"))
 
 
-async def _events(plane: Plane, thread: Thread, after: int, follow: bool, until_done: bool) -> AsyncIterator[str]:
+async def log_changes(plane: Plane, thread: Thread, after: int, follow: bool, until_done: bool) -> AsyncIterator[str]:
     end = events.END if follow else thread.last_seq + 1
 
     def look(tx: Tx) -> tuple[list[events.Line], bool, bool]:
@@ -57,6 +57,7 @@ async def _events(plane: Plane, thread: Thread, after: int, follow: bool, until_
                 return
             while caught_up and not await watch.wait(HEARTBEAT_SECONDS):
                 yield HEARTBEAT
+    yield RECONNECT
 
 
 @router.get("/threads/{id}/log", response_model=Items[dict[str, Any]])
@@ -78,10 +79,10 @@ class TreeChange(View):
 @router.get("/threads/{id}/tree/events", response_class=EventStream)
 async def stream_tree(plane: ThePlane, who: Who, thread: SeenThread) -> EventStream:
     """`{"threads": [...]}`: the thread and all its descendants, and from then on those that have changed."""
-    return EventStream(_tree(plane, who, thread))
+    return EventStream(tree_changes(plane, who, thread))
 
 
-async def _tree(plane: Plane, who: Principal, top: Thread) -> AsyncIterator[str]:
+async def tree_changes(plane: Plane, who: Principal, top: Thread) -> AsyncIterator[str]:
     known: dict[str, Thread] = {}
 
     def look(tx: Tx) -> list[dict[str, Any]]:
@@ -100,3 +101,4 @@ async def _tree(plane: Plane, who: Principal, top: Thread) -> AsyncIterator[str]
             await asyncio.sleep(_TREE_PAUSE_SECONDS)
             while not await watch.wait(HEARTBEAT_SECONDS):
                 yield HEARTBEAT
+    yield RECONNECT
