@@ -308,6 +308,7 @@ def upgrade() -> None:
         batch_op.create_index("threads_by_project", ["project_id", "created_at"], unique=False)
         batch_op.create_index("threads_by_root", ["root_id", "created_at"], unique=False)
         batch_op.create_index("threads_by_run", ["run"], unique=False)
+        batch_op.create_index("threads_by_sandbox", ["sandbox_id", "created_at"], unique=False)
         batch_op.create_index("threads_by_status", ["status", "created_at"], unique=False)
         batch_op.create_index("threads_by_user", ["user", "created_at"], unique=False)
         batch_op.create_index(
