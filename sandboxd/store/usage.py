@@ -14,6 +14,7 @@ from sandboxd.store.tables.threads import threads
 Grouping = Literal["tree", "user", "project", "model", "day"]
 
 _COLUMNS = {"tree": "root_id", "project": "project_id"}
+_NUMBER = func.count().label("number")
 _SUMS = (
     *(func.coalesce(func.sum(daily_spend.c[name]), 0).label(name) for name in ("calls", *TOKENS, "cost_usd")),
     func.coalesce(func.max(cast(daily_spend.c.estimated, Integer)), 0).label("estimated"),
@@ -35,14 +36,17 @@ def spend(
 
 def spent_since(tx: Tx, since: float) -> dict[str, float]:
     """Dollars by root."""
-    query = select(recent_spend.c.root_id, func.sum(recent_spend.c.cost_usd)).where(recent_spend.c.at >= since)
-    return {row[0]: row[1] for row in tx.execute(query.group_by(recent_spend.c.root_id))}
+    spent = func.sum(recent_spend.c.cost_usd).label("spent")
+    query = select(recent_spend.c.root_id, spent).where(recent_spend.c.at >= since)
+    return {row.root_id: row.spent for row in tx.execute(query.group_by(recent_spend.c.root_id))}
 
 
 def activity(tx: Tx) -> dict[tuple[str, str], int]:
     """How many threads are queued and running, by root and status."""
-    query = select(threads.c.root_id, threads.c.status, func.count()).where(threads.c.status.in_(["queued", "running"]))
-    return {(row[0], row[1]): row[2] for row in tx.execute(query.group_by(threads.c.root_id, threads.c.status))}
+    query = select(threads.c.root_id, threads.c.status, _NUMBER).where(threads.c.status.in_(["queued", "running"]))
+    return {
+        (row.root_id, row.status): row.number for row in tx.execute(query.group_by(threads.c.root_id, threads.c.status))
+    }
 
 
 def threads_by_status(tx: Tx, statuses: Collection[str]) -> dict[str, int]:
@@ -54,8 +58,8 @@ def sandboxes_by_state(tx: Tx, states: Collection[str]) -> dict[str, int]:
 
 
 def _counts(tx: Tx, column: ColumnElement[str], values: Collection[str]) -> dict[str, int]:
-    found = tx.execute(select(column, func.count()).where(column.in_(values)).group_by(column))
-    return dict.fromkeys(values, 0) | {row[0]: row[1] for row in found}
+    found = tx.execute(select(column.label("value"), _NUMBER).where(column.in_(values)).group_by(column))
+    return dict.fromkeys(values, 0) | {row.value: row.number for row in found}
 
 
 def oldest_queued(tx: Tx) -> float | None:

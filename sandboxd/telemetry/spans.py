@@ -95,7 +95,7 @@ class _Builder:
                 step = _word(event.fields.get("step"))
                 span = self._add(event, "sandbox", f"sandbox {step}", {})
                 if error := event.fields.get("error"):
-                    self._fail(span, f"{step}_failed", error)
+                    self._fail(span, error)
             case "failover":
                 self._failover(event)
             case "message.consumed":

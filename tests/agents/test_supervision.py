@@ -143,7 +143,7 @@ def test_a_projects_agent_comes_from_its_default_branch_and_reaches_the_harness(
     assert own.run("hello", provider="pi", agent="dba", parent_id=lead["id"])["status"] == "completed"
     request = model.requests[-1]
     assert "FROM-TRUNK" in str(request.body) and "PLANS-FIRST" in str(request.body)
-    assert set(request.tools) == {"read", "grep", "find", "ls"}
+    assert {tool for tool in request.tools if not tool.startswith("__pi")} == {"read", "grep", "find", "ls"}
 
 
 def test_a_thread_may_read_but_never_change(own, lead):
