@@ -15,6 +15,7 @@ from sandboxd.config.sandbox import SandboxConfig
 from sandboxd.config.server import ServerConfig
 from sandboxd.config.telemetry import TelemetryConfig
 from sandboxd.config.upstreams import UpstreamConfig
+from sandboxd.config.webhooks import WebhookConfig
 from sandboxd.errors import Invalid
 
 
@@ -28,6 +29,7 @@ class Config(Section):
     github: GitHubConfig = GitHubConfig()
     kubernetes: KubernetesConfig = KubernetesConfig()
     telemetry: TelemetryConfig = TelemetryConfig()
+    webhooks: dict[str, WebhookConfig] = {}
 
 
 def load(path: Path) -> Config:

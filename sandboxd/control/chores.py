@@ -8,7 +8,7 @@ from sandboxd.control import lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
 from sandboxd.runtimes import Observed
-from sandboxd.store import blobs, hub, idempotency, sandboxes, spend, threads
+from sandboxd.store import blobs, hub, idempotency, retention, sandboxes, spend, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import sandboxes as table
 
@@ -26,6 +26,14 @@ async def run_timers(plane: Plane) -> None:
                 await plane.change(root_id, lambda tree: None)
             # The loop's clock stops while the machine is suspended, and the deadlines' clock does not.
             await watch.wait(upcoming and min(30, max(0.001, upcoming - time.time())))
+
+
+async def retain(plane: Plane) -> None:
+    """Remove old archived trees, if the operator has asked for that."""
+    while days := plane.config.limits.retention_days:
+        kept = days * 86400
+        if not await plane.store.write(retention.remove_some, time.time() - kept):
+            await asyncio.sleep(min(3600, kept))
 
 
 async def reconcile(plane: Plane) -> None:
@@ -70,4 +78,5 @@ def _tidy(tx: Tx, release_after: float | None) -> None:
                 lifecycle.request_removal(tx, sandbox, "release")
     idempotency.forget_old(tx, now)
     spend.forget_old(tx, now)
+    retention.forget_spares(tx, now - 86400)
     blobs.remove_expired(tx, now)

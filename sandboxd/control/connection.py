@@ -68,7 +68,9 @@ class Connection:
 
         async def start() -> None:
             await asyncio.sleep(_WARM_AFTER_SECONDS)
-            usable = [each.name for each in self._plane.catalog.providers() if each.kind == "harness" and each.available]
+            usable = [
+                each.name for each in self._plane.catalog.providers() if each.kind == "harness" and each.available
+            ]
             with suppress(Problem):
                 for provider in usable[:most]:
                     await self.link.call("warm", {"provider": provider})
@@ -90,7 +92,11 @@ class Connection:
     async def _tunnel(self, params: dict[str, Any], stream: Stream) -> None:
         to = params.get("to")
         if to == "api":
-            await pumps.pump(stream, *await asyncio.open_connection(*self._plane.address))
+            try:
+                reader, writer = await asyncio.open_connection(*self._plane.address)
+            except OSError as error:  # It has stopped listening, to drain. The caller tries again.
+                raise Unavailable("draining", f"the API does not answer: {error}") from error
+            await pumps.pump(stream, reader, writer)
         elif to in ("gateway", "proxy") and self._sandbox.kind == "cloud":
             await pumps.attach(stream, lambda: self._plane.gateway.protocol(self._sandbox.id, to))
         else:

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from sandboxd.control.lifecycle import fenced
 from sandboxd.control.plane import Plane
+from sandboxd.gateway.prices import UNKNOWN, Usage
 from sandboxd.model import budgets, reports
 from sandboxd.model.sandbox import Sandbox
 from sandboxd.model.thread import Thread
@@ -55,7 +56,6 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "model.call": {
         "model": _Word | None,
         "upstream": NotRequired[_Word | None],
-        "cost_usd": NotRequired[_Amount | None],
         "duration": NotRequired[_Amount],
         **_TOKENS,
     },
@@ -120,7 +120,7 @@ def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: _Report, fiel
     if kind == "model.call":
         if thread.where != "local":  # Elsewhere the gateway counts.
             return
-        fields = _self_reported(fields)
+        fields = _self_reported(plane, fields)
         budgets.charge(tree, thread, fields)
         spend.record(tree.tx, thread, fields, tree.now)
     elif kind == "harness.started" and current and thread.agent:
@@ -135,7 +135,10 @@ def _encodable(text: str | None) -> str | None:
     return text and text.encode(errors="replace").decode()
 
 
-def _self_reported(call: dict[str, Any]) -> dict[str, Any]:
+def _self_reported(plane: Plane, call: dict[str, Any]) -> dict[str, Any]:
+    """At list prices, and so an estimate: a person's own login may be a subscription."""
     counts = {name: call.get(name, 0) for name in _TOKENS}
-    cost = call.get("cost_usd")
-    return {"duration": 0, **call, **counts, "cost_usd": cost or 0, "estimated": cost is None, "self_reported": True}
+    upstream = plane.catalog.upstreams.get(call.get("upstream") or "")
+    price = upstream.price((call["model"] or "").removeprefix(f"{upstream.name}/")) if upstream else UNKNOWN
+    cost = price.cost(Usage(**{name.removesuffix("_tokens"): count for name, count in counts.items()}))
+    return {"duration": 0, **call, **counts, "cost_usd": cost, "estimated": True, "self_reported": True}

@@ -81,9 +81,10 @@ def watch(tree: Tree, thread: Thread) -> None:
             thread.warned = [*thread.warned, gauge.limit]
             message = gauge.describe()
             text = f"[sandboxd] Near a limit: {message}. Finish what matters most, and report."
+            facts = {"limit": gauge.limit, "message": message, "text": text}
             for member in tree.subtree(thread):
                 if member is thread or member.active:
-                    tree.post(member, "warning", "limit.warning", None, limit=gauge.limit, message=message, text=text)
+                    tree.post(member, "warning", "limit.warning", None, keeper_id=thread.id, **facts)
 
 
 def next_check(thread: Thread) -> float | None:

@@ -29,7 +29,7 @@ from sandboxd.workspaces import Workspaces
 logger = logging.getLogger(__name__)
 
 Service = Callable[[Plane], Awaitable[None]]
-SERVICES: list[Service] = [supervisor.supervise, spares.refill, chores.run_timers, chores.reconcile]
+SERVICES: list[Service] = [supervisor.supervise, spares.refill, chores.run_timers, chores.reconcile, chores.retain]
 
 
 def _store(config: Config, directory: Path) -> Store:
@@ -77,6 +77,10 @@ async def assembled(config: Config, directory: Path, address: tuple[str, int]) -
 
             exporter = Exporter(store, config.telemetry, installation)
             services.append(lambda _: exporter.run())
+        if config.webhooks:
+            from sandboxd.control.webhooks import Endpoint
+
+            services += [Endpoint(plane, name).run for name in config.webhooks]
         if store.shared:
             await store.write(replicas.announce, plane)
             stack.push_async_callback(store.write, replicas.leave, plane)

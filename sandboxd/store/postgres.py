@@ -53,7 +53,9 @@ class PostgresStore(Store):
             migrate(tx.connection)
 
         await self.write(upgrade)
-        self._listener = asyncio.create_task(self._listen())
+        with self.hub.watch(_CHANNEL) as listening:
+            self._listener = asyncio.create_task(self._listen())
+            await listening.wait(_OUTAGE_SECONDS)
 
     async def close(self) -> None:
         self._listener.cancel()

@@ -28,14 +28,18 @@ def test_a_child_shares_its_parents_folder_and_its_parent_is_done_only_after_it(
     lead = server.run(f"echo shared > note; {SPAWN} --title reader --prompt 'sleep 0.3; cat note'", **box)
     (child,) = server.children(lead)
     assert lead["text"].strip().endswith(child["id"])
-    assert (child["status"], child["sandbox_id"], child["trace_id"]) == ("completed", lead["sandbox_id"], lead["trace_id"])
+    assert (child["status"], child["sandbox_id"], child["trace_id"]) == (
+        "completed",
+        lead["sandbox_id"],
+        lead["trace_id"],
+    )
     (notice,) = server.events(lead, "notice")
     assert (notice["child_id"], notice["status"], notice["answer"]) == (child["id"], "completed", "shared\n")
     assert lead["turn"] == 1, "a notice to a shell is recorded, never run"
 
 
 def test_ten_children_give_ten_notices(server, box):
-    lead = server.run(f"for i in $(seq 10); do {SPAWN} --prompt \"echo $i\" & done; wait", **box)
+    lead = server.run(f'for i in $(seq 10); do {SPAWN} --prompt "echo $i" & done; wait', **box)
     assert sorted(int(notice["answer"]) for notice in server.events(lead, "notice")) == list(range(1, 11))
 
 
@@ -100,7 +104,9 @@ def test_racing_retries_and_a_live_slug_give_one_thread(server, box):
     root = server.spawn(provider="external")
     body = {"provider": "shell", "prompt": "sleep 600", "parent_id": root["id"], **box}
     with ThreadPoolExecutor(8) as pool:
-        retries = pool.map(lambda _: server.http.post("/threads", json=body, headers={"Idempotency-Key": "k"}), range(8))
+        retries = pool.map(
+            lambda _: server.http.post("/threads", json=body, headers={"Idempotency-Key": "k"}), range(8)
+        )
         slugs = pool.map(lambda _: server.http.post("/threads", json={**body, "slug": "job"}), range(8))
         assert {answer.status_code for answer in retries} == {201}
         assert sorted(answer.status_code for answer in slugs) == [200] * 7 + [201]

@@ -70,7 +70,9 @@ def test_a_dropped_stream_resumes_with_every_event_once(server, box):
                 if event["type"] == "turn.settled":
                     break
     assert seen == server.events(thread)
-    assert "".join(event["text"] for event in seen if event["type"] == "output").split() == list(map(str, range(1, 301)))
+    assert "".join(event["text"] for event in seen if event["type"] == "output").split() == list(
+        map(str, range(1, 301))
+    )
 
 
 def test_odd_characters_are_stored_and_streamed_as_one_line(server, box):

@@ -46,7 +46,9 @@ class TreeMachine(RuleBasedStateMachine):
 
     @rule(at=pick, by_parent=st.booleans())
     def tell(self, at, by_parent):
-        self.apply(self.one(at), lambda t: messages.tell(self.tree, t, "more", self.tree.parent(t) if by_parent else None))
+        self.apply(
+            self.one(at), lambda t: messages.tell(self.tree, t, "more", self.tree.parent(t) if by_parent else None)
+        )
 
     @rule(at=pick, consumed=st.booleans())
     def harness_takes_its_messages(self, at, consumed):

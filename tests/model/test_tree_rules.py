@@ -84,7 +84,9 @@ def test_a_child_that_gave_up_waiting_for_its_answer_is_not_finished():
     messages.tell(tree, child, "the first", lead)
     advance(tree)
     finish(tree, child, "did the first")
-    assert [(notice["child_turn"], notice["answer"]) for notice in logged(tree, lead, "notice")] == [(1, "did the first")]
+    assert [(notice["child_turn"], notice["answer"]) for notice in logged(tree, lead, "notice")] == [
+        (1, "did the first")
+    ]
 
 
 def test_two_agents_cannot_message_each_other_for_ever():

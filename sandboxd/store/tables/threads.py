@@ -38,6 +38,7 @@ threads = Table(
     Index("threads_by_project", "project_id", "created_at"),
     Index("threads_by_status", "status", "created_at"),
     Index("threads_by_run", "run"),
+    Index("threads_by_sandbox", "sandbox_id", "created_at"),
     Index("live_threads_by_age", "created_at", **only_where(LIVE)),
     Index("live_threads_by_root", "root_id", "created_at", **only_where(LIVE)),
     Index("live_threads_by_parent", "parent_id", "created_at", **only_where(LIVE)),

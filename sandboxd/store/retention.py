@@ -1,0 +1,47 @@
+"""Removes what is old enough to go, a little in each transaction so that no other write waits long."""
+
+from sqlalchemy import exists, select
+
+from sandboxd.store import blobs
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.housekeeping import outbox
+from sandboxd.store.tables.sandboxes import sandboxes
+from sandboxd.store.tables.threads import events, messages, threads, turns
+
+_EVENTS_AT_ONCE = 2000
+
+
+def remove_some(tx: Tx, before: float) -> bool:
+    """Remove part of a tree that was archived before that time, or else old removed sandboxes. False if none is left."""
+    old = (threads.c.status == "archived", threads.c.created_at < before, threads.c.updated_at < before)
+    root_id = tx.execute(select(threads.c.id).where(*old, threads.c.parent_id.is_(None)).limit(1)).scalar()
+    if root_id is None:
+        return _remove_sandboxes(tx, before)
+    # Children go first, so that what is left is always a tree.
+    deepest = select(threads.c.id).where(threads.c.root_id == root_id).order_by(threads.c.depth.desc()).limit(1)
+    thread_id = tx.execute(deepest).scalar()
+    own = events.c.thread_id == thread_id
+    first = tx.execute(select(events.c.seq).where(own).order_by(events.c.seq).limit(1)).scalar()
+    if first is not None:
+        tx.execute(events.delete().where(own, events.c.seq < first + _EVENTS_AT_ONCE))
+        return True
+    for table in (turns, messages, outbox):
+        tx.execute(table.delete().where(table.c.thread_id == thread_id))
+    tx.execute(threads.delete().where(threads.c.id == thread_id))
+    return True
+
+
+def _remove_sandboxes(tx: Tx, before: float) -> bool:
+    unused = ~exists().where(threads.c.sandbox_id == sandboxes.c.id)
+    gone = sandboxes.select().where(sandboxes.c.state == "removed", sandboxes.c.changed_at < before, unused).limit(8)
+    rows = tx.execute(gone).all()
+    for row in rows:
+        blobs.remove(tx, row.saved, row.saved_homes, row.carry)
+        tx.execute(sandboxes.delete().where(sandboxes.c.id == row.id))
+    return bool(rows)
+
+
+def forget_spares(tx: Tx, before: float) -> None:
+    """A spare that nobody claimed is no one's history."""
+    unclaimed = (sandboxes.c.user.is_(None), sandboxes.c.state == "removed", sandboxes.c.changed_at < before)
+    tx.execute(sandboxes.delete().where(*unclaimed))
