@@ -61,7 +61,7 @@ class Dialler:
                 if wire.close_code in (RESTART, LEAVE):
                     self.order = wire.close_code
                     return
-                if clock() - since > _STEADY_SECONDS:
-                    pause = _FIRST_PAUSE
+                # A server that has just answered may be waiting for the next dial, so an outage's pause is dropped.
+                pause = _FIRST_PAUSE if clock() - since > _STEADY_SECONDS else min(pause, _STEADY_SECONDS)
             await asyncio.sleep(pause * random.uniform(0.5, 1))  # a restarted server is not dialled by all at once
             pause = min(2 * pause, _LONGEST_PAUSE)
