@@ -64,7 +64,7 @@ def test_any_replica_serves_a_sandbox_and_takes_it_over(start_server, postgres_u
     first.until_output(thread, "20\n")
     second = start_server(env={"SANDBOXD_DATABASE_URL": postgres_url})
     assert second.exec(thread, "echo relayed")["stdout"] == "relayed\n"
-    assert second.cli("sandbox", "exec", thread["sandbox_id"], "--", "cat", input="streamed").stdout == "streamed"
+    assert second.cli("sandbox", "exec", "-i", thread["sandbox_id"], "--", "cat", input="streamed").stdout == "streamed"
     assert second.run("echo sibling", sandbox_id=thread["sandbox_id"])["text"] == "sibling\n"
 
     with first.http.stream("GET", f"/threads/{thread['id']}/events") as stream:
