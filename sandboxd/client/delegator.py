@@ -91,6 +91,8 @@ class Delegator:
         if here is None:
             if fields["carry"]:
                 raise NotFound("no_checkout", f"there is nothing to carry: {folder} is not in a git checkout")
+            if needs_project and not fields.get("project"):
+                on_note("This folder is no git checkout, so the workspace starts empty. --project names a repository.")
             return {"git": checkout.identity(folder) or None}
         asked = {name: fields.get(name) for name in ("project", "ref", "pr")}
         try:

@@ -44,5 +44,4 @@ def describe(project: Project) -> str:
 
 
 def remote_of(here: Checkout | None) -> str | None:
-    """The URL of a checkout's `origin`, or else of its first remote."""
-    return (here.remotes.get("origin") or next(iter(here.remotes.values()), None)) if here else None
+    return next(iter(here.remotes.values()), None) if here else None

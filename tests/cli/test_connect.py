@@ -1,0 +1,93 @@
+"""`connect`, with the real harnesses outside any sandbox."""
+
+import json
+import re
+import tomllib
+
+import pytest
+
+from sandboxd.scripted import Say
+from tests.cli import outside
+from tests.support.server import eventually
+
+THEIRS = {
+    "claude": {
+        ".claude.json": json.dumps({"mcpServers": {"other": {"command": "x", "env": {"KEY": "s3cret"}}}}, indent=2)
+        + "\n",
+        ".claude/settings.json": json.dumps(
+            {"hooks": {"Stop": [{"hooks": [{"command": "é"}]}]}}, indent=2, ensure_ascii=False
+        )
+        + "\n",
+    },
+    "codex": {
+        ".codex/config.toml": '# Mine.\r\nmodel = "x"  # why\r\n\r\n[mcp_servers.other]\r\ncommand = "s3cret"\r\n',
+        ".codex/AGENTS.md": "Be brief.",
+    },
+    "pi": {".pi/agent/AGENTS.md": "Be brief.\n"},
+}
+
+
+def contents(home):
+    return {str(path.relative_to(home)): path.read_bytes().decode() for path in home.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("harness", THEIRS)
+def test_it_shows_its_changes_keeps_the_rest_and_can_be_undone(server, tmp_path, harness):
+    for name, text in THEIRS[harness].items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(text.encode())
+
+    def connect(*args):
+        return server.cli("connect", harness, *args, env={"HOME": str(tmp_path)})
+
+    unasked = connect()
+    assert unasked.returncode == 2 and '"mcp"' in unasked.stdout and "s3cret" not in unasked.stdout
+    assert contents(tmp_path) == THEIRS[harness]
+    assert connect("--yes").returncode == 0
+    assert server.token not in str(contents(tmp_path))
+    if harness == "codex":
+        assert list(tomllib.loads(contents(tmp_path)[".codex/config.toml"])["mcp_servers"]) == ["other", "sandboxd"]
+    assert json.loads(connect("--json").stdout) == {"changes": {}, "applied": False}
+    assert connect("--remove", "--yes").returncode == 0
+    assert {name: text.rstrip() for name, text in contents(tmp_path).items()} == {
+        name: text.rstrip() for name, text in THEIRS[harness].items()
+    }
+
+
+def test_a_file_that_it_cannot_read_is_left_alone(server, tmp_path):
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude/settings.json").write_text('{"hooks": ')
+    done = server.cli("connect", "claude", "--yes", env={"HOME": str(tmp_path)})
+    assert done.returncode == 2 and "settings.json" in done.stderr
+    assert contents(tmp_path) == {".claude/settings.json": '{"hooks": '}
+
+
+@pytest.mark.parametrize("harness", THEIRS)
+def test_a_real_harness_gets_a_notice_by_hook_and_a_cloud_childs_result_over_mcp(
+    server, model, harness_bin, checkout, tmp_path, harness
+):
+    env = {"PATH": server.base_env["PATH"], **outside.prepare(tmp_path / "home", model)}
+    person = {**env, "SANDBOXD_URL": "", "SANDBOXD_TOKEN": ""}
+    assert server.cli("login", server.url, env=person, input=server.token).returncode == 0
+    assert server.cli("connect", harness, "--yes", env=person).returncode == 0
+    server.cli("project", "add", "--name", f"connect-{harness}", cwd=checkout)
+    earlier = server.cli(
+        "thread", "spawn", "--parent-self", "--provider", "shell", "--prompt", "echo by-hook", cwd=checkout
+    )
+    root = server.wait(earlier.stdout.strip())["parent_id"]
+
+    def play(request):
+        results = [message.text for message in request.messages if message.role == "tool"]
+        if not results:
+            return outside.tool(harness, "spawn", provider="shell", prompt="echo $(cat README)-$((6*7))")
+        if len(results) == 1:
+            return outside.tool(harness, "wait", ids=[re.search(r"th-\w+", results[0])[0]])
+        return Say(f"the child said {re.search(r'pushed-42|$', results[-1])[0]}")
+
+    model.rules.append(play)
+    assert "the child said pushed-42" in outside.ask(harness_bin / harness, "Delegate this.", env, checkout)
+    first = model.wait("Delegate this.").text
+    assert "<child_words>\nby-hook" in first and "sees none of this conversation" in first
+    assert [child["where"] for child in server.children(root)] == ["fresh", "fresh"]
+    eventually(lambda: server.thread(root)["unread"] == 0)
+    server.archive(root)

@@ -1,0 +1,81 @@
+"""The MCP server, through the official client, on both transports."""
+
+import os
+from contextlib import asynccontextmanager
+
+import httpx2
+import pytest
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from tests.support.server import SANDBOXD
+
+TOOLS = {"spawn", "wait", "list", "output", "tell", "stop", "archive", "agents", "models"}
+
+
+@asynccontextmanager
+async def over_http(server, token=None):
+    headers = {"Authorization": f"Bearer {token or server.token}"}
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=150, trust_env=False) as http,
+        Client(streamable_http_client(f"{server.url}/v1/mcp?root=r{os.urandom(4).hex()}", http_client=http)) as client,
+    ):
+        yield client
+
+
+async def call(client, tool, **arguments):
+    result = await client.call_tool(tool, arguments)
+    assert not result.is_error, result.content
+    return result.structured_content
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_the_tools_delegate_and_carry_notices(server, cli_env, tmp_path, transport):
+    stdio = StdioServerParameters(command=SANDBOXD, args=["mcp"], env=cli_env, cwd=tmp_path)
+    async with Client(stdio_client(stdio)) if transport == "stdio" else over_http(server) as client:
+        tools = (await client.list_tools()).tools
+        assert {tool.name for tool in tools} == TOOLS and all("notices" in str(tool.output_schema) for tool in tools)
+        assert (await call(client, "list"))["threads"] == []
+        assert "reviewer" in {agent["name"] for agent in (await call(client, "agents"))["agents"]}
+        assert (await call(client, "models", provider="claude"))["models"][0]["default"]
+
+        prompt = 'echo "port $(sandboxd thread ask "Which port?")"; seq 10000'
+        id = (await call(client, "spawn", provider="shell", prompt=prompt))["thread"]["id"]
+        asked = await call(client, "wait", ids=[id])
+        assert (asked["ended"][0]["question"], asked["still_working"]) == ("Which port?", [id])
+        told = await call(client, "tell", id=id, text="8080")
+
+        progress = []
+
+        async def on_progress(done, total, message):
+            progress.append(message)
+
+        waited = (await client.call_tool("wait", {"ids": [id]}, progress_callback=on_progress)).structured_content
+        (report,) = waited["ended"]
+        assert report["complete"] and report["text"].startswith("port 8080\n") and id in progress[0]
+        assert told["notices"] or not waited["notices"]  # A result that was taken is not also a notice.
+        rest = (await call(client, "output", id=id, offset=report["next_offset"]))["thread"]["text"]
+        assert server.output(id)["text"].startswith(report["text"] + rest) and rest
+
+        server.tell(id, "echo second")
+        server.wait(id)
+        refused = await client.call_tool("spawn", {"provider": "cluade", "prompt": "x"})
+        assert refused.is_error and "'claude'" in refused.content[0].text and "second" in refused.content[0].text
+
+        await call(client, "tell", id=id, text="sleep 600")
+        assert (await call(client, "wait", ids=[id], timeout=0.1))["still_working"] == [id]
+        stopped = await call(client, "stop", id=id)
+        assert stopped["thread"]["status"] == "stopped" and "stopped" in stopped["notices"][0]
+        listed = await call(client, "list")
+        assert ([thread["id"] for thread in listed["threads"]], listed["notices"]) == ([id], [])
+        assert (await call(client, "archive", id=id))["thread"]["status"] == "archived"
+
+
+async def test_http_needs_a_token_and_a_threads_token_keeps_its_bounds(server, parent):
+    assert server.http.post("/mcp", json={}, headers={"Authorization": ""}).status_code == 401
+    caller = server.spawn(parent_id=parent)
+    async with over_http(server, server.token_of(caller)) as client:
+        child = (await call(client, "spawn", provider="shell", prompt="true"))["thread"]
+        assert server.thread(child)["parent_id"] == caller["id"]
+        assert (await client.call_tool("stop", {"id": parent})).is_error
