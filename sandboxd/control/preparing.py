@@ -10,8 +10,11 @@ from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid, Problem
 from sandboxd.link.session import Link
 from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.store import blobs, threads
+from sandboxd.store import blobs, sandboxes, threads
 from sandboxd.workspaces import Source
+
+_CURRENT_SECONDS = 2
+"""For this long, the answer that a spawn got from the remote stands."""
 
 
 def source_of(sandbox: Sandbox) -> Source | None:
@@ -49,7 +52,11 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
                 await workspaces.restore_homes(link, blobs.read(plane.store, sandbox.saved_homes))
     elif project:
         async with step(plane, sandbox, "checkout"):
-            source = source or await workspaces.resolve(project.repo, project.ref)
+            source = (
+                await _current(plane, sandbox, source)
+                if source
+                else await workspaces.resolve(project.repo, project.ref)
+            )
             await workspaces.checkout(
                 link, source, branch, blobs.read(plane.store, sandbox.carry) if sandbox.carry else None
             )
@@ -67,6 +74,15 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
                 raise Invalid(
                     "setup", f"set-up ran for over {limit:g} seconds (sandbox.setup_timeout_seconds)"
                 ) from None
+
+
+async def _current(plane: Plane, sandbox: Sandbox, source: Source) -> Source:
+    """A sandbox that waited in line, or failed and is tried again, starts from where its branch is now."""
+    if time.time() - sandbox.created_at < _CURRENT_SECONDS:
+        return source
+    now = await plane.workspaces.resolve(source.repo, source.ref, source.pr_url or None)
+    await plane.store.write(lambda tx: sandboxes.update(tx, sandbox, source=now.to_json()))
+    return now
 
 
 def holds_work(sandbox: Sandbox) -> bool:

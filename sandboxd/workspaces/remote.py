@@ -47,6 +47,16 @@ class Listing:
         return {name.removeprefix(HEADS): sha for name, sha in self.refs.items() if name.startswith(HEADS)}
 
     @cached_property
+    def tags(self) -> dict[str, str]:
+        return {
+            name.removeprefix(TAGS): sha for name, sha in (self.refs | self.peeled).items() if name.startswith(TAGS)
+        }
+
+    @property
+    def trunk(self) -> str | None:
+        return self.branches.get(self.default or "")
+
+    @cached_property
     def default(self) -> str | None:
         """A bare repository's HEAD often names a branch that nobody pushed."""
         names = [(self.head or "").removeprefix(HEADS), "main", "master"]

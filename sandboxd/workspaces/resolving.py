@@ -28,11 +28,13 @@ async def from_ref(mirror: Mirror, ref: str | None) -> Source:
     for name in (ref, HEADS + ref, TAGS + ref, HEADS + ref.removeprefix("origin/")):
         if name in listing.refs:
             on = name.removeprefix(HEADS) if name.startswith(HEADS) else None
-            return Source(repo, on or ref, listing.peeled.get(name, listing.refs[name]), on, listing.state)
+            return Source(
+                repo, on or ref, listing.peeled.get(name, listing.refs[name]), on, listing.state, listing.trunk
+            )
     if re.fullmatch("[0-9a-fA-F]{4,40}", ref):
         await mirror.follow(listing)
         if commit := await mirror.obtain(ref.lower()):
-            return Source(repo, commit, commit, None, listing.state)
+            return Source(repo, commit, commit, None, listing.state, listing.trunk)
     raise Invalid("unknown_ref", f"{repo} has no branch, tag or commit {ref[:200]!r}. {_advice(ref, listing)}")
 
 
@@ -58,6 +60,7 @@ async def from_pull_request(mirror: Mirror, pr: str) -> Source:
         await mirror.commit(head),
         answer["head"]["ref"] if own and answer["head"]["ref"] in listing.branches else base,
         listing.state,
+        listing.trunk,
         pr=number,
         pr_url=answer["html_url"],
         pr_title=answer["title"],

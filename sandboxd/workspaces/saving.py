@@ -1,43 +1,64 @@
-"""Taking work out of a sandbox, and putting it into one."""
+"""Taking work out of a sandbox, and putting it into one. The sandbox's side is `sandboxd.client.snapshot`."""
 
-from collections.abc import AsyncIterable
+import json
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from typing import Any
 
+from sandboxd.errors import TooLarge
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
 from sandboxd.workspaces.inside import PRELUDE, step
+from sandboxd.workspaces.source import Source
 
-HOMES = "/sandbox/homes"
-
-_BUNDLE = """
-export GIT_INDEX_FILE="$(mktemp -d)/index" GIT_AUTHOR_NAME=sandboxd GIT_AUTHOR_EMAIL=sandboxd@localhost
-export GIT_COMMITTER_NAME=sandboxd GIT_COMMITTER_EMAIL=sandboxd@localhost
-[ ! -e .git/index ] || cp -p .git/index "$GIT_INDEX_FILE"
-git add -A
-head=$(git rev-parse -q --verify HEAD || true)
-git update-ref refs/sandboxd/work "$(git commit-tree "$(git write-tree)" ${head:+-p "$head"} -m 'Uncommitted work')"
-git bundle create -q - refs/sandboxd/work --branches --glob='refs/stas[h]' --not --remotes=origin
-"""
-_APPLY = """
-file=$(mktemp); cat >"$file"
-git fetch -q --update-head-ok "$file" '+refs/*:refs/*'
-rm "$file"
-git reset -q --hard refs/sandboxd/work
-git reset -q 'refs/sandboxd/work^'
-"""
+_HOMES = "/sandbox/homes"
+_COMMAND = ("sandboxd", "sandbox", "snapshot")
+_LARGEST_ANSWER = 16 * 2**20
 
 
-async def bundle(link: Link, into: Sink) -> None:
-    await step(link, ["sh", "-c", PRELUDE + _BUNDLE], "save_failed", "Cannot save the work", into=into)
+async def _json(value: object) -> AsyncIterator[bytes]:
+    yield json.dumps(value).encode()
 
 
-async def apply(link: Link, branch: str, saved: AsyncIterable[bytes]) -> None:
-    await step(link, ["sh", "-c", PRELUDE + _APPLY], "checkout", "Cannot bring the work in", stdin=saved)
+async def ask(link: Link, action: str, cwd: str | None = None, **given: object) -> Any:
+    answer = bytearray()
+
+    async def collect(data: bytes) -> None:
+        answer.extend(data)
+        if len(answer) > _LARGEST_ANSWER:
+            raise TooLarge("too_large", "The sandbox's description of its checkout is too large.")
+
+    await step(
+        link, [*_COMMAND, action], "git", "Git failed in the checkout", stdin=_json(given), into=collect, cwd=cwd
+    )
+    return json.loads(answer or b"null")
 
 
-async def pack(link: Link, folder: str, into: Sink) -> None:
-    await step(link, ["tar", "-C", folder, "-czf", "-", "."], "save_failed", f"Cannot save {folder}", into=into)
+async def pack(link: Link, source: Source | None, into: Sink, *, everything: bool, lasting: bool = False) -> None:
+    """A `lasting` snapshot builds only on the default branch, since any other may be deleted from the remote."""
+    bases = [source.trunk, None if lasting else source.commit] if source else []
+    start = {"start": source.commit, "upstream": source.branch} if source else {}
+    await _pack(link, into, None, bases=list(filter(None, bases)), everything=everything, enclosing=False, **start)
 
 
-async def unpack(link: Link, folder: str, saved: AsyncIterable[bytes]) -> None:
-    argv = ["tar", "-C", folder, "--no-overwrite-dir", "-xzf", "-"]
-    await step(link, argv, "checkout", f"Cannot restore {folder}", stdin=saved)
+async def pack_for_child(link: Link, cwd: str | None, bases: Sequence[str], into: Sink) -> None:
+    await _pack(link, into, cwd, bases=bases, enclosing=True)
+
+
+async def _pack(link: Link, into: Sink, cwd: str | None, **given: object) -> None:
+    await step(link, [*_COMMAND, "pack"], "save_failed", "Cannot read the work", stdin=_json(given), into=into, cwd=cwd)
+
+
+async def apply(link: Link, saved: AsyncIterable[bytes], *, carry: bool) -> None:
+    argv = ["sh", "-c", f'{PRELUDE}exec "$@"', "apply", *_COMMAND, "carry" if carry else "restore"]
+    await step(link, argv, "checkout", "Cannot bring the work in", stdin=saved)
+
+
+async def pack_homes(link: Link, into: Sink) -> None:
+    # Status 1 means only that a file changed meanwhile.
+    argv = ["sh", "-c", f"tar -C {_HOMES} -czf - . || [ $? = 1 ]"]
+    await step(link, argv, "save_failed", "Cannot save the conversations", into=into)
+
+
+async def unpack_homes(link: Link, saved: AsyncIterable[bytes]) -> None:
+    argv = ["tar", "-C", _HOMES, "--no-overwrite-dir", "-xzf", "-"]
+    await step(link, argv, "checkout", "Cannot restore the conversations", stdin=saved)

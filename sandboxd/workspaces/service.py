@@ -1,6 +1,7 @@
 """The control plane's one way into this package."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,22 +51,27 @@ class Workspaces:
     ) -> None:
         await placing.place(link, self.mirror(source.repo), source, branch)
         if carry:
-            await saving.apply(link, branch, carry)
+            await saving.apply(link, carry, carry=True)
 
     async def setup(self, link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]]) -> bool:
         return await setup.run(link, command, token, on_output)
 
     async def save(self, link: Link, source: Source | None, into: Sink) -> None:
-        await (saving.bundle(link, into) if source else saving.pack(link, ".", into))
+        await saving.pack(link, source, into, everything=True, lasting=True)
 
     async def restore(self, link: Link, source: Source | None, branch: str, saved: AsyncIterable[bytes]) -> None:
-        await (self.checkout(link, source, branch, saved) if source else saving.unpack(link, ".", saved))
+        if source:
+            mirror = self.mirror(source.repo)
+            now = await mirror.refresh()
+            commit = source.commit and (await mirror.obtain(source.commit) or now.trunk)
+            await placing.place(link, mirror, replace(source, commit=commit, state=now.state), branch)
+        await saving.apply(link, saved, carry=False)
 
     async def save_homes(self, link: Link, into: Sink) -> None:
-        await saving.pack(link, saving.HOMES, into)
+        await saving.pack_homes(link, into)
 
     async def restore_homes(self, link: Link, saved: AsyncIterable[bytes]) -> None:
-        await saving.unpack(link, saving.HOMES, saved)
+        await saving.unpack_homes(link, saved)
 
     async def read_folder(self, repo: str, folder: str) -> dict[str, bytes]:
         """The regular files under a folder of the default branch. One that is too large is filler of that size."""

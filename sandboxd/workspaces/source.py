@@ -18,6 +18,8 @@ class Source:
     """The remote branch that the work is meant for; None for a tag or a commit."""
     state: str = ""
     """A digest of all branches and tags. A checkout with the same digest has nothing to fetch."""
+    trunk: str | None = None
+    """The default branch's commit."""
     pr: int | None = None
     pr_url: str = ""
     pr_title: str = ""

@@ -1,0 +1,37 @@
+"""What the server runs inside a sandbox to survey, save or restore its work. People use `thread pull`.
+
+Example:
+  sandboxd sandbox snapshot pack
+"""
+
+import json
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+
+from sandboxd.errors import Invalid
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("action", choices=["describe", "standing", "pack", "commit", "carry", "restore"])
+
+
+def run(args: Namespace) -> None:
+    from sandboxd.client import checkout
+    from sandboxd.client.snapshot import applying, packing
+
+    if "SANDBOXD_GATEWAY_URL" not in os.environ:
+        raise Invalid("usage", "only the server runs this, inside a sandbox; see `sandboxd thread pull --help`")
+    if args.action in ("carry", "restore"):
+        applying.apply(os.getcwd(), sys.stdin.buffer, carry=args.action == "carry")
+        return
+    given = json.load(sys.stdin)
+    here = None if args.action == "pack" and not given.pop("enclosing") else checkout.find()
+    if args.action == "pack":
+        packing.pack(here.root if here else os.getcwd(), sys.stdout.buffer, **given)
+    elif args.action == "commit":
+        packing.commit_all(os.getcwd(), **given)
+    elif args.action == "describe":
+        print(json.dumps(here and {"remotes": here.remotes, "branch": here.branch, "identity": here.identity}))
+    else:
+        print(json.dumps(here and vars(here.standing(**given))))

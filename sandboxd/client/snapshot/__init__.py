@@ -1,0 +1,92 @@
+"""Work that a remote does not have, as one tar file. It is what is carried, saved, compared, pulled and pushed.
+
+| member          | holds                                                                                    |
+| --------------- | ---------------------------------------------------------------------------------------- |
+| `manifest.json` | a `Part` for the workspace, then one for each submodule                                  |
+| `<n>.pack`      | the git objects of part n                                                                |
+| `<oid>.lfs`     | an LFS object                                                                            |
+| `private.tar`   | git's own files, such as settings and nested repositories; opened only inside a sandbox |
+
+A snapshot may come from a sandbox, so `extract` trusts nothing in it.
+"""
+
+import json
+import os
+import re
+import shutil
+import tarfile
+from dataclasses import dataclass, field
+from typing import IO
+
+from sandboxd.errors import Invalid
+
+MANIFEST, PRIVATE = "manifest.json", "private.tar"
+MARKS = ".git/sandboxd"
+"""Where a sandbox's checkout notes what it holds."""
+START = "refs/sandboxd/start"
+"""The carried work, in a checkout that began with some."""
+_MEMBER = re.compile(r"manifest\.json|private\.tar|[0-9]{1,5}\.pack|[0-9a-f]{64}\.lfs")
+_LARGEST_MANIFEST = 16 * 2**20
+
+
+@dataclass
+class Part:
+    """The state of one repository."""
+
+    path: str
+    files: str
+    """A commit of the work tree, on top of `head`; `head` itself if nothing is uncommitted."""
+    head: str | None = None
+    index: str | None = None
+    """A commit of what is staged."""
+    branch: str | None = None
+    start: str | None = None
+    """What the thread's changes are measured from."""
+    repository: bool = True
+    """False for a plain folder."""
+    refs: dict[str, str] = field(default_factory=dict)
+    stash: list[list[str]] = field(default_factory=list)
+    """Commits with their messages, newest first."""
+    needs: list[str] = field(default_factory=list)
+    """Commits that the remote has and the pack builds on."""
+    lfs: list[str] = field(default_factory=list)
+    new: bool = False
+    """It has something that the remote lacks."""
+
+    def __post_init__(self) -> None:
+        optional = [sha for sha in (self.head, self.index, self.start) if sha is not None]
+        commits = [self.files, *optional, *self.refs.values(), *(sha for sha, _ in self.stash), *self.needs]
+        if not (
+            all(re.fullmatch("[0-9a-f]{40}", sha) for sha in commits)
+            and all(re.fullmatch("[0-9a-f]{64}", oid) for oid in self.lfs)
+            and all(re.fullmatch(r"refs/[^\0- ]+", name) for name in (*self.refs, self.branch or "refs/x"))
+            and not {"..", ".git"} & set(self.path.lower().split("/"))
+            and not self.path.startswith("/")
+        ):
+            raise ValueError("a name or an id is malformed")
+
+
+def extract(source: IO[bytes], folder: str) -> list[Part]:
+    """Puts the members into `folder`."""
+    try:
+        with tarfile.open(fileobj=source, mode="r|") as archive:
+            for member in archive:
+                if not _MEMBER.fullmatch(member.name) or not member.isfile() or member.issparse():
+                    raise ValueError("it holds an unknown file")
+                with open(os.path.join(folder, member.name), "wb") as file:
+                    shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[misc]
+        with open(os.path.join(folder, MANIFEST), "rb") as manifest:  # written last, so a cut shows
+            parts = [Part(**fields) for fields in json.loads(manifest.read(_LARGEST_MANIFEST))]
+        if parts[0].path or not all(os.path.exists(pack_of(folder, number)) for number in range(len(parts))):
+            raise ValueError("a part is missing")
+    except (tarfile.TarError, FileNotFoundError, ValueError, TypeError, LookupError, AttributeError) as error:
+        raise Invalid("bad_work", f"this is not a whole snapshot of a workspace ({error})") from None
+    return parts
+
+
+def pack_of(folder: str, number: int) -> str:
+    return os.path.join(folder, f"{number}.pack")
+
+
+def lfs_of(folder: str, oid: str) -> str:
+    return os.path.join(folder, f"{oid}.lfs")
