@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from aiohttp import web
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from sandboxd.config import Config
 from sandboxd.errors import Invalid, NotFound, Problem, Unavailable
@@ -125,7 +126,14 @@ class Gateway:
             raise Invalid("invalid_request", "the request's body did not arrive whole") from None
 
     async def _record(self, caller: Caller, call: ModelCall) -> None:
+        """While the store is down, the end of the reply waits here, so its thread cannot go on spending unseen."""
+        patiently = AsyncRetrying(
+            retry=retry_if_exception_type(Unavailable),
+            wait=wait_exponential(0.1, max=2),
+            stop=lambda _: self._closed,
+            reraise=True,
+        )
         try:
-            await self._flights.finish(self._authority.record(caller, call))
+            await self._flights.finish(patiently(self._authority.record, caller, call))
         except Exception:
             log.exception("A model call of thread %s was not recorded: %s", caller.thread_id, call)

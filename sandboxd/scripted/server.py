@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Self
 
 from aiohttp import web
@@ -98,17 +99,18 @@ class ScriptedModel:
             return web.json_response(reply.whole)
 
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(http)
-        await response.write(wire.encode(reply.head))
-        if isinstance(step, Say) and step.stall:
-            with self._changed:
-                self._stalled.add(step.stall)
-                self._changed.notify_all()
-            await self._released[step.stall].wait()
-        if not isinstance(step, Fail):
-            await response.write_eof(wire.encode(reply.tail) + b"data: [DONE]\n\n" * (request.protocol == "chat"))
-        elif step.drop and http.transport:
-            http.transport.close()
-        else:
-            await response.write_eof(wire.encode([wire.error(request.protocol, step)]))
+        with suppress(ConnectionError):  # The harness was stopped.
+            await response.prepare(http)
+            await response.write(wire.encode(reply.head))
+            if isinstance(step, Say) and step.stall:
+                with self._changed:
+                    self._stalled.add(step.stall)
+                    self._changed.notify_all()
+                await self._released[step.stall].wait()
+            if not isinstance(step, Fail):
+                await response.write_eof(wire.encode(reply.tail) + b"data: [DONE]\n\n" * (request.protocol == "chat"))
+            elif step.drop and http.transport:
+                http.transport.close()
+            else:
+                await response.write_eof(wire.encode([wire.error(request.protocol, step)]))
         return response

@@ -382,3 +382,17 @@ async def test_a_companys_proxy_and_ca(rig, tmp_path, monkeypatch, trusted):
         text = await reply.text()
     assert ("message_stop" if trusted else "[egress] ca_file") in text
     assert heads[0].startswith("CONNECT llm.example.test:443 ") and "Basic Y29ycDpwYXNzQHdvcmQ=" in heads[0]
+
+
+async def test_a_call_that_ends_while_the_store_is_down_is_recorded_once_it_is_back(rig, vendor):
+    record, outage = rig.notes.record, [Unavailable("store", "the disk is full")] * 2
+
+    async def flaky(*arguments):
+        if outage:
+            raise outage.pop()
+        await record(*arguments)
+
+    rig.notes.record = flaky
+    async with rig.post(MESSAGES, CLAUDE) as reply:
+        await reply.read()
+    assert rig.notes.calls.get_nowait().output_tokens == 50 and rig.notes.calls.empty()
