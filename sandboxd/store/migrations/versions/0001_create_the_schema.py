@@ -9,6 +9,26 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "audit",
+        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("user", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("thread_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("token_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("target", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("request", sa.Text(), nullable=False),
+        sa.Column("status", sa.Integer(), nullable=True),
+        sa.Column("address", sa.Text(), nullable=True),
+        sa.Column("facts", sa.JSON(none_as_null=True), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("audit", schema=None) as batch_op:
+        batch_op.create_index("audit_by_age", ["created_at"], unique=False)
+        batch_op.create_index("audit_by_target", ["target", "created_at"], unique=False)
+        batch_op.create_index("audit_by_user", ["user", "created_at"], unique=False)
+
+    op.create_table(
         "blob_parts",
         sa.Column("blob_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
@@ -76,6 +96,13 @@ def upgrade() -> None:
         )
 
     op.create_table(
+        "members",
+        sa.Column("user", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("project_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("by_group", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("user", "project_id"),
+    )
+    op.create_table(
         "messages",
         sa.Column("thread_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
@@ -119,6 +146,17 @@ def upgrade() -> None:
         sa.Column("used_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
+    )
+    op.create_table(
+        "quotas",
+        sa.Column("scope", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("sandboxes", sa.Integer(), nullable=True),
+        sa.Column("monthly_usd", sa.Double(), nullable=True),
+        sa.Column("paused_at", sa.Double(), nullable=True),
+        sa.Column("paused_by", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("month", sa.Text(), nullable=True),
+        sa.Column("spent_usd", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("scope"),
     )
     op.create_table(
         "recent_spend",
@@ -186,6 +224,14 @@ def upgrade() -> None:
         batch_op.create_index("sandboxes_by_state", ["state", "changed_at"], unique=False)
         batch_op.create_index("sandboxes_by_user", ["user", "state"], unique=False)
 
+    op.create_table(
+        "secrets",
+        sa.Column("project_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("name", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("sealed", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("project_id", "name"),
+    )
     op.create_table(
         "sessions",
         sa.Column("digest", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
@@ -320,6 +366,20 @@ def upgrade() -> None:
         )
 
     op.create_table(
+        "tokens",
+        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("user", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("digest", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("digest"),
+    )
+    with op.batch_alter_table("tokens", schema=None) as batch_op:
+        batch_op.create_index("tokens_by_user", ["user", "created_at"], unique=False)
+
+    op.create_table(
         "turns",
         sa.Column("thread_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
@@ -334,4 +394,15 @@ def upgrade() -> None:
         sa.Column("settled_at", sa.Double(), nullable=False),
         sa.Column("answer", sa.JSON(none_as_null=True), nullable=True),
         sa.PrimaryKeyConstraint("thread_id", "number"),
+    )
+    op.create_table(
+        "users",
+        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("reads_transcripts", sa.Boolean(), nullable=False),
+        sa.Column("disabled", sa.Boolean(), nullable=False),
+        sa.Column("identity", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("identity"),
     )
