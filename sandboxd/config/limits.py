@@ -1,6 +1,6 @@
 """The `[limits]` section."""
 
-from pydantic import ByteSize, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ByteSize, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sandboxd.config.base import Section
 
@@ -27,10 +27,18 @@ class LimitsConfig(Section):
     log: ByteSize = ByteSize(256 * 2**20)
     """Output kept for one thread; the cut is marked in its log."""
     requests_per_second: PositiveFloat = 1000
-    """Steady request rate of one token."""
+    """Steady request rate of one token, on each replica."""
     request_burst: PositiveInt = 5000
     """Requests that one token may make at once."""
     streams: PositiveInt = 1000
-    """Open streams and waits of one token."""
+    """Open streams, waits, commands and WebSockets of one token, on each replica."""
+    user_sandboxes: PositiveInt | None = None
+    """Sandboxes that a user may have awake, unless `sandboxd quota set` says otherwise; more wait in line."""
+    user_monthly_usd: NonNegativeFloat | None = None
+    """What a user may spend in a calendar month (UTC), unless `sandboxd quota set` says otherwise."""
+    project_sandboxes: PositiveInt | None = None
+    """The same for a project's sandboxes."""
+    project_monthly_usd: NonNegativeFloat | None = None
+    """The same for a project's spend."""
     retention_days: PositiveFloat | None = None
     """If set, archived trees are removed, with their logs and saved work, after this many days."""

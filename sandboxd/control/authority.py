@@ -3,6 +3,7 @@
 import time
 from dataclasses import asdict
 
+from sandboxd.control import quotas
 from sandboxd.control.plane import Plane
 from sandboxd.control.surroundings import StoredSurroundings
 from sandboxd.errors import Forbidden, Unauthorized
@@ -11,7 +12,9 @@ from sandboxd.model import budgets, reports
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.model.thread import Thread
 from sandboxd.model.tree import Tree
+from sandboxd.model.users import scopes
 from sandboxd.store import projects, sandboxes, spend, threads
+from sandboxd.store import quotas as accounts
 from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree
 from sandboxd.workspaces import GitGrant
@@ -35,6 +38,7 @@ class PlaneAuthority:
                 raise Unauthorized("bad_token", "this is not the token of a thread in this sandbox")
             if thread.halted:
                 raise Forbidden("stopped", f"thread {thread.id} is stopped")
+            quotas.admit(tx, plane.config.limits, thread.user, thread.project_id, spends=True)
             lineage = [thread]
             while lineage[-1].parent_id:
                 lineage.append(threads.get(tx, lineage[-1].parent_id))
@@ -63,6 +67,7 @@ class PlaneAuthority:
                 thread = tree.threads[known.id]
                 budgets.charge(tree, thread, fields)
                 spend.record(tx, thread, fields, tree.now)
+                accounts.charge(tx, scopes(thread.user, thread.project_id), call.cost_usd)
                 tree.log_reported(thread, "model.call", tree.now, caller.turn, fields, 0)
                 # A harness's side calls on a smaller model say nothing about the pool's entry.
                 if reports.is_current(thread, caller.attempt) and (thread.model or "").endswith(call.model):
@@ -72,6 +77,8 @@ class PlaneAuthority:
 
     def _place(self, tx: Tx, sandbox_id: str) -> tuple[Sandbox, Project | None]:
         sandbox = sandboxes.get(tx, sandbox_id)
+        if sandbox.user and not sandbox.removal:  # Saving its work may need the repository.
+            quotas.require_standing(tx, sandbox.user, sandbox.project_id)
         return sandbox, projects.find(tx, sandbox.project_id)
 
     async def egress(self, sandbox_id: str, user: str, token: str) -> EgressGrant:

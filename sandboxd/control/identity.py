@@ -1,17 +1,45 @@
 """From a bearer token to a principal."""
 
+import hashlib
+
 from sandboxd.control.plane import Plane
 from sandboxd.control.signing import same
 from sandboxd.errors import Unauthorized
+from sandboxd.model import access
 from sandboxd.model.access import ADMIN, Principal
-from sandboxd.store import threads
+from sandboxd.store import threads, users
+from sandboxd.store.base import Tx
+
+USER_PREFIX = "sbx_user_"
+
+
+def digest(token: str) -> str:
+    """A token is 192 random bits, so a fast hash is enough."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 async def authenticate(plane: Plane, token: str) -> Principal:
+    who = None
     if same(token, plane.admin_token):
-        return Principal(ADMIN, "admin")
-    if thread_id := plane.signer.subject("thread", token):
-        thread = await plane.store.read(threads.find, thread_id)
-        if thread and thread.status != "archived":
-            return Principal(thread.user, "member", thread)
-    raise Unauthorized("bad_token", "the token is not valid here; set SANDBOXD_TOKEN, or run `sandboxd login`")
+        who = Principal(ADMIN, "admin")
+    elif token.startswith(USER_PREFIX):
+        who = await plane.store.read(users.holder, digest(token))
+    elif thread_id := plane.signer.subject("thread", token):
+        who = await plane.store.read(_agent, thread_id)
+    if who is None:
+        fix = "set SANDBOXD_TOKEN, or run `sandboxd login`"
+        raise Unauthorized("bad_token", f"the token is not valid here, or has expired or been revoked; {fix}")
+    return who
+
+
+def _agent(tx: Tx, thread_id: str) -> Principal | None:
+    thread = threads.find(tx, thread_id)
+    if thread and thread.status != "archived" and may_work(tx, thread.user, thread.project_id):
+        return Principal(thread.user, "member", thread)
+    return None
+
+
+def may_work(tx: Tx, user: str, project_id: str | None) -> bool:
+    """Whether threads and sandboxes may still run in this user's name."""
+    owner = users.principal(tx, user)
+    return owner is not None and access.may_work(owner, project_id)

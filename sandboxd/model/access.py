@@ -1,4 +1,4 @@
-"""Who may do what: the one rule behind REST, streams, MCP and the console."""
+"""Who may do what: the one rule behind REST, streams, MCP, the console and the gateway."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,13 +6,12 @@ from typing import Literal
 from sandboxd.errors import Forbidden, NotFound
 from sandboxd.model.sandbox import Sandbox
 from sandboxd.model.thread import Thread
+from sandboxd.model.users import ADMIN as ADMIN
+from sandboxd.model.users import Role as Role
 
-Role = Literal["admin", "member", "operator"]
 Action = Literal["see", "read", "message", "spawn", "stop", "archive", "decide", "act"]
 """`see` is state and cost, `read` the transcript and files. Only a person can `decide`, as on a permission request or
 a limit. To `act` is to speak as the thread, as in asking its parent."""
-
-ADMIN = "admin"
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,8 @@ class Principal:
     projects: frozenset[str] = frozenset()
     reads_transcripts: bool = False
     """An operator's grant."""
+    token_id: str | None = None
+    expires_at: float | None = None
 
     @property
     def name(self) -> str:
@@ -72,7 +73,7 @@ def _agent_may(caller: Thread, thread: Thread, ancestors: list[str]) -> set[Acti
 def _person_may(who: Principal, thread: Thread) -> set[Action]:
     everything: set[Action] = {"see", "read", "message", "spawn", "stop", "archive", "decide", "act"}
     if who.user == thread.user:
-        return everything
+        return everything if may_work(who, thread.project_id) else {"see", "read", "stop", "archive"}
     if who.role == "admin":
         # A user's machine takes work from that user alone.
         return everything - {"message", "spawn", "decide", "act"} if thread.where == "local" else everything
@@ -89,6 +90,8 @@ def reads_words(who: Principal, thread: Thread) -> bool:
 def check_sandbox(who: Principal, action: Literal["see", "use", "delete"], sandbox: Sandbox) -> None:
     require_person(who, "reach sandboxes")
     if who.user == sandbox.user:
+        if action == "use" and not may_work(who, sandbox.project_id):
+            raise Forbidden("no_access", f"{who.name} may no longer work in sandbox {sandbox.id}")
         return
     if not who.sees_everyone:
         raise NotFound("unknown_sandbox", f"there is no sandbox {sandbox.id} that you can reach")
@@ -100,6 +103,26 @@ def may_use_project(who: Principal, project_id: str) -> bool:
     if who.thread:
         return project_id == who.thread.project_id
     return who.role == "admin" or project_id in who.projects
+
+
+def may_work(who: Principal, project_id: str | None) -> bool:
+    """Whether this person may run things in the project, or with none. Their threads may do no more than they."""
+    return who.role != "operator" and (project_id is None or may_use_project(who, project_id))
+
+
+def has_lost(before: Principal, now: Principal) -> bool:
+    """Whether something that a caller was allowed earlier may be refused now."""
+    demoted = now.role not in (before.role, "admin")
+    return demoted or now.reads_transcripts < before.reads_transcripts or not now.projects >= before.projects
+
+
+def check_user(who: Principal, action: Literal["see", "manage_tokens"], user: str) -> None:
+    require_person(who, "reach users and their tokens")
+    if who.user != user:
+        if action == "see":
+            require_operator(who, "see other users")
+        else:
+            require_admin(who, "manage another user's tokens")
 
 
 def require_person(who: Principal, doing: str) -> None:

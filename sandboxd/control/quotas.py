@@ -1,0 +1,88 @@
+"""What a user and a project may use: whether they are paused, their sandboxes, and their spend."""
+
+from collections.abc import Collection
+
+from sqlalchemy import ColumnElement, func, select
+
+from sandboxd.config import Config
+from sandboxd.config.limits import LimitsConfig
+from sandboxd.control import identity
+from sandboxd.errors import Conflict, Forbidden
+from sandboxd.model.sandbox import AWAKE
+from sandboxd.model.users import EVERYONE, scopes
+from sandboxd.store import projects, quotas, settings
+from sandboxd.store.base import Tx
+from sandboxd.store.quotas import Account
+from sandboxd.store.tables.sandboxes import sandboxes as table
+
+
+def accounts(tx: Tx, limits: LimitsConfig, wanted: Collection[str]) -> list[Account]:
+    """With the configuration's defaults where a scope has no quota of its own."""
+    found = quotas.of(tx, wanted)
+    for account in found:
+        kind = account.scope.partition(":")[0]
+        for quota in ("sandboxes", "monthly_usd"):
+            if kind != EVERYONE and getattr(account, quota) is None:
+                setattr(account, quota, getattr(limits, f"{kind}_{quota}"))
+    return found
+
+
+def named(tx: Tx, scope: str) -> tuple[str, str]:
+    """The scope's kind, and the name that people know it by."""
+    kind, _, name = scope.partition(":")
+    project = projects.find(tx, name) if kind == "project" else None
+    return kind, project.name if project else name
+
+
+def admit(tx: Tx, limits: LimitsConfig, user: str, project_id: str | None, *, spends: bool) -> None:
+    """Refuse new work: a thread, a sandbox or a model call."""
+    require_standing(tx, user, project_id)
+    for account in accounts(tx, limits, [EVERYONE, *scopes(user, project_id)]):
+        if account.paused_at is not None:
+            kind, name = named(tx, account.scope)
+            what, flag = (f"{kind} {name}", f"--{kind} {name}") if name else ("all work", "--all")
+            raise Forbidden("paused", f"{account.paused_by} has paused {what}; an operator can: sandboxd resume {flag}")
+        if spends and account.monthly_usd is not None and account.spent >= account.monthly_usd:
+            kind, name = named(tx, account.scope)
+            raise Forbidden(
+                "quota",
+                f"{kind} {name} has spent ${account.spent:.2f} of ${account.monthly_usd:.2f} this month; "
+                f"an administrator can: sandboxd quota set --{kind} {name} --monthly-usd USD",
+            )
+
+
+def require_standing(tx: Tx, user: str, project_id: str | None) -> None:
+    if not identity.may_work(tx, user, project_id):
+        raise Forbidden("no_access", f"user {user} is disabled, or may not work in this project")
+
+
+def count(tx: Tx, scope: str, states: Collection[str], *conditions: ColumnElement[bool]) -> int:
+    """The scope's sandboxes in these states. Spares and people's own machines are in no quota."""
+    kind, _, name = scope.partition(":")
+    own = (table.c.user if kind == "user" else table.c.project_id) == name
+    counted = (table.c.state.in_(states), table.c.kind == "cloud", table.c.user.is_not(None))
+    return tx.execute(select(func.count()).where(own, *counted, *conditions)).scalar_one()
+
+
+def has_room(tx: Tx, limits: LimitsConfig, user: str, project_id: str | None) -> bool:
+    """Whether one more sandbox may be awake without waiting in line. It stays true until the transaction ends."""
+    capped = [(a.scope, a.sandboxes) for a in accounts(tx, limits, scopes(user, project_id)) if a.sandboxes]
+    if capped:
+        settings.lock_installation(tx)
+    return all(count(tx, scope, ("pending", *AWAKE)) < most for scope, most in capped)
+
+
+def refuse_deadlock(tx: Tx, config: Config, held: Collection[str | None], user: str, project_id: str | None) -> None:
+    """A sandbox would wait for ever if those that its ancestors hold are all that it may have."""
+    full = "sandbox.max" if len(held) >= config.sandbox.max else None
+    for account in accounts(tx, config.limits, scopes(user, project_id)) if held else ():
+        if (
+            account.sandboxes
+            and count(tx, account.scope, ("pending", *AWAKE), table.c.id.in_(held)) >= account.sandboxes
+        ):
+            full = "the quota of " + " ".join(named(tx, account.scope))
+    if full:
+        raise Conflict(
+            "sandbox_limit",
+            f"this thread's own ancestors hold all the sandboxes that it may have ({full}); use --where shared",
+        )

@@ -1,0 +1,43 @@
+"""Users, their tokens, and the scopes that a quota or a pause covers."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["admin", "member", "operator"]
+
+ADMIN = "admin"
+"""The holder of the server's own token. It has no record, so it can be neither disabled nor locked out."""
+EVERYONE = "all"
+
+
+@dataclass
+class User:
+    id: str
+    """The name."""
+    created_at: float
+    role: Role = "member"
+    reads_transcripts: bool = False
+    disabled: bool = False
+    identity: str | None = None
+    """The issuer and subject of a user who came by company sign-in."""
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    user: str
+    digest: str
+    label: str
+    created_at: float
+    expires_at: float
+
+
+def is_free_name(name: str) -> bool:
+    """A user must not pass for the server's own token, or for a thread."""
+    return name != ADMIN and not re.fullmatch(r"th-[0-9a-f]{14}", name)
+
+
+def scopes(user: str | None, project_id: str | None) -> list[str]:
+    """What the work of this user in this project counts towards."""
+    return [f"{kind}:{name}" for kind, name in (("user", user), ("project", project_id)) if name]

@@ -1,0 +1,93 @@
+"""Queries on users, their tokens and their projects."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, bindparam, select
+
+from sandboxd.errors import Conflict, NotFound
+from sandboxd.model.access import Principal
+from sandboxd.model.users import ADMIN, User
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.tenancy import members, tokens, users
+
+CHANGED = "access"
+"""The topic for any change that may have taken something away from someone."""
+
+_PERSON = (
+    select(users.c.id, users.c.role, users.c.reads_transcripts, members.c.project_id)
+    .join_from(users, members, members.c.user == users.c.id, isouter=True)
+    .where(users.c.disabled.is_(False))
+)
+_BY_NAME = _PERSON.where(users.c.id == bindparam("name"))
+_BY_TOKEN = (
+    _PERSON.add_columns(tokens.c.id.label("token_id"), tokens.c.expires_at)
+    .join_from(users, tokens, tokens.c.user == users.c.id)
+    .where(tokens.c.digest == bindparam("digest"), tokens.c.expires_at > bindparam("now"))
+)
+
+
+def _principal(rows: Sequence[Row[Any]], **token: Any) -> Principal:
+    projects = frozenset(row.project_id for row in rows if row.project_id)
+    return Principal(rows[0].id, rows[0].role, None, projects, rows[0].reads_transcripts, **token)
+
+
+def principal(tx: Tx, name: str) -> Principal | None:
+    """None for a user who is disabled."""
+    if name == ADMIN:
+        return Principal(ADMIN, "admin")
+    rows = tx.execute(_BY_NAME, {"name": name}).all()
+    return _principal(rows) if rows else None
+
+
+def holder(tx: Tx, digest: str) -> Principal | None:
+    rows = tx.execute(_BY_TOKEN, {"digest": digest, "now": time.time()}).all()
+    return _principal(rows, token_id=rows[0].token_id, expires_at=rows[0].expires_at) if rows else None
+
+
+def find(tx: Tx, condition: ColumnElement[bool], *, lock: bool = False) -> User | None:
+    query = users.select().where(condition)
+    row = tx.execute(query.with_for_update() if lock else query).mappings().first()
+    return User(**row) if row else None
+
+
+def get(tx: Tx, name: str, *, lock: bool = False) -> User:
+    if user := find(tx, users.c.id == name.lower(), lock=lock):
+        return user
+    if name.lower() == ADMIN:
+        raise NotFound("unknown_user", f"{ADMIN} is the server's own token, not a user; see `sandboxd user add`")
+    raise NotFound("unknown_user", f"there is no user {name}; see `sandboxd user list`")
+
+
+def add(tx: Tx, user: User) -> None:
+    if tx.execute(tx.upsert(users).values(vars(user)).on_conflict_do_nothing().returning(users.c.id)).first() is None:
+        raise Conflict("user_exists", f"there is already a user {user.id}; change them with `sandboxd user set`")
+
+
+def update(tx: Tx, user: User, **changes: Any) -> None:
+    vars(user).update(changes)
+    tx.execute(users.update().where(users.c.id == user.id), vars(user))
+    tx.publish(CHANGED)
+
+
+def revoke(tx: Tx, *conditions: ColumnElement[bool]) -> None:
+    tx.execute(tokens.delete().where(*conditions))
+    tx.publish(CHANGED)
+
+
+def join(tx: Tx, user: str, project_id: str, *, by_group: bool) -> None:
+    """A membership that an administrator gave outlasts the user's groups."""
+    insert = tx.upsert(members).values(user=user, project_id=project_id, by_group=by_group)
+    kept = insert.on_conflict_do_update(index_elements=["user", "project_id"], set_={"by_group": False})
+    tx.execute(insert.on_conflict_do_nothing() if by_group else kept)
+    tx.publish(CHANGED)
+
+
+def leave(tx: Tx, *conditions: ColumnElement[bool]) -> int:
+    tx.publish(CHANGED)
+    return len(tx.execute(members.delete().where(*conditions).returning(members.c.user)).all())
+
+
+def memberships(tx: Tx, *conditions: ColumnElement[bool]) -> Sequence[Row[Any]]:
+    return tx.execute(members.select().where(*conditions).order_by(members.c.user)).all()
