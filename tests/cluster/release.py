@@ -29,7 +29,11 @@ class Release(Api):
             "imagePullPolicy": "Never",
             "sandbox": {"namespace": self.sandboxes},
             "resources": {"requests": {"cpu": "100m"}},
-            "config": {"sandbox": {"spares": 0}, "kubernetes": {"cpu_request": 0.01, "memory_request": "128MiB"}},
+            "config": {
+                "sandbox": {"spares": 0},
+                "kubernetes": {"cpu_request": 0.01, "memory_request": "128MiB"},
+                "telemetry": {"log_level": "warning"},
+            },
         }
 
     def kubectl(self, *argv, **options):

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 
 @pytest.fixture
 def chart(cluster):
-    with release(cluster, volumes=3) as made:
+    with release(cluster, volumes=5) as made:
         yield made
 
 
@@ -83,6 +83,32 @@ def test_a_workspace_survives_sleep_eviction_and_reinstalling(chart, cluster, tm
         )
         chart.tell(thread, "cat file")
         assert chart.output(chart.wait(thread))["text"] == "kept\n"
+
+
+def test_a_spare_is_used_and_what_does_not_fit_waits_and_says_why(chart):
+    chart.values["network"] = "open"
+    chart.values["sandbox"]["quota"] = {"pods": 1}
+    chart.values["config"]["sandbox"]["spares"] = 1
+    chart.install()
+    chart.rolled_out()
+    (spare,) = eventually(lambda: chart.left_over("pods"), what="a spare")
+    chart.cluster.kubectl("wait", "-n", chart.sandboxes, spare, "--for=condition=Ready", "--timeout=120s")
+    first = chart.run("true")
+    assert first["sandbox_id"] in spare
+
+    second = chart.spawn("echo at last")
+    eventually(lambda: "exceeded quota" in (chart.thread(second)["waiting"] or ""), what="the quota's name")
+    chart.archive(first)
+    assert chart.output(chart.wait(second))["text"] == "at last\n"
+
+
+def test_a_missing_image_fails_its_thread_and_leaves_nothing(chart):
+    chart.values["sandbox"]["image"] = "sandboxd-absent:1"
+    chart.install()
+    chart.rolled_out()
+    thread = chart.run("true")
+    assert thread["reason"] == "image_pull" and "sandboxd-absent:1" in thread["detail"]
+    eventually(lambda: not chart.left_over(), what="an empty namespace")
 
 
 def test_the_servers_account_can_do_little(chart):

@@ -11,7 +11,7 @@ from sandboxd.client import Client
 from sandboxd.scripted import Run, Say, ScriptedModel, demo, script
 from tests.cluster.enforcer import enforcing
 from tests.cluster.forwarder import Forwarder
-from tests.cluster.release import release
+from tests.cluster.release import SERVERS, release
 from tests.support.cluster import MACHINE_IP
 from tests.support.model import KEYS, upstreams
 from tests.support.server import Api, eventually
@@ -38,7 +38,7 @@ def remote(gitea):
 @pytest.fixture(scope="module")
 def chart(cluster, docker_client, remote):
     host, repo = remote
-    with ScriptedModel(demo.play, host=MACHINE_IP) as model, enforcing(cluster), release(cluster, TREES + 5) as made:
+    with ScriptedModel(demo.play, host=MACHINE_IP) as model, enforcing(cluster), release(cluster, TREES + 6) as made:
         made.add_postgres(docker_client)
         made.secret("keys", **KEYS, github=repo.owner.token)
         made.values["replicas"] = 2
@@ -139,7 +139,8 @@ def test_20_trees_lose_nothing_to_a_kill_an_upgrade_and_a_database_restart(chart
         assert stream.result(60) == chart.events(counter)
         threads = flatten(chart.get(f"/threads/{root['id']}/tree"))
         shorts = [thread for thread in threads if thread["title"] == "short"]
-        assert sorted(chart.output(lead)["text"].split()) == sorted(thread["id"] for thread in shorts)
+        spawned = [line for line in chart.output(lead)["text"].splitlines() if line.startswith("th-")]
+        assert sorted(spawned) == sorted(thread["id"] for thread in shorts)
         assert all(chart.output(thread)["text"] == "1\n2\n3\n4\n5\n" for thread in shorts)
         for thread in threads:
             events = chart.events(thread)
@@ -153,3 +154,27 @@ def test_20_trees_lose_nothing_to_a_kill_an_upgrade_and_a_database_restart(chart
     with ThreadPoolExecutor(TREES) as pool:
         list(pool.map(chart.archive, roots))
     eventually(lambda: not chart.left_over(), 180, "an empty namespace")
+
+
+def test_a_restored_backup_goes_on_with_the_workspaces_as_they_are(chart):
+    def in_postgres(command):
+        chart.kubectl("exec", "postgres-0", "--", "sh", "-ec", command)
+
+    known = chart.run("echo one >file")
+    in_postgres("pg_dump -U postgres --format custom --file /tmp/backup")
+    chart.tell(known, "echo two >>file")
+    chart.wait(known)
+    later = chart.run("true")
+
+    chart.kubectl("scale", "deployment/sandboxd", "--replicas=0")
+    chart.kubectl("wait", "--for=delete", "pods", "-l", SERVERS, "--timeout=120s")
+    chart.cluster.kubectl("delete", "pods", "-n", chart.sandboxes, "--all")
+    in_postgres("pg_restore -U postgres --clean --if-exists --single-transaction --dbname postgres /tmp/backup")
+    chart.kubectl("scale", "deployment/sandboxd", "--replicas=2")
+    chart.rolled_out()
+
+    eventually(lambda: chart.get(f"/sandboxes/{known['sandbox_id']}")["state"] == "asleep")
+    chart.tell(known, "cat file")
+    assert chart.output(chart.wait(known))["text"] == "one\ntwo\n"
+    assert chart.refused("GET", f"/threads/{later['id']}")["status"] == 404
+    assert any(later["sandbox_id"] in claim for claim in chart.left_over("pvc"))
