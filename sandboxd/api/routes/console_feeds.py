@@ -1,0 +1,123 @@
+"""Every live view of a console page on one WebSocket, since a browser opens only six HTTP/1.1 connections to a host.
+
+The page sends a `Wish`. Each message back is the wish's id, a newline, and lines as in server-sent events.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from pydantic import Field, ValidationError
+
+from sandboxd.api.deps import ThePlane, Who, caller
+from sandboxd.api.routes.events import log_changes, tree_changes
+from sandboxd.api.views import ThreadView, thread_facts
+from sandboxd.control import listing, reach
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import Line, Request
+from sandboxd.errors import Problem
+from sandboxd.model.access import Principal
+from sandboxd.model.thread import Thread
+from sandboxd.store import hub
+from sandboxd.store.base import Tx
+
+root_router = APIRouter()
+
+_MAX_FEEDS = 200
+_RECHECK_SECONDS = 5
+_ROOTS_PAUSE_SECONDS = 0.25
+
+
+class Wish(Request):
+    id: int
+    feed: Literal["roots", "tree", "log"] | None = None
+    """None ends the feed with this id."""
+    thread: Line = "-"
+    after: Annotated[int, Field(ge=0, lt=2**62)] = 0
+    roots: listing.Filter = listing.Filter(roots=True)
+
+
+class _Over(Exception):
+    """Ends the socket; the page comes back, perhaps to another replica."""
+
+
+async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncIterator[str]:
+    """The ids of the newest roots, and the views of those that have changed."""
+    known: dict[str, Thread] | None = None
+
+    def look(tx: Tx) -> tuple[dict[str, Thread], str | None]:
+        page = listing.find(tx, who, wanted)
+        found = {thread.id: thread for thread in page.items}
+        if found == known:
+            return found, None
+        changed = [thread for thread in page.items if (known or {}).get(thread.id) != thread]
+        views = [ThreadView(**facts).model_dump() for facts in thread_facts(tx, who, changed)]
+        return found, json.dumps({"ids": list(found), "threads": views, "more": bool(page.next_cursor)})
+
+    while not plane.draining:
+        watched = set(known or ())
+        with plane.store.hub.watch(hub.ROOTS, *map(hub.tree_of, watched)) as watch:
+            known, change = await plane.store.read(look)
+            if change:
+                yield f"data: {change}\n\n"
+            if known.keys() <= watched:  # Otherwise look again, this time watching the newcomers.
+                await asyncio.sleep(_ROOTS_PAUSE_SECONDS)
+                await watch.wait()
+
+
+async def _feed(plane: Plane, who: Principal, wish: Wish) -> AsyncIterator[str]:
+    if wish.feed == "roots":
+        return _roots(plane, who, wish.roots)
+    if wish.feed == "tree":
+        return tree_changes(plane, who, await plane.store.read(reach.thread, who, "see", wish.thread))
+    return log_changes(plane, await plane.store.read(reach.thread, who, "read", wish.thread), wish.after, True, False)
+
+
+@root_router.websocket("/console/feeds")
+async def feeds(socket: WebSocket, plane: ThePlane, who: Who) -> None:
+    running: dict[int, asyncio.Task[None]] = {}
+
+    async def send(text: str) -> None:
+        try:
+            await socket.send_text(text)
+        except (WebSocketDisconnect, RuntimeError):  # Starlette raises the latter once it has seen the close.
+            raise _Over from None
+
+    async def relay(wish: Wish) -> None:
+        try:
+            async for chunk in await _feed(plane, who, wish):
+                await send(f"{wish.id}\n{chunk}")
+        except Problem as problem:
+            if problem.status >= 500:
+                raise
+            facts: dict[str, Any] = {"status": problem.status, "code": problem.code, "detail": problem.message}
+            await send(f"{wish.id}\nerror: {json.dumps(facts)}\n\n")
+        if plane.draining:
+            raise _Over
+
+    async def recheck() -> None:
+        """A revoked token or a changed role ends the feeds. The page takes the empty message as a sign of life."""
+        while True:
+            await asyncio.sleep(_RECHECK_SECONDS)
+            if await caller(socket) != who:
+                raise _Over
+            await send("")
+
+    await socket.accept(next(iter(socket.scope["subprotocols"]), None))
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(recheck())
+            while True:
+                wish = Wish.model_validate_json((await socket.receive()).get("text") or "")
+                if earlier := running.pop(wish.id, None):
+                    earlier.cancel()
+                if len(running) >= _MAX_FEEDS:
+                    raise _Over
+                if wish.feed:
+                    running[wish.id] = tasks.create_task(relay(wish))
+    except* (_Over, Problem, ValidationError):  # A close has no text, so it too ends here.
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await socket.close()

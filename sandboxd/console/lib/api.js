@@ -1,0 +1,77 @@
+// The REST API. The session is the cookie together with the key that is kept here.
+
+const KEY = "sandboxd.session";
+
+export class Problem extends Error {
+  constructor({ status, code, detail }) {
+    super(detail);
+    Object.assign(this, { status, code });
+  }
+}
+
+export const sessionKey = () => localStorage.getItem(KEY);
+
+export async function request(method, url, body, headers = {}) {
+  const key = sessionKey();
+  if (key) headers["X-Sandboxd-Session"] = key;
+  if (body) headers["Content-Type"] = "application/json";
+  let response;
+  try {
+    response = await fetch(url, { method, headers, body: body && JSON.stringify(body), cache: "no-store" });
+  } catch {
+    throw new Problem({ status: 0, code: "unreachable", detail: "The server does not answer." });
+  }
+  if (response.ok) return response.status === 204 ? null : response.json();
+  const { status } = response;
+  if (status === 401 && key && key === sessionKey() && url !== "/console/session") {
+    localStorage.removeItem(KEY);
+    dispatchEvent(new Event("signedout"));
+  }
+  throw new Problem({ status, detail: `The server answered ${status}.`, ...(await response.json().catch(() => {})) });
+}
+
+/** path`/threads/${id}` keeps each value inside its own segment. */
+export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
+
+export function query(fields) {
+  const given = Object.entries(fields).filter(([, value]) => value != null && value !== "");
+  return given.length ? `?${new URLSearchParams(given)}`.replaceAll("%2C", ",") : "";
+}
+
+export const get = (url, fields = {}) => request("GET", `/v1${url}${query(fields)}`);
+export const post = (url, body) => request("POST", `/v1${url}`, body);
+export const put = (url, body) => request("PUT", `/v1${url}`, body);
+export const remove = (url) => request("DELETE", `/v1${url}`);
+
+export async function all(url, fields = {}) {
+  const items = [];
+  let cursor;
+  do {
+    const page = await get(url, { ...fields, limit: 1000, cursor });
+    items.push(...page.items);
+    cursor = page.next_cursor;
+  } while (cursor);
+  return items;
+}
+
+/** A `post` for one form: sending the same thing again after a lost answer does not do it twice. */
+export function poster() {
+  let sent, key;
+  return async (url, body) => {
+    if (sent !== url + JSON.stringify(body)) key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+    sent = url + JSON.stringify(body);
+    const result = await request("POST", `/v1${url}`, body, { "Idempotency-Key": key });
+    sent = null;
+    return result;
+  };
+}
+
+export async function signIn(proof) {
+  localStorage.setItem(KEY, (await request("POST", "/console/session", proof)).key);
+}
+
+export async function signOut() {
+  await request("DELETE", "/console/session");
+  localStorage.removeItem(KEY);
+  location.assign("/console/");
+}

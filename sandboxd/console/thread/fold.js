@@ -1,0 +1,54 @@
+// Events, folded into the blocks that a reader sees. A block is its first event, with what later ones added;
+// `last` is the seq of the latest of those.
+
+import { asText } from "../lib/format.js";
+
+const TERMINAL = new Set(["stdout", "stderr"]);
+
+/** A terminal's output is cut where the events themselves say, so the cuts stay put as the window moves. */
+function continues(block, event) {
+  if (block?.type !== "output" || block.turn !== event.turn) return false;
+  if (block.stream !== event.stream && !(TERMINAL.has(block.stream) && TERMINAL.has(event.stream))) return false;
+  if (event.stream === "assistant" || event.stream === "thinking") return true;
+  const { text } = block.parts.at(-1);
+  return text.length < 10_000 && event.seq % (text.endsWith("\n") ? 25 : 1000) !== 0;
+}
+
+export function fold(events, isShown) {
+  const blocks = [];
+  const open = new Map();
+  const add = (event, more) => blocks[blocks.push({ ...event, last: event.seq, ...more }) - 1];
+  const amend = (key, event, more) => open.has(key) && Object.assign(open.get(key), more, { last: event.seq }) && open.delete(key);
+
+  for (const event of events) {
+    switch (event.type) {
+      case "output": {
+        const part = { stream: event.stream, text: asText(event.text) };
+        const block = continues(blocks.at(-1), event) ? blocks.at(-1) : add(event, { parts: [] });
+        block.parts.push(part);
+        block.last = event.seq;
+        break;
+      }
+      case "tool.started":
+        open.set(`tool ${event.call_id}`, add(event));
+        break;
+      case "tool.finished":
+        if (!amend(`tool ${event.call_id}`, event, { result: event })) add(event, { type: "tool.started", result: event });
+        break;
+      case "permission.requested":
+        open.set(`permission ${event.request_id}`, add(event));
+        break;
+      case "permission.answered":
+        amend(`permission ${event.request_id}`, event, { answer: event });
+        break;
+      case "turn.settled":
+      case "failover":
+        for (const key of open.keys()) amend(key, event, { abandoned: true });
+        add(event);
+        break;
+      default:
+        if (isShown(event)) add(event);
+    }
+  }
+  return blocks;
+}
