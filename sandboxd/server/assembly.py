@@ -15,6 +15,7 @@ from sandboxd.control import chores, replicas, spares, supervisor
 from sandboxd.control.authority import PlaneAuthority
 from sandboxd.control.plane import Plane
 from sandboxd.control.signing import Signer
+from sandboxd.errors import Problem
 from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.server import Gateway
 from sandboxd.link import bundle
@@ -98,8 +99,9 @@ async def _keep_running(service: Service, plane: Plane) -> None:
     while True:
         try:
             return await service(plane)
-        except Exception:
-            logger.exception("%s failed, and starts again", service.__name__)
+        except Exception as error:
+            expected = isinstance(error, Problem)  # Such as a store that is down.
+            logger.error("%s failed, and starts again: %s", service.__name__, error, exc_info=not expected)
             await asyncio.sleep(1)
 
 

@@ -1,8 +1,10 @@
 """Runs trees and faults side by side, and then looks for what is left over."""
 
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from random import Random
 
 import psutil
@@ -21,6 +23,7 @@ def soak(directory, machine, image, seed, turns, faults, seconds):
     """The seed fixes the trees and the order of faults; when each fault lands is up to the machine."""
     cable = Cable(directory / "cable.sock", machine.engine_url)
     endings, injected, began = [], Counter(), time.monotonic()
+    failed = threading.Event()
 
     def enough():
         assert time.monotonic() - began < seconds, f"only {_sum(endings).total()} turns and {injected.total()} faults"
@@ -28,23 +31,29 @@ def soak(directory, machine, image, seed, turns, faults, seconds):
 
     def work(number):
         random = Random(f"{seed} worker {number}")
-        while not enough() and not failed():
-            endings.append(Tree(server, model, Random(random.random())).run())
-
-    def failed():
-        return any(worker.done() and worker.exception() for worker in workers)
+        try:
+            while not enough() and not failed.is_set():
+                # The turns are spread over the faults, whichever of the two this machine is quicker at.
+                if injected.total() < faults and _sum(endings).total() > turns * (injected.total() + 5) / faults:
+                    time.sleep(0.1)
+                else:
+                    endings.append(Tree(server, model, Random(random.random())).run())
+        except BaseException:
+            failed.set()
+            raise
 
     with ScriptedModel() as model:
         config = {"upstreams": upstreams(model), "sandbox": {"image": image, "spares": 1}}
         server = Server(directory, config, {**KEY_ENV, "DOCKER_HOST": cable.url}).start()
         try:
-            random, workers = Random(seed), []
+            random = Random(seed)
             breaker = Faults(server, machine, cable, random)
-            with ThreadPoolExecutor(WORKERS) as pool:
-                workers += [pool.submit(work, number) for number in range(WORKERS)]
+            with ThreadPoolExecutor(WORKERS) as pool, ExitStack() as leaving:
+                leaving.callback(failed.set)
+                workers = [pool.submit(work, number) for number in range(WORKERS)]
                 first = list(breaker.weights)  # Each kind at least once.
-                while injected.total() < faults and not any(worker.done() for worker in workers):
-                    time.sleep(random.uniform(0.3, 1.5))
+                while injected.total() < faults and not failed.is_set():
+                    time.sleep(random.uniform(0.2, 1))
                     kind = first[-1] if first else random.choices(*zip(*breaker.weights.items(), strict=True))[0]
                     if breaker.inject(kind):
                         injected[kind] += 1
