@@ -1,5 +1,6 @@
 """Starts the local server so that it outlives the terminal."""
 
+import os
 import subprocess
 import sys
 import time
@@ -13,7 +14,8 @@ START_SECONDS = 120
 
 def local_client() -> Client | None:
     """A client of the data directory's server, if that answers."""
-    url, token = discovery.local()
+    url, stored = discovery.local()
+    token = os.environ.get("SANDBOXD_TOKEN") or stored  # As the server chooses its own.
     try:
         Client(url, token, retry_seconds=0).get("/info")
     except Problem:

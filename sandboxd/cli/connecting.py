@@ -67,7 +67,8 @@ def changes(harness: str, *, connect: bool) -> list[Change]:
 def _claude(connect: bool) -> list[Change]:
     moved = os.environ.get("CLAUDE_CONFIG_DIR")
     home = Path(moved) if moved else Path.home() / ".claude"
-    server = _server(type="stdio") if connect else None
+    # Without `alwaysLoad`, the first turn may start before the tools are there.
+    server = _server(type="stdio", alwaysLoad=True) if connect else None
     return [
         _edit((home if moved else home.parent) / ".claude.json", lambda file: _set(file, "mcpServers", server)),
         _edit(home / "settings.json", lambda file: _set_hooks(file, connect)),
@@ -76,8 +77,10 @@ def _claude(connect: bool) -> list[Change]:
 
 def _codex(connect: bool) -> list[Change]:
     home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
-    # Codex hands an MCP server only the variables that are named, and would end a tool call after a minute.
-    server = _server(env_vars=_FORWARDED, startup_timeout_sec=60, tool_timeout_sec=3700) if connect else None
+    # Codex hands an MCP server only the variables that are named, and would end a tool call after a minute. It
+    # starts a turn without the tools of a server that takes over a second to load, unless that one is required.
+    settings = {"env_vars": _FORWARDED, "required": True, "startup_timeout_sec": 60, "tool_timeout_sec": 3700}
+    server = _server(**settings) if connect else None
     return [
         _edit(home / "config.toml", lambda file: _set(file, "mcp_servers", server)),
         _edit(home / "hooks.json", lambda file: _set_hooks(file, connect)),

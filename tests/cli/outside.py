@@ -43,6 +43,8 @@ def prepare(home, model):
         "ANTHROPIC_BASE_URL": model.url,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "DISABLE_AUTOUPDATER": "1",
+        "MCP_CONNECT_TIMEOUT_MS": "60000",
+        "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "60000",
         "PI_OFFLINE": "1",
     }
 

@@ -74,18 +74,23 @@ def test_a_real_harness_gets_a_notice_by_hook_and_a_cloud_childs_result_over_mcp
     earlier = server.cli(
         "thread", "spawn", "--parent-self", "--provider", "shell", "--prompt", "echo by-hook", cwd=checkout
     )
-    root = server.wait(earlier.stdout.strip())["parent_id"]
+    early = earlier.stdout.strip()
+    root = server.wait(early)["parent_id"]
 
     def play(request):
         results = [message.text for message in request.messages if message.role == "tool"]
         if not results:
             return outside.tool(harness, "spawn", provider="shell", prompt="echo $(cat README)-$((6*7))")
-        if len(results) == 1:
-            return outside.tool(harness, "wait", ids=[re.search(r"th-\w+", results[0])[0]])
-        return Say(f"the child said {re.search(r'pushed-42|$', results[-1])[0]}")
+        if len(results) == 1 and (child := re.search(r"th-\w+", results[0])):
+            return outside.tool(harness, "wait", ids=[child[0]])
+        if server.thread(early)["turn"] == 1:  # Another notice comes just as the agent ends its turn.
+            server.tell(early, "echo at-the-end")
+            server.wait(early)
+        return Say(f"{results[-1]} {'and a late notice' * ('at-the-end' in request.text)}")
 
     model.rules.append(play)
-    assert "the child said pushed-42" in outside.ask(harness_bin / harness, "Delegate this.", env, checkout)
+    answer = outside.ask(harness_bin / harness, "Delegate this.", env, checkout)
+    assert "pushed-42" in answer and "and a late notice" in answer, answer
     first = model.wait("Delegate this.").text
     assert "<child_words>\nby-hook" in first and "sees none of this conversation" in first
     assert [child["where"] for child in server.children(root)] == ["fresh", "fresh"]

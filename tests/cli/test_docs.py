@@ -25,8 +25,11 @@ def test_the_references_are_current():
 
 
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
-def test_example(cli_env, tmp_path, language, code):
+def test_example(server, cli_env, tmp_path, language, code):
     env = {**cli_env, "HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{cli_env['PATH']}"}
     argv = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+    earlier = {root["id"] for root in server.get("/threads", roots=True)["items"]}
     done = subprocess.run(argv, env=env, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    for id in {root["id"] for root in server.get("/threads", roots=True)["items"]} - earlier:
+        server.archive(id)
     assert done.returncode == 0 and done.stdout, done.stdout + done.stderr

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -106,6 +107,7 @@ def test_run_draws_a_live_line_for_each_child_and_prints_the_report(server, chec
     task = "sandboxd thread spawn --provider shell --title helper --prompt 'sleep 0.3' >/dev/null 2>&1; echo $((6*7))"
     shown = on_terminal(cli_env, "run", task, "--provider", "shell", "--title", "[bold]lead")
     last_drawn = shown[shown.rindex("[bold]lead") :]
+    server.archive(re.search(r"th-\w+", shown)[0])
     assert "completed" in last_drawn and "helper" in last_drawn and "42\r\n" in last_drawn
 
 

@@ -1,6 +1,8 @@
 """The MCP server, through the official client, on both transports."""
 
 import os
+import subprocess
+import sys
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -70,6 +72,11 @@ async def test_the_tools_delegate_and_carry_notices(server, cli_env, tmp_path, t
         listed = await call(client, "list")
         assert ([thread["id"] for thread in listed["threads"]], listed["notices"]) == ([id], [])
         assert (await call(client, "archive", id=id))["thread"]["status"] == "archived"
+
+
+def test_the_route_loads_the_sdk_only_when_it_is_used():
+    program = "import sys, sandboxd.api.routes.mcp; sys.exit('mcp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 async def test_http_needs_a_token_and_a_threads_token_keeps_its_bounds(server, parent):

@@ -1,12 +1,15 @@
+import asyncio
 import socket
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from sandboxd import errors
 from sandboxd.client import Client, Unfinished, Unreachable, WaitTimeout
+from tests.support.certificates import write_certificates
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +61,38 @@ def test_a_command_whose_answer_is_lost_is_not_run_again(server, sandbox, lossy)
     with Client(lossy, server.token) as client, pytest.raises(Unreachable, match="may have taken effect"):
         client.post("/sandboxes/{}/exec", sandbox.id, argv=["sh", "-c", "echo ran >> /tmp/count"])
     assert sandbox.exec(["cat", "/tmp/count"]).stdout == "ran\n"
+
+
+async def test_https_goes_through_the_users_proxy_and_checks_the_certificate(server, tmp_path, monkeypatch):
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(write_certificates(tmp_path) / "cert.pem", tmp_path / "key.pem")
+    tunnels = []
+
+    async def copy(reader, writer):
+        with closing(writer):
+            while chunk := await reader.read(65536):
+                writer.write(chunk)
+
+    async def proxy(reader, writer):
+        tunnels.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        with suppress(OSError):
+            await writer.start_tls(tls)
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", server.port)
+            await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    def info():
+        with Client("https://sandboxd.example.test", server.token, retry_seconds=0) as client:
+            return client.get("/info")
+
+    async with await asyncio.start_server(proxy, "127.0.0.1", 0) as listener:
+        monkeypatch.setenv("https_proxy", f"http://me:p%40ss@127.0.0.1:{listener.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        with pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
+            await asyncio.to_thread(info)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert (await asyncio.to_thread(info))["installation"] == server.installation
+    assert tunnels[-1].startswith(b"CONNECT sandboxd.example.test:443") and b"Basic bWU6cEBzcw==" in tunnels[-1]
 
 
 def test_errors_are_typed(server, sandbox):

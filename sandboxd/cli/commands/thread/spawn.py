@@ -43,7 +43,9 @@ def arguments(parser: ArgumentParser) -> None:
 
     family = parser.add_argument_group("whose it is").add_mutually_exclusive_group()
     family.add_argument(
-        "--parent-self", action="store_true", help="the caller's child: outside, that of this checkout's external root"
+        "--parent-self",
+        action="store_true",
+        help="make it your child; outside a sandbox you are this checkout's external root",
     )
     family.add_argument("--parent", metavar="ID", help="this thread's child")
     family.add_argument("--side-of", metavar="ID", help="a side chat beside this thread, with its context")
