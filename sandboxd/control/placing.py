@@ -4,7 +4,8 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-from sandboxd.control import hosts, reach, sources, spares
+from sandboxd.config.limits import LimitsConfig
+from sandboxd.control import hosts, quotas, reach, sources, spares
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox, Spawn
 from sandboxd.errors import Forbidden, Invalid
@@ -25,6 +26,7 @@ class Fresh:
     spare_key: str
     origin: sources.Origin
     git: dict[str, str]
+    limits: LimitsConfig
 
 
 async def plan(plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None) -> Fresh:
@@ -33,12 +35,15 @@ async def plan(plane: Plane, request: NewSandbox, project: Project | None, paren
     if not git and parent and parent.sandbox_id:
         git = (await plane.store.read(sandboxes.get, parent.sandbox_id)).git
     image_id, origin = await asyncio.gather(plane.runtime.check(image), sources.origin(plane, request, project, parent))
-    return Fresh(project, image, spares.key(plane, image_id, project), origin, git)
+    git = git or (origin.git.model_dump() if origin.git else {})
+    return Fresh(project, image, spares.key(plane, image_id, project), origin, git, plane.config.limits)
 
 
 def provide(tx: Tx, fresh: Fresh, user: str, *, standalone: bool = False) -> Sandbox:
     """Claim a spare, or put a new sandbox in line."""
-    spare = sandboxes.claim_spare(tx, fresh.spare_key)
+    project_id = fresh.project.id if fresh.project else None
+    quotas.admit(tx, fresh.limits, user, project_id, spends=False)
+    spare = sandboxes.claim_spare(tx, fresh.spare_key) if quotas.has_room(tx, fresh.limits, user, project_id) else None
     sandbox_id = spare.id if spare else new_id("sb")
     source = fresh.origin.source
     if fresh.origin.carry:
@@ -54,7 +59,6 @@ def provide(tx: Tx, fresh: Fresh, user: str, *, standalone: bool = False) -> San
         "carry": fresh.origin.carry,
     }
     if spare is None:
-        project_id = fresh.project.id if fresh.project else None
         sandbox = Sandbox(sandbox_id, time.time(), project_id=project_id, image=fresh.image, **own)  # type: ignore[arg-type]
         sandboxes.add(tx, sandbox)
         return sandbox

@@ -13,10 +13,9 @@ from sandboxd.control.requests import GitIdentity, NewSandbox, Request, Spawn
 from sandboxd.errors import Conflict, Invalid, NotFound
 from sandboxd.link.session import Link
 from sandboxd.model import access
-from sandboxd.model.access import Principal
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.model.thread import Thread
-from sandboxd.store import blobs, projects
+from sandboxd.store import blobs, projects, users
 from sandboxd.store import sandboxes as rows
 from sandboxd.workspaces import Source, repo_key, saving
 
@@ -87,12 +86,14 @@ async def _from_parent(
     return standing.ref or same_start, found
 
 
-async def project_of(plane: Plane, who: Principal, parent: Thread) -> Project | None:
+async def project_of(plane: Plane, parent: Thread) -> Project | None:
     """The project of the checkout that a local thread works in. That thread has its user's choice of projects."""
     async with sandboxes.use(plane, await plane.store.read(rows.get, parent.sandbox_id or "")) as link:
         keys = _keys(plane, await _describe(link, parent))
-    person = replace(who, thread=None, role="admin" if who.user == access.ADMIN else who.role)
-    known = [item for item in await plane.store.read(projects.where) if access.may_use_project(person, item.id)]
+    person = await plane.store.read(users.principal, parent.user)
+    known = [
+        item for item in await plane.store.read(projects.where) if person and access.may_use_project(person, item.id)
+    ]
     for key in keys.values():
         if len(found := [project for project in known if repo_key(project.repo) == key]) > 1:
             names = ", ".join(project.name for project in found)

@@ -3,9 +3,9 @@
 import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sandboxd.control import hosts, placing, reach
+from sandboxd.control import hosts, placing, quotas, reach, sources
 from sandboxd.control.casting import Cast, cast
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Contract, Spawn
@@ -42,6 +42,8 @@ async def spawn(
     setting = await plane.store.read(_survey, who, request, key)
     if not isinstance(setting, _Setting):
         return setting
+    if setting.where == "fresh" and setting.parent and setting.parent.where == "local" and not setting.project:
+        setting = replace(setting, project=await sources.project_of(plane, setting.parent))
     parent, project = setting.parent, setting.project
     user = parent.user if parent else who.user
 
@@ -68,10 +70,13 @@ async def spawn(
             reused = thread is not None
             if thread is None:
                 thread = _draft(tree, thread_id, user, request, setting, casting, traceparent)
+                quotas.admit(tx, plane.config.limits, user, thread.project_id, spends=thread.is_agent)
                 if above:
                     spawning.check_room(tree, above, thread, by_person=who.thread is None)
                 if fresh:
-                    _refuse_deadlock(tx, plane, tree, above)
+                    lineage = tree.lineage(above) if above else ()
+                    held = {member.sandbox_id for member in lineage if member.where != "local" and member.active}
+                    quotas.refuse_deadlock(tx, plane.config, held, user, thread.project_id)
                     thread.sandbox_id = placing.provide(tx, fresh, user).id
                 elif setting.sandbox and sandboxes.get(tx, setting.sandbox.id, lock=True).removal in (
                     "save",
@@ -171,13 +176,3 @@ def _draft(
     if caller := _TRACEPARENT.fullmatch(traceparent or ""):
         thread.trace_id, thread.parent_span_id = caller[1], caller[2]
     return thread
-
-
-def _refuse_deadlock(tx: Tx, plane: Plane, tree: Tree, parent: Thread | None) -> None:
-    """A sandbox that only its own ancestors keep waiting would wait for ever."""
-    held = {t.sandbox_id for t in (tree.lineage(parent) if parent else ()) if t.where != "local" and t.active}
-    if len(held) >= plane.config.sandbox.max:
-        raise Conflict(
-            "sandbox_limit",
-            f"this thread's own ancestors hold all {len(held)} sandboxes that it may have; use --where shared",
-        )

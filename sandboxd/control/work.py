@@ -100,7 +100,7 @@ async def diff(plane: Plane, thread: Thread, *, stat: bool) -> dict[str, Any]:
             "files": await work.files(),
             "submodules": work.changed_submodules,
             "text": text[:LONGEST_DIFF].decode(errors="replace"),
-            "cut": len(text) > LONGEST_DIFF,
+            "truncated": len(text) > LONGEST_DIFF,
         }
 
 

@@ -23,7 +23,8 @@ _USER = "x-access-token"
 # Unlike an extra header, a helper is asked anew after a redirect, and only for its own host.
 _HELPER = f'!f() {{ echo username={_USER}; echo "password=$SANDBOXD_GIT_TOKEN"; }}; f'
 _REFUSED = re.compile(
-    r"Authentication failed|could not read Username|error: 40[134]|not found|does not appear to be a git|not valid: is this"
+    r"Authentication failed|could not read Username|error: 40[134]|not found"
+    r"|does not appear to be a git|not valid: is this"
 )
 _LIST = (
     pktline.encode("command=ls-refs\n")

@@ -11,8 +11,14 @@ from sandboxd.link import remote
 from sandboxd.link.session import Link
 from sandboxd.workspaces.inside import Tail
 
-_MANIFESTS = ["package.json", "package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "pnpm-workspace.yaml", ".pnpmfile.cjs", "yarn.lock", "bun.lock", "bun.lockb", "bunfig.toml", ".npmrc", ".yarnrc*", ".yarn/**", "patches/**", "*.patch", "*.tgz", ".nvmrc", ".node-version", "pyproject.toml", "setup.cfg", "*requirements*", "*requirements*/**", "*constraints*", "uv.lock", "uv.toml", "poetry.lock", "poetry.toml", "pdm.lock", "Pipfile*", "pylock*.toml", ".python-version", "*.whl", "Cargo.toml", "Cargo.lock", ".cargo/**", "rust-toolchain*", "go.mod", "go.sum", "go.work*", "Gemfile*", "*.gemspec", ".ruby-version", ".tool-versions", ".gitmodules"]
-_ANYWHERE = [f":(glob)**/{name}" for name in _MANIFESTS]
+_MANIFESTS = """
+package.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml pnpm-workspace.yaml .pnpmfile.cjs yarn.lock
+bun.lock bun.lockb bunfig.toml .npmrc .yarnrc* .yarn/** patches/** *.patch *.tgz .nvmrc .node-version pyproject.toml
+setup.cfg *requirements* *requirements*/** *constraints* uv.lock uv.toml poetry.lock poetry.toml pdm.lock Pipfile*
+pylock*.toml .python-version *.whl Cargo.toml Cargo.lock .cargo/** rust-toolchain* go.mod go.sum go.work* Gemfile*
+*.gemspec .ruby-version .tool-versions .gitmodules
+"""
+_ANYWHERE = [f":(glob)**/{name}" for name in _MANIFESTS.split()]
 _INSTALLER = re.compile(
     r"(npm (ci|install|i)|(pnpm|bun) (install|i)|yarn( install)?|corepack (enable|install)|uv sync|(poetry|pdm) install"
     r"|pipenv (install|sync)|cargo fetch|go mod download|bundle install)( --?\S+( [\w,=-]+)?)*"

@@ -45,7 +45,7 @@ class Diff(BaseModel):
     files: list[ChangedFile]
     submodules: list[str]
     text: str
-    cut: bool
+    truncated: bool
 
 
 class PullRequest(BaseModel):

@@ -145,7 +145,7 @@ class _Packer:
 
     def _add_refs(self, git: Git, part: Part) -> None:
         given: set[str] = set()
-        with suppress(FileNotFoundError), open(os.path.join(git.root, MARKS, "refs"), "rb") as file:
+        with suppress(FileNotFoundError, NotADirectoryError), open(os.path.join(git.root, MARKS, "refs"), "rb") as file:
             given = set(os.fsdecode(file.read()).split("\n"))
         listed = git.lines("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/notes")
         part.refs = {line[41:]: line[:40] for line in listed if line not in given}

@@ -33,7 +33,7 @@ def run(args: Namespace) -> None:
         )
         text = "\n".join(f"{count:>14}  {file['path']}" for count, file in zip(counts, diff["files"], strict=True))
     terminal.show(args, diff, text or "No changes.")
-    if diff["cut"]:
+    if diff["truncated"]:
         terminal.note("The diff is cut here. Write it to a file to get all of it.")
     if diff["submodules"]:
         terminal.note(f"There are also changes inside {', '.join(diff['submodules'])}; `thread pull` brings them.")
