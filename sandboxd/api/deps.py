@@ -8,8 +8,8 @@ from fastapi import Depends, Header, Path, Query, Request
 from fastapi.requests import HTTPConnection
 from pydantic import BaseModel
 
-from sandboxd.api import sessions
-from sandboxd.control import identity, reach
+from sandboxd.api import sessions, visits
+from sandboxd.control import reach
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Unauthorized, Unavailable
 from sandboxd.model.access import Action, Principal
@@ -34,11 +34,22 @@ def bearer(connection: HTTPConnection) -> str:
 
 async def caller(connection: HTTPConnection) -> Principal:
     session = None if "authorization" in connection.headers else await sessions.token_of(connection)
-    return await identity.authenticate(connection.app.state.plane, session or bearer(connection))
+    return await admit(connection, session or bearer(connection))
+
+
+async def admit(connection: HTTPConnection, token: str) -> Principal:
+    """Authenticate, with the token's limits and the audit log."""
+    visit = visits.of(connection.scope)
+    return await visit.among.admit(visit, token)
+
+
+async def _visit(connection: HTTPConnection) -> visits.Visit:
+    return visits.of(connection.scope)
 
 
 ThePlane = Annotated[Plane, Depends(plane_of)]
 Who = Annotated[Principal, Depends(caller)]
+TheVisit = Annotated[visits.Visit, Depends(_visit)]
 Id = Annotated[str, Path(max_length=200, description="An id, or enough of its start to be unique.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(max_length=200, description="The `next_cursor` of the page before.")]
@@ -48,21 +59,30 @@ IdempotencyKey = Annotated[str | None, Header(max_length=255, description="A rep
 
 
 def thread_to(action: Action) -> Any:
-    async def find(plane: ThePlane, who: Who, id: Id) -> Thread:
-        return await plane.store.read(reach.thread, who, action, id)
+    async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> Thread:
+        thread = await plane.store.read(reach.thread, who, action, id)
+        visit = visits.of(connection.scope)
+        visit.target, visit.audited = thread.id, action == "read" and who.user != thread.user
+        return thread
 
     return Depends(find)
 
 
 def sandbox_to(action: Literal["see", "use", "delete"]) -> Any:
-    async def find(plane: ThePlane, who: Who, id: Id) -> Sandbox:
-        return await plane.store.read(reach.sandbox, who, action, id)
+    async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> Sandbox:
+        visit = visits.of(connection.scope)
+        visit.audited = action == "use"
+        sandbox = await plane.store.read(reach.sandbox, who, action, id)
+        visit.target = sandbox.id
+        return sandbox
 
     return Depends(find)
 
 
-async def _project(plane: ThePlane, who: Who, id: Annotated[str, Path(max_length=200)]) -> Project:
-    return await plane.store.read(reach.project, who, id)
+async def _project(plane: ThePlane, who: Who, id: Annotated[str, Path(max_length=200)], visit: TheVisit) -> Project:
+    project = await plane.store.read(reach.project, who, id)
+    visit.target = project.id
+    return project
 
 
 SeenThread = Annotated[Thread, thread_to("see")]

@@ -3,20 +3,21 @@
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sandboxd.api.escort import Escort
 from sandboxd.api.problems import respond
 from sandboxd.errors import TooLarge
 
 
 class Guard:
     def __init__(self, app: ASGIApp, request_bytes: int) -> None:
-        self._app = app
+        self._app = Escort(app)
         self._limit = request_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
         if "\x00" in scope["path"] or b"%00" in scope["query_string"]:
             return await respond(400, "invalid_request", "a URL cannot hold NUL")(scope, receive, send)
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
         received = 0
 
         async def counted() -> Message:

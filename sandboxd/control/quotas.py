@@ -45,7 +45,7 @@ def admit(tx: Tx, limits: LimitsConfig, user: str, project_id: str | None, *, sp
         if spends and account.monthly_usd is not None and account.spent >= account.monthly_usd:
             kind, name = named(tx, account.scope)
             raise Forbidden(
-                "quota",
+                "budget",
                 f"{kind} {name} has spent ${account.spent:.2f} of ${account.monthly_usd:.2f} this month; "
                 f"an administrator can: sandboxd quota set --{kind} {name} --monthly-usd USD",
             )

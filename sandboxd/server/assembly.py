@@ -11,7 +11,7 @@ from pathlib import Path
 from sandboxd import runtimes
 from sandboxd.config import Config
 from sandboxd.config.base import read_secret
-from sandboxd.control import chores, replicas, spares, supervisor
+from sandboxd.control import chores, governing, replicas, spares, supervisor
 from sandboxd.control.authority import PlaneAuthority
 from sandboxd.control.plane import Plane
 from sandboxd.control.signing import Signer
@@ -30,7 +30,14 @@ from sandboxd.workspaces import Workspaces
 logger = logging.getLogger(__name__)
 
 Service = Callable[[Plane], Awaitable[None]]
-SERVICES: list[Service] = [supervisor.supervise, spares.refill, chores.run_timers, chores.reconcile, chores.retain]
+SERVICES: list[Service] = [
+    supervisor.supervise,
+    governing.cut_paused_calls,
+    spares.refill,
+    chores.run_timers,
+    chores.reconcile,
+    chores.retain,
+]
 
 
 def _store(config: Config, directory: Path) -> Store:

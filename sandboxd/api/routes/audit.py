@@ -1,0 +1,48 @@
+"""The audit log."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import AwareDatetime
+
+from sandboxd.api.deps import Cursor, Limit, ThePlane, Who
+from sandboxd.api.views import Items, View
+from sandboxd.control import audit
+from sandboxd.control.requests import Line
+from sandboxd.model.ids import timestamp
+
+router = APIRouter()
+
+
+class AuditEntry(View):
+    id: str
+    at: str
+    user: str
+    thread_id: str | None
+    """Set if one of the user's threads did it."""
+    token_id: str | None
+    action: str
+    request: str
+    target: str | None
+    status: int | None
+    """The answer's HTTP status, if there was one."""
+    address: str | None
+    facts: dict[str, Any]
+
+
+@router.get("/audit")
+async def read_audit_log(
+    plane: ThePlane,
+    who: Who,
+    user: Line | None = None,
+    action: Line | None = None,
+    target: Line | None = None,
+    since: AwareDatetime | None = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Items[AuditEntry]:
+    """Newest first."""
+    start = since.timestamp() if since else None
+    found = await plane.store.read(audit.listing, who, limit, cursor, start, user=user, action=action, target=target)
+    items = [AuditEntry(**vars(entry), at=timestamp(entry.created_at)) for entry in found.items]
+    return Items(items=items, next_cursor=found.next_cursor)

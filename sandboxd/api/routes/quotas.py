@@ -1,0 +1,76 @@
+"""Quotas and pauses."""
+
+from fastapi import APIRouter
+
+from sandboxd.api.deps import ThePlane, TheVisit, Who
+from sandboxd.api.views import Items, View
+from sandboxd.control import governing, quotas
+from sandboxd.control.governing import Pause, QuotaChange
+from sandboxd.control.plane import Plane
+from sandboxd.model.ids import timestamp
+from sandboxd.model.sandbox import AWAKE
+from sandboxd.model.users import EVERYONE
+from sandboxd.store.base import Tx
+
+router = APIRouter()
+
+
+class QuotaView(View):
+    scope: str
+    """`user`, `project` or `all`. The last has a pause and nothing else."""
+    name: str | None
+    sandboxes: int | None
+    awake: int | None
+    monthly_usd: float | None
+    spent_usd: float | None
+    """Through the gateway, in this calendar month (UTC)."""
+    paused_at: str | None
+    paused_by: str | None
+
+
+def _views(tx: Tx, plane: Plane, scopes: list[str]) -> list[QuotaView]:
+    views = []
+    for account in quotas.accounts(tx, plane.config.limits, scopes):
+        kind, name = quotas.named(tx, account.scope)
+        view = QuotaView(
+            scope=kind,
+            name=name or None,
+            sandboxes=account.sandboxes,
+            awake=None if kind == EVERYONE else quotas.count(tx, account.scope, AWAKE),
+            monthly_usd=account.monthly_usd,
+            spent_usd=None if kind == EVERYONE else account.spent,
+            paused_at=timestamp(account.paused_at) if account.paused_at else None,
+            paused_by=account.paused_by,
+        )
+        views.append(view)
+    return views
+
+
+async def _view(plane: Plane, scope: str) -> QuotaView:
+    return (await plane.store.read(_views, plane, [scope]))[0]
+
+
+@router.get("/quotas")
+async def list_quotas(plane: ThePlane, who: Who) -> Items[QuotaView]:
+    """A member gets their own and their projects'."""
+    return Items(items=await plane.store.read(lambda tx: _views(tx, plane, governing.visible_scopes(tx, who))))
+
+
+@router.patch("/quotas")
+async def set_quota(plane: ThePlane, who: Who, visit: TheVisit, body: QuotaChange) -> QuotaView:
+    visit.facts = body.model_dump(exclude_unset=True)
+    return await _view(plane, await plane.store.write(governing.set_quota, who, body))
+
+
+@router.post("/pause")
+async def pause(plane: ThePlane, who: Who, visit: TheVisit, body: Pause) -> QuotaView:
+    """Refuse new threads, sandboxes and model calls, and cut the calls in flight."""
+    visit.facts = body.model_dump(exclude_defaults=True)
+    return await _view(plane, await governing.pause(plane, who, body))
+
+
+@router.post("/resume")
+async def resume(plane: ThePlane, who: Who, visit: TheVisit, body: Pause) -> QuotaView:
+    """Lift that one pause. Agents whose turns it ended go on."""
+    visit.facts = body.model_dump(exclude_defaults=True)
+    return await _view(plane, await governing.resume(plane, who, body))

@@ -1,0 +1,137 @@
+"""Users, their tokens, and the members of projects."""
+
+from fastapi import APIRouter
+
+from sandboxd.api.deps import Cursor, Id, Limit, ThePlane, TheProject, TheVisit, Who
+from sandboxd.api.views import Items, View
+from sandboxd.control import users
+from sandboxd.control.users import NewToken, NewUser, UserChange, UserName
+from sandboxd.model import access
+from sandboxd.model.ids import timestamp
+from sandboxd.model.users import Role, Token, User
+from sandboxd.store import projects
+from sandboxd.store import users as stored
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.tenancy import members
+
+router = APIRouter()
+
+
+class UserView(View):
+    name: str
+    role: Role
+    reads_transcripts: bool
+    disabled: bool
+    sign_in: bool
+    """Came by company sign-in, which sets the role anew each time."""
+    projects: list[str]
+    created_at: str
+
+
+class TokenView(View):
+    id: str
+    user: str
+    label: str
+    created_at: str
+    expires_at: str
+
+
+class MintedToken(TokenView):
+    token: str
+    """Shown this once."""
+
+
+class Member(View):
+    user: str
+    by_group: bool
+    """Given by a group at sign-in."""
+
+
+def _user_views(tx: Tx, found: list[User]) -> list[UserView]:
+    joined = stored.memberships(tx, members.c.user.in_([user.id for user in found]))
+    names = projects.names(tx, [row.project_id for row in joined])
+    return [
+        UserView(
+            name=user.id,
+            role=user.role,
+            reads_transcripts=user.reads_transcripts,
+            disabled=user.disabled,
+            sign_in=user.identity is not None,
+            projects=sorted(names[row.project_id] for row in joined if row.user == user.id and row.project_id in names),
+            created_at=timestamp(user.created_at),
+        )
+        for user in found
+    ]
+
+
+def _token_view(token: Token) -> TokenView:
+    times = {"created_at": timestamp(token.created_at), "expires_at": timestamp(token.expires_at)}
+    return TokenView(id=token.id, user=token.user, label=token.label, **times)
+
+
+def minted(token: Token, secret: str) -> MintedToken:
+    return MintedToken(**_token_view(token).model_dump(), token=secret)
+
+
+@router.post("/users", status_code=201)
+async def add_user(plane: ThePlane, who: Who, visit: TheVisit, body: NewUser) -> UserView:
+    visit.target, visit.facts = body.name, body.model_dump(exclude={"name"})
+    return (await plane.store.write(lambda tx: _user_views(tx, [users.add(tx, who, body)])))[0]
+
+
+@router.get("/users")
+async def list_users(plane: ThePlane, who: Who, limit: Limit = 100, cursor: Cursor = None) -> Items[UserView]:
+    found = await plane.store.read(users.listing, who, limit, cursor)
+    return Items(items=await plane.store.read(_user_views, found.items), next_cursor=found.next_cursor)
+
+
+@router.get("/users/{name}")
+async def get_user(plane: ThePlane, who: Who, name: UserName) -> UserView:
+    return (await plane.store.read(lambda tx: _user_views(tx, [users.get(tx, who, name)])))[0]
+
+
+@router.patch("/users/{name}")
+async def change_user(plane: ThePlane, who: Who, visit: TheVisit, name: UserName, body: UserChange) -> UserView:
+    """Answers once whatever the user may no longer run has been stopped."""
+    visit.target, visit.facts = name, body.model_dump(exclude_none=True)
+    return (await plane.store.read(_user_views, [await users.change(plane, who, name, body)]))[0]
+
+
+@router.post("/tokens", status_code=201)
+async def create_token(plane: ThePlane, who: Who, visit: TheVisit, body: NewToken) -> MintedToken:
+    visit.facts = {"user": body.user or who.user}
+    return minted(*await plane.store.write(users.add_token, who, body))
+
+
+@router.get("/tokens")
+async def list_tokens(
+    plane: ThePlane, who: Who, user: UserName | None = None, limit: Limit = 100, cursor: Cursor = None
+) -> Items[TokenView]:
+    found = await plane.store.read(users.tokens_of, who, user, limit, cursor)
+    return Items(items=[_token_view(token) for token in found.items], next_cursor=found.next_cursor)
+
+
+@router.delete("/tokens/{id}")
+async def revoke_token(plane: ThePlane, who: Who, visit: TheVisit, id: Id) -> TokenView:
+    """Its open streams, waits and console sessions end too."""
+    token = await plane.store.write(users.revoke_token, who, id)
+    visit.target, visit.facts = token.id, {"user": token.user}
+    return _token_view(token)
+
+
+@router.get("/projects/{id}/members")
+async def list_members(plane: ThePlane, who: Who, project: TheProject) -> Items[Member]:
+    access.require_person(who, "list a project's members")
+    rows = await plane.store.read(stored.memberships, members.c.project_id == project.id)
+    return Items(items=[Member(user=row.user, by_group=row.by_group) for row in rows])
+
+
+@router.put("/projects/{id}/members/{name}", status_code=204)
+async def add_member(plane: ThePlane, who: Who, project: TheProject, name: UserName) -> None:
+    await plane.store.write(users.add_member, who, project, name)
+
+
+@router.delete("/projects/{id}/members/{name}", status_code=204)
+async def remove_member(plane: ThePlane, who: Who, project: TheProject, name: UserName) -> None:
+    """Stops the user's threads in the project. They can still read them."""
+    await users.remove_member(plane, who, project, name)

@@ -1,0 +1,121 @@
+"""What is kept for each token while it is in use: its request rate, and its open streams, which end when it does."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from starlette.types import Scope
+
+from sandboxd.control import identity
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Problem, TooMany, Unauthorized, Unavailable
+from sandboxd.model import access
+from sandboxd.model.access import Principal
+from sandboxd.store import users
+
+logger = logging.getLogger(__name__)
+
+_LASTING = {"events", "wait", "answer", "exec", "files", "work", "uploads"}
+_BUCKETS_KEPT = 10_000
+
+
+@dataclass(eq=False)
+class Visit:
+    """One request. Routes find it with `of`, and may add to its line in the audit log."""
+
+    among: "Visits"
+    scope: Scope
+    cutoff: asyncio.Timeout
+    who: Principal | None = None
+    token: str | None = field(default=None, repr=False)
+    """Set while it counts as a stream."""
+    ended_by: Problem | None = None
+    audited: bool = False
+    """Record it, though it changes nothing."""
+    target: str | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def lasts(self) -> bool:
+        return self.scope["type"] == "websocket" or self.scope["path"].rpartition("/")[2] in _LASTING
+
+    def end(self, cause: Problem) -> None:
+        if not self.cutoff.expired():
+            self.ended_by = cause
+            self.cutoff.reschedule(0)
+
+
+def of(scope: Scope) -> Visit:
+    visit: Visit = scope["sandboxd.visit"]
+    return visit
+
+
+class Visits:
+    def __init__(self, plane: Plane) -> None:
+        self._plane, self._limits = plane, plane.config.limits
+        self._full_at: dict[str, float] = {}
+        """When each token's allowance of requests is whole again."""
+        self._open: dict[str, set[Visit]] = {}
+        self._reviewer: asyncio.Task[None] | None = None
+
+    async def admit(self, visit: Visit, token: str) -> Principal:
+        """Authenticate a request, and count it against its token's limits."""
+        if self._full_at.get(token, 0) - time.monotonic() > self._burst_seconds:
+            rate = f"{self._limits.requests_per_second:g} requests a second (limits.requests_per_second)"
+            raise TooMany("rate", f"this token is over its {rate}; slow down")
+        if visit.lasts:
+            self._hold(visit, token)  # Before the read, so that no revocation can fall between the two.
+        who = visit.who = await identity.authenticate(self._plane, token)
+        self._spend(token)
+        if visit.token and who.expires_at and not visit.ended_by:
+            visit.cutoff.reschedule(asyncio.get_running_loop().time() + who.expires_at - time.time())
+        return who
+
+    @property
+    def _burst_seconds(self) -> float:
+        return (self._limits.request_burst - 1) / self._limits.requests_per_second
+
+    def _spend(self, token: str) -> None:
+        now = time.monotonic()
+        if token not in self._full_at and len(self._full_at) % _BUCKETS_KEPT == 0:
+            self._full_at = {known: at for known, at in self._full_at.items() if at > now}
+        self._full_at[token] = max(now, self._full_at.get(token, 0)) + 1 / self._limits.requests_per_second
+
+    def _hold(self, visit: Visit, token: str) -> None:
+        if len(self._open.get(token, ())) >= self._limits.streams:
+            raise TooMany("streams", f"this token has {self._limits.streams} streams open (limits.streams); close some")
+        visit.token = token
+        self._open.setdefault(token, set()).add(visit)
+        if self._reviewer is None:
+            self._reviewer = asyncio.create_task(self._review())
+
+    def leave(self, visit: Visit) -> None:
+        if visit.token:
+            self._open[visit.token].discard(visit)
+            if not self._open[visit.token]:
+                del self._open[visit.token]
+            visit.token = None
+
+    async def _review(self) -> None:
+        with self._plane.store.hub.watch(users.CHANGED) as watch:
+            while await watch.wait():
+                try:
+                    for token in list(self._open):
+                        await self._recheck(token)
+                except Exception as error:
+                    logger.warning("cannot check the open streams' tokens yet: %s", error)
+                    await asyncio.sleep(1)
+                    watch.event.set()
+
+    async def _recheck(self, token: str) -> None:
+        try:
+            now = await identity.authenticate(self._plane, token)
+        except Unauthorized as refusal:
+            for visit in self._open.get(token, ()):
+                visit.end(refusal)
+            return
+        for visit in self._open.get(token, ()):
+            if visit.who and access.has_lost(visit.who, now):
+                visit.end(Unavailable("access_changed", "your access changed during this request; try again"))

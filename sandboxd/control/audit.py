@@ -1,0 +1,39 @@
+"""The record of who did what."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sandboxd.model import access
+from sandboxd.model.access import Principal
+from sandboxd.store.base import Tx
+from sandboxd.store.paging import Page, page
+from sandboxd.store.tables.tenancy import audit as table
+
+_INSERT = table.insert()
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    created_at: float
+    user: str
+    thread_id: str | None
+    token_id: str | None
+    action: str
+    request: str
+    target: str | None
+    status: int | None
+    address: str | None
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def record(tx: Tx, entry: Entry) -> None:
+    tx.execute(_INSERT, vars(entry))
+
+
+def listing(
+    tx: Tx, who: Principal, limit: int, cursor: str | None, since: float | None, **equal: str | None
+) -> Page[Entry]:
+    access.require_operator(who, "read the audit log")
+    query = table.select().where(*(table.c[name] == value for name, value in equal.items() if value))
+    return page(tx, table, query if since is None else query.where(table.c.created_at >= since), Entry, limit, cursor)
