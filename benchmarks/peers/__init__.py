@@ -1,0 +1,1 @@
+"""What sandboxd is measured against."""

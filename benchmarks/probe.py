@@ -1,0 +1,41 @@
+"""Takes times inside a container, and prints them as JSON. It is sent as text, so it stands alone."""
+
+import http.client
+import json
+import os
+import subprocess
+import sys
+import time
+from urllib.parse import urlsplit
+
+
+def first_byte(count, url):
+    """Calls of about the size of a harness's first, on one connection."""
+    target = urlsplit(url)
+    messages = [{"role": "user", "content": "Look at this code. " * 3000}]
+    body = json.dumps({"model": "claude-sonnet-4-6", "max_tokens": 100, "stream": True, "messages": messages}).encode()
+    headers = {"content-type": "application/json", "x-api-key": os.environ.get("SANDBOXD_TOKEN", "fake")}
+    connection, times = http.client.HTTPConnection(target.netloc), []
+    for _ in range(count + 1):
+        began = time.perf_counter()
+        connection.request("POST", f"{target.path}/v1/messages", body, headers)
+        response = connection.getresponse()
+        first = response.read(1)
+        times.append(time.perf_counter() - began)
+        rest = response.read()
+        assert response.status == 200, first + rest
+    return times[1:]
+
+
+def commands(count):
+    def run(*argv):
+        began = time.perf_counter()
+        subprocess.run(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - began
+
+    pairs = [(run("sandboxd", "thread", "list"), run("python", "-c", "pass")) for _ in range(count + 1)]
+    return list(zip(*pairs[1:], strict=True))
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](int(sys.argv[2]), *sys.argv[3:])))
