@@ -10,6 +10,7 @@ from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
 from sandboxd.config.kubernetes import KubernetesConfig
 from sandboxd.config.limits import LimitsConfig
+from sandboxd.config.oidc import OidcConfig
 from sandboxd.config.providers import ProviderConfig
 from sandboxd.config.sandbox import SandboxConfig
 from sandboxd.config.server import ServerConfig
@@ -29,6 +30,7 @@ class Config(Section):
     github: GitHubConfig = GitHubConfig()
     kubernetes: KubernetesConfig = KubernetesConfig()
     telemetry: TelemetryConfig = TelemetryConfig()
+    oidc: OidcConfig | None = None
     webhooks: dict[str, WebhookConfig] = {}
 
 

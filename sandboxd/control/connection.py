@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from sandboxd.control import ingest, lifecycle
+from sandboxd.control import ingest, lifecycle, secrets
 from sandboxd.control.courier import Courier
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid, Problem, Unavailable
@@ -17,6 +17,7 @@ from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.store import projects
 
 _HELLO_SECONDS = 30
+_STATUS_SECONDS = 5
 _WARM_AFTER_SECONDS = 1
 _Token = Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
 
@@ -37,6 +38,9 @@ class Connection:
         self._plane, self._sandbox, self._committing = plane, sandbox, committing
         self._greeted = asyncio.Event()
         self._warming: asyncio.Task[None] | None = None
+        self._told: dict[str, Any] = {}
+        self._telling = asyncio.Lock()
+        self._following: asyncio.Task[None] | None = None
         link.serve({"events": self._events}, {"tunnel": self._tunnel})
 
     async def greet(self, sandbox: Sandbox) -> tuple[Sandbox, Project | None]:
@@ -47,21 +51,45 @@ class Connection:
             "sandbox_id": sandbox.id,
             "project_id": sandbox.project_id,
             "acked": {"spool": sandbox.spool, "seq": sandbox.acked} if sandbox.spool else None,
-            "env": {},
             "harness_idle_seconds": plane.config.sandbox.harness_idle_seconds,
             "disk_limit": plane.config.sandbox.disk,
             "git": {**plane.workspaces.git_settings(project.repo if project else None), **sandbox.git},
         }
         try:
-            async with asyncio.timeout(_HELLO_SECONDS):
-                hello = Hello.model_validate(await self.link.call("hello", params))
+            async with asyncio.timeout(_HELLO_SECONDS), self._telling:
+                env = await plane.store.read(secrets.environment, plane, sandbox) if project else {}
+                self._told = {**params, "env": env}
+                hello = Hello.model_validate(await self.link.call("hello", self._told))
         except (TimeoutError, ValidationError) as error:
             raise Unavailable("link_closed", "the runner did not answer its greeting") from error
         self.version, self.greeted_as = hello.version, sandbox
         if (hello.boot, hello.spool) != (sandbox.boot, sandbox.spool):
             sandbox = await plane.store.write(lifecycle.greet, plane, sandbox, hello.boot, hello.spool)
         self._greeted.set()
+        if project and self._following is None:
+            self._following = asyncio.create_task(self._follow_secrets(project.id))
         return sandbox, project
+
+    async def _follow_secrets(self, project_id: str) -> None:
+        with self._plane.store.hub.watch(secrets.topic(project_id)) as watch:
+            try:
+                while self.greeted_as:
+                    async with self._telling:
+                        env = await self._plane.store.read(secrets.environment, self._plane, self.greeted_as)
+                        if env != self._told["env"]:
+                            self._told |= {"env": env, "acked": None}
+                            await self.link.call("hello", self._told)
+                    await watch.wait()
+            except Problem as problem:
+                self.link.close(problem.message)  # The next link's greeting brings them, or says why it cannot.
+
+    async def is_busy(self) -> bool:
+        """Whether anything runs in the sandbox. Its keeper waits for this, so a runner cannot take long over it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STATUS_SECONDS):
+                status = await self.link.call("status", {})
+            return not isinstance(status, dict) or bool(status.get("busy"))
+        return True
 
     def warm(self, most: int | None = None) -> None:
         """Start the harnesses that have keys ahead of their threads, once the work at hand has had the processor."""
@@ -105,6 +133,6 @@ class Connection:
     def close(self) -> None:
         self.link.close()
         self.courier.close()
-        if self._warming:
-            self._warming.cancel()
+        for task in filter(None, (self._warming, self._following)):
+            task.cancel()
         self._greeted.set()

@@ -11,9 +11,11 @@ from sandboxd.model import access, hosts
 from sandboxd.model.access import Principal
 from sandboxd.model.ids import new_id
 from sandboxd.model.sandbox import Project
-from sandboxd.store import projects, sandboxes
+from sandboxd.model.users import scopes
+from sandboxd.store import projects, sandboxes, users
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, page
+from sandboxd.store.tables import tenancy
 from sandboxd.store.tables.sandboxes import projects as table
 from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
 from sandboxd.workspaces import repo_key
@@ -65,5 +67,8 @@ async def remove(plane: Plane, who: Principal, project: Project) -> None:
                 "project_in_use", f"project {project.name} still has {len(left)} sandboxes; delete them first"
             )
         projects.remove(tx, project.id)
+        users.leave(tx, tenancy.members.c.project_id == project.id)
+        tx.execute(tenancy.secrets.delete().where(tenancy.secrets.c.project_id == project.id))
+        tx.execute(tenancy.quotas.delete().where(tenancy.quotas.c.scope.in_(scopes(None, project.id))))
 
     await plane.store.write(commit)

@@ -118,7 +118,7 @@ async def _match_keepers(plane: Plane, rows: list[Row[Any]]) -> None:
 
 
 def _make_room(plane: Plane, blocked: Counter[str]) -> None:
-    """Ask each full scope's sandboxes that have been idle longest to sleep. A busy one declines, and goes to the back."""
+    """In each full scope, ask the longest idle sandboxes to sleep. A busy one declines, and goes to the back."""
     quiet_since = time.monotonic() - _IDLE_SECONDS
     for scope, waiting in blocked.items():
         awake = (k for k in plane.keepers.values() if k.link and k.sandbox.user and k.sandbox.kind == "cloud")

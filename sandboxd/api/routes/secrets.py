@@ -1,0 +1,38 @@
+"""Project secrets. A value goes in, and no route gives it back."""
+
+from fastapi import APIRouter
+
+from sandboxd.api.deps import ThePlane, TheProject, Who
+from sandboxd.api.views import Items, View
+from sandboxd.control import secrets
+from sandboxd.control.requests import Argument, Request
+from sandboxd.control.secrets import SecretName
+from sandboxd.model.ids import timestamp
+
+router = APIRouter()
+
+
+class NewSecret(Request):
+    value: Argument
+
+
+class SecretView(View):
+    name: str
+    updated_at: str
+
+
+@router.get("/projects/{id}/secrets")
+async def list_secrets(plane: ThePlane, project: TheProject) -> Items[SecretView]:
+    rows = await plane.store.read(secrets.stored, project.id)
+    return Items(items=[SecretView(name=row.name, updated_at=timestamp(row.updated_at)) for row in rows])
+
+
+@router.put("/projects/{id}/secrets/{name}", status_code=204)
+async def set_secret(plane: ThePlane, who: Who, project: TheProject, name: SecretName, body: NewSecret) -> None:
+    """It becomes a variable of each process that starts in the project's sandboxes, awake ones included."""
+    await secrets.put(plane, who, project, name, body.value)
+
+
+@router.delete("/projects/{id}/secrets/{name}", status_code=204)
+async def remove_secret(plane: ThePlane, who: Who, project: TheProject, name: SecretName) -> None:
+    await plane.store.write(secrets.remove, who, project, name)

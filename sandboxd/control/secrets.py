@@ -1,0 +1,120 @@
+"""Project secrets: encrypted in the store, with a key that is kept elsewhere."""
+
+import base64
+import hmac
+import os
+import re
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+from cryptography.fernet import Fernet, InvalidToken
+from pydantic import StringConstraints
+from sqlalchemy import Row
+
+from sandboxd.config.base import read_secret
+from sandboxd.control import identity
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
+from sandboxd.model import access
+from sandboxd.model.access import Principal
+from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.store import hub
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.sandboxes import projects
+from sandboxd.store.tables.tenancy import secrets as table
+
+KEY_VARIABLE = "SANDBOXD_SECRETS_KEY"
+KEY_FILE = "secrets.key"
+SHORTEST = 4
+LARGEST = 32 * 2**10
+LARGEST_TOTAL = 256 * 2**10
+"""Stored size for one project. A process's whole environment has to fit in what the kernel allows."""
+
+SecretName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}$")]
+_RESERVED = re.compile(r"SANDBOXD_.*|PATH|HOME|PWD|(?i:(https?|no|all)_proxy)")
+
+
+def topic(project_id: str) -> str:
+    return f"secrets:{project_id}"
+
+
+def _key(plane: Plane) -> str:
+    if key := read_secret(KEY_VARIABLE, None):
+        if len(key) < 32:
+            raise Conflict("secrets_key", f"{KEY_VARIABLE} is under 32 characters; make it with `openssl rand -hex 32`")
+        return key
+    if plane.store.shared:  # A replica's data directory is its own, and may not outlast it.
+        fix = f"give every replica the same {KEY_VARIABLE}, made with `openssl rand -hex 32`"
+        raise Conflict("secrets_key", f"project secrets on PostgreSQL need a key; {fix}")
+    path = plane.data_dir / KEY_FILE
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=plane.data_dir) as draft, suppress(FileExistsError):
+            print(os.urandom(32).hex(), file=draft, flush=True)
+            os.fsync(draft.fileno())
+            os.link(draft.name, path)
+    if not (key := read_secret(None, path)):
+        raise Conflict("secrets_key", f"{path} is empty; restore it, or remove it and set each secret again")
+    return key
+
+
+def _cipher(key: str, project_id: str, name: str) -> Fernet:
+    """Each secret has a key of its own, so a row that is copied to another project opens nothing."""
+    return Fernet(base64.urlsafe_b64encode(hmac.digest(key.encode(), f"{project_id} {name}".encode(), "sha256")))
+
+
+def stored(tx: Tx, project_id: str) -> Sequence[Row[Any]]:
+    return tx.execute(table.select().where(table.c.project_id == project_id).order_by(table.c.name)).all()
+
+
+def _changed(tx: Tx, project: Project) -> None:
+    """Its spare was set up with the old ones, and its awake sandboxes are told the new."""
+    tx.execute(projects.update().where(projects.c.id == project.id).values(revision=projects.c.revision + 1))
+    tx.publish(hub.SANDBOXES, topic(project.id))
+
+
+async def put(plane: Plane, who: Principal, project: Project, name: str, value: str) -> None:
+    access.require_admin(who, "change a project's secrets")
+    if _RESERVED.fullmatch(name):
+        raise Invalid("reserved_name", f"sandboxd sets {name} itself; choose another name")
+    if len(value.strip()) < SHORTEST:
+        raise Invalid("short_secret", f"a secret needs {SHORTEST} characters, or masking it would garble every log")
+    if len(value.encode()) > LARGEST:
+        raise TooLarge("too_large", f"a secret may have at most {LARGEST} bytes")
+    fields = {"sealed": _cipher(_key(plane), project.id, name).encrypt(value.encode()).decode()}
+
+    def commit(tx: Tx) -> None:
+        _changed(tx, project)
+        row = {**fields, "updated_at": time.time()}
+        insert = tx.upsert(table).values(project_id=project.id, name=name, **row)
+        tx.execute(insert.on_conflict_do_update(index_elements=["project_id", "name"], set_=row))
+        if sum(len(secret.sealed) for secret in stored(tx, project.id)) > LARGEST_TOTAL:
+            raise TooLarge("too_large", f"project {project.name}'s secrets would take over {LARGEST_TOTAL} bytes")
+
+    await plane.store.write(commit)
+
+
+def remove(tx: Tx, who: Principal, project: Project, name: str) -> None:
+    access.require_admin(who, "change a project's secrets")
+    _changed(tx, project)
+    if not tx.execute(table.delete().where(table.c.project_id == project.id, table.c.name == name)).rowcount:
+        raise NotFound("unknown_secret", f"project {project.name} has no secret {name}")
+
+
+def environment(tx: Tx, plane: Plane, sandbox: Sandbox) -> dict[str, str]:
+    """The variables that a sandbox gets. One that wakes only to be removed gets none, so no lost key can block that."""
+    project_id = sandbox.project_id
+    if not project_id or sandbox.kind != "cloud" or sandbox.removal or not (rows := stored(tx, project_id)):
+        return {}
+    if sandbox.user and not identity.may_work(tx, sandbox.user, project_id):
+        return {}
+    key, found = _key(plane), {}
+    for row in rows:
+        try:
+            found[row.name] = _cipher(key, project_id, row.name).decrypt(row.sealed).decode()
+        except InvalidToken:
+            fix = f"restore {KEY_VARIABLE} or {KEY_FILE}, or set it again with `sandboxd project secret set`"
+            raise Conflict("secrets_key", f"the secret {row.name} was encrypted with another key; {fix}") from None
+    return found
