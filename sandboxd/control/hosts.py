@@ -66,8 +66,8 @@ def _take_down(tx: Tx, plane: Plane, sandbox_id: str) -> Sandbox:
     sandbox = sandboxes.get(tx, sandbox_id, lock=True)
     if sandbox.state in AWAKE and not is_removed(sandbox):
         sandboxes.update(tx, sandbox, state="asleep", owner=None, epoch=sandbox.epoch + 1)
-        sandboxes.drop_commands(tx, sandbox_id)
         lifecycle.in_trees(tx, plane, sandbox_id, lambda tree: lose_sandbox(tree, sandbox_id, "sandbox_lost", _LEFT))
+        sandboxes.drop_commands(tx, sandbox_id)
     return sandbox
 
 

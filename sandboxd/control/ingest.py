@@ -112,8 +112,6 @@ def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: _Report, fiel
     if kind == "turn.ended":
         if current:
             detail, answer = (_encodable(fields.get(name)) for name in ("detail", "answer"))
-            if thread.question is not None:
-                tree.load_unread(thread.id)
             ok = fields["status"] == "completed"
             reports.attempt_ended(tree, thread, ok, fields.get("reason"), detail and detail[-8000:], answer)
         return

@@ -24,6 +24,8 @@ _PASSING = ("link_closed", "stream_closed", "engine_down", "store", "internal")
 _START_TRIES = 4
 _UNREACHABLE_TRIES = 30  # Counted, not timed, so that a server that was suspended gives nothing up.
 _CHECK_SECONDS = 30
+_SAVE_SECONDS = 3600
+_RELINK_SECONDS = 0.5
 _CAUSES = {
     "oom": "the sandbox ran out of memory (sandbox.memory); its files are kept, and the next message starts it again",
     "evicted": "the cluster evicted the sandbox; its files are kept, and the next message starts it again",
@@ -103,11 +105,15 @@ class Keeper:
             link = await self._unless_discarded(self._runtime.connect(sandbox.id))
         if link:
             connection = Connection(self._plane, sandbox, link, self._committing)
+            began = time.monotonic()
             try:
                 await self._serve(connection)
+                broke = link.closed
             finally:
                 self.link = None
                 connection.close()
+            if broke:  # A link that breaks as soon as it is made must not spin the server.
+                await asyncio.sleep(began + _RELINK_SECONDS - time.monotonic())
         return True
 
     async def _start(self, sandbox: Sandbox) -> Link:
@@ -118,7 +124,7 @@ class Keeper:
             return await self._runtime.connect(sandbox.id)
 
     async def _unless_discarded(self, work: Awaitable[Link | None]) -> Link | None:
-        """Starting can take minutes, and is given up as soon as the sandbox is to go with nothing to save."""
+        """Starting and saving can take minutes, and are given up once the sandbox is to go with nothing to save."""
 
         def unwanted(sandbox: Sandbox) -> bool:
             return bool(sandbox.removal) and not preparing.holds_work(sandbox)
@@ -155,7 +161,8 @@ class Keeper:
                     return None
                 if sandbox.removal:
                     self.link = None
-                    return await self._save(connection)
+                    await self._unless_discarded(self._save(connection))
+                    return None
                 if sandbox.state == "starting":
                     self.link = None
                     if connection.greeted_as and connection.greeted_as.user != sandbox.user:
@@ -184,7 +191,10 @@ class Keeper:
         if preparing.holds_work(self.sandbox):
             await connection.courier.drain(30)
             try:
-                await preparing.save(self._plane, connection.link, self.sandbox)
+                async with asyncio.timeout(_SAVE_SECONDS):
+                    await preparing.save(self._plane, connection.link, self.sandbox)
+            except TimeoutError:
+                raise Problem("save_failed", f"it is kept, since saving took over {_SAVE_SECONDS} seconds") from None
             except Problem as problem:
                 if problem.code in _PASSING or isinstance(problem, lifecycle.Superseded):
                     raise
@@ -204,7 +214,7 @@ class Keeper:
         working = self._users > 0 or bool(await self._store.read(threads.active_in, sandbox.id))
         await self._mark_busy(working)
         if not working and (urgent or time.monotonic() - self.used_at >= config.sleep_after_seconds):
-            working = bool((await connection.link.call("status", {}))["busy"]) or self._users > 0
+            working = await connection.is_busy() or self._users > 0
             if not working:
                 return True
         if working:
@@ -229,6 +239,8 @@ class Keeper:
             return await self._store.write(lifecycle.lose, plane, sandbox, reason, _CAUSES.get(cause, lifecycle.LOST))
         if problem.code in _PASSING and self._failures < (_START_TRIES if starting else _UNREACHABLE_TRIES):
             return await asyncio.sleep(min(2, 0.05 * 2**self._failures))
+        ended = False
         with suppress(Problem):  # What is left behind now, the reconciler removes.
             await (self._runtime.sleep if sandbox.used else self._runtime.remove)(sandbox.id)
-        await self._store.write(lifecycle.fail, plane, sandbox, problem.code, problem.message)
+            ended = True
+        await self._store.write(lifecycle.fail, plane, sandbox, problem.code, problem.message, ended=ended)

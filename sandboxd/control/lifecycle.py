@@ -80,6 +80,8 @@ def become_ready(tx: Tx, plane: Plane, prepared: Sandbox) -> None:
     sandbox = _locked(tx, prepared)
     if sandbox.state != "starting" or sandbox.user != prepared.user:
         return  # It was a spare, and has been claimed meanwhile: it is prepared again, for its user.
+    if sandbox.removal:
+        return  # Preparing may have been cut short, and half a workspace must never be saved over the whole one.
     blobs.remove(tx, sandbox.carry, sandbox.saved_homes)
     done = {"prepared": True, "used": sandbox.user is not None, "released": False, "carry": None, "saved_homes": None}
     sandboxes.update(tx, sandbox, state="ready", **done)
@@ -101,13 +103,15 @@ def lose(tx: Tx, plane: Plane, kept: Sandbox, reason: str, detail: str) -> None:
     in_trees(tx, plane, sandbox.id, lambda tree: lose_sandbox(tree, sandbox.id, reason, detail))
 
 
-def fail(tx: Tx, plane: Plane, kept: Sandbox, reason: str, detail: str) -> None:
-    """It cannot start, or cannot be saved. Its volume stays if it may hold work."""
+def fail(tx: Tx, plane: Plane, kept: Sandbox, reason: str, detail: str, *, ended: bool) -> None:
+    """It cannot start, or cannot be saved. Its volume stays if it may hold work. `ended` says that nothing runs in it."""
     sandbox = _locked(tx, kept)
     abandoned = not sandbox.used and not threads.live_in(tx, sandbox.id)
     state = "removed" if abandoned else "failed"
     sandboxes.update(tx, sandbox, state=state, reason=reason, detail=detail, removal=None, owner=None)
     in_trees(tx, plane, sandbox.id, lambda tree: fail_sandbox(tree, sandbox.id, reason, detail))
+    if ended:
+        sandboxes.drop_commands(tx, sandbox.id)
 
 
 def start_sleeping(tx: Tx, kept: Sandbox) -> bool:
@@ -121,6 +125,7 @@ def start_sleeping(tx: Tx, kept: Sandbox) -> bool:
 def fall_asleep(tx: Tx, plane: Plane, kept: Sandbox) -> None:
     sandbox = _locked(tx, kept)
     sandboxes.update(tx, sandbox, state="pending" if sandbox.removal else "asleep", owner=None)
+    sandboxes.drop_commands(tx, sandbox.id)  # Its processes are gone, which is all that a stop waits for.
     if sandbox.user is None:
         request_removal(tx, sandbox, "discard")
     in_trees(tx, plane, sandbox.id)

@@ -16,7 +16,7 @@ from sandboxd.link.session import Link
 from sandboxd.model import access
 from sandboxd.model.access import Principal
 from sandboxd.model.sandbox import Sandbox, SandboxState
-from sandboxd.model.settling import fail_sandbox
+from sandboxd.model.stopping import evict
 from sandboxd.store import hub, idempotency, sandboxes
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, page
@@ -120,7 +120,7 @@ async def delete(plane: Plane, sandbox: Sandbox, *, force: bool) -> Sandbox:
     def request(tx: Tx) -> None:
         lifecycle.lock_trees(tx, sandbox.id)
         lifecycle.request_removal(tx, sandboxes.get(tx, sandbox.id, lock=True), "discard" if force else "save")
-        lifecycle.in_trees(tx, plane, sandbox.id, lambda tree: fail_sandbox(tree, sandbox.id, "sandbox_lost", _DELETED))
+        lifecycle.in_trees(tx, plane, sandbox.id, lambda tree: evict(tree, sandbox.id, _DELETED))
 
     await plane.store.write(request)
     after = await lifecycle.removed(plane, sandbox.id)

@@ -38,8 +38,6 @@ async def tell(
     def accept(tx: Tx) -> list[str]:
         with plane.tree(tx, thread.root_id) as tree:
             target = tree.live(thread.id)
-            if target.question is not None:
-                tree.load_unread(thread.id)
             message = messages.tell(tree, target, text, tree.live(who.thread.id) if who.thread else None)
             if wait and who.thread and who.thread.id == thread.parent_id:
                 messages.hold(tree, target, messages.EXPECTED, messages.HOLD_SECONDS)

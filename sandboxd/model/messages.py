@@ -69,7 +69,7 @@ def is_held(tree: Tree, thread: Thread, message: Message) -> bool:
 def take_result(tree: Tree, child: Thread, turn: int) -> None:
     """The parent has read the child's result, up to `turn`, so those notices need not wake it."""
     child.holds = {waiter: until for waiter, until in child.holds.items() if waiter == ASKING}
-    if parent := tree.parent(child):
+    if (parent := tree.parent(child)) and _can_take(parent):
         for message in list(tree.inbox[parent.id]):
             from_child = message.sender_id == child.id and message.kind in ("notice", "question")
             if from_child and message.state in ("waiting", "unread") and (message.sender_turn or 0) <= turn:
@@ -79,8 +79,14 @@ def take_result(tree: Tree, child: Thread, turn: int) -> None:
 def take(tree: Tree, thread: Thread, ids: list[str]) -> None:
     """The thread has read these messages by itself, as an external one or one in `thread ask` does."""
     for message in list(tree.inbox[thread.id]):
-        if message.id in ids and (message.state == "unread" or (message.state, message.kind) == ("waiting", "answer")):
+        answer = (message.state, message.kind) == ("waiting", "answer") and _can_take(thread)
+        if message.id in ids and (message.state == "unread" or answer):
             tree.consume(thread, message)
+
+
+def _can_take(thread: Thread) -> bool:
+    """A queued turn keeps its messages, whatever a background job has read: without one it could never start."""
+    return not (thread.is_agent and thread.status == "queued")
 
 
 def raise_limits(tree: Tree, thread: Thread, budget_usd: float | None, timeout: float | None) -> None:

@@ -29,9 +29,9 @@ def _named(child: Thread) -> str:
 def notice(child: Thread, answer: str, still_active: int) -> str:
     lines = [f"[sandboxd] {_named(child)} {child.status}" + (f": {child.reason}." if child.reason else ".")]
     if still_active:
-        lines.append(
-            f"{still_active} of its own children still run, so this is not its report; another notice follows."
-        )
+        # A notice starts no turn of a shell, so a shell sends no second one.
+        sequel = "another notice follows" if child.is_agent else f"wait for them: sandboxd thread wait {child.id}"
+        lines.append(f"{still_active} of its own children still run, so this is not its report; {sequel}")
     if child.detail:
         lines.append(_quoted("child_error", child.detail[:NOTICE_CHARACTERS]))
     if answer:

@@ -17,7 +17,7 @@ def advance(tree: Tree) -> None:
     while True:
         settled = len(tree.turns)
         for thread in threads:
-            if not thread.active and not thread.halted and any(map(_wakes, deliverable(tree, thread))):
+            if not thread.active and not thread.halted and any(m.wakes for m in deliverable(tree, thread)):
                 open_turn(tree, thread)
         _mark_done(tree)
         for thread in threads:
@@ -38,22 +38,13 @@ def advance(tree: Tree) -> None:
 
 
 def deliverable(tree: Tree, thread: Thread) -> list[Message]:
-    return [message for message in _pending(tree, thread) if not is_held(tree, thread, message)]
-
-
-def _pending(tree: Tree, thread: Thread) -> list[Message]:
-    waiting = [message for message in tree.inbox[thread.id] if message.state == "waiting"]
-    return waiting if thread.is_agent else [message for message in waiting if message.kind == "message"]
-
-
-def _wakes(message: Message) -> bool:
-    return message.kind != "warning"
+    return [message for message in tree.pending(thread) if not is_held(tree, thread, message)]
 
 
 def _mark_done(tree: Tree) -> None:
     busy: set[str] = set()
     for thread in sorted(tree.threads.values(), key=lambda thread: -thread.depth):
-        if thread.active or (not thread.halted and any(map(_wakes, _pending(tree, thread)))):
+        if thread.active or (not thread.halted and tree.has_work(thread)):
             busy.add(thread.id)
         if thread.id in busy and thread.parent_id and not thread.side:
             busy.add(thread.parent_id)
@@ -77,7 +68,7 @@ def _admit(tree: Tree, threads: list[Thread]) -> None:
             budgets.enforce(tree, gauge)
             continue
         assert thread.sandbox_id
-        if not any(map(_wakes, _pending(tree, thread))):
+        if not tree.has_work(thread):
             why: str | None = FOR_ANSWER
         elif thread.id not in leading and running >= tree.limits.running:
             why = f"{tree.limits.running} threads of its tree are running (limits.running)"
@@ -95,7 +86,7 @@ def dispatch(tree: Tree, thread: Thread) -> None:
     """Give the runner one attempt at the thread's open turn."""
     if thread.started_at is None:
         tree.log(thread, "turn.started", provider=thread.provider, model=thread.model)
-    messages = deliverable(tree, thread) or _pending(tree, thread)
+    messages = deliverable(tree, thread) or tree.pending(thread)
     if not thread.is_agent:
         messages = messages[:1]
     thread.status, thread.waiting, thread.started_at = "running", None, tree.now

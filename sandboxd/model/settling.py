@@ -23,7 +23,7 @@ def recall(tree: Tree, thread: Thread, cause: str, *, in_doubt: bool = False) ->
     A steer that missed waits for the next turn. One that may have reached the harness is reported, never replayed.
     """
     for message in list(tree.inbox[thread.id]):
-        if message.state == "sent" or (in_doubt and message.state != "waiting"):
+        if message.state == "sent" or (in_doubt and message.state in ("opening", "steering")):
             tree.abandon(thread, message, "in_doubt")
         elif message.state == "opening":
             tree.abandon(thread, message, cause)

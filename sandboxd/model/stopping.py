@@ -39,9 +39,7 @@ def halt(tree: Tree, top: Thread, status: Ending, reason: str, detail: str | Non
             tree.command(member, "stop")
         recall(tree, member, reason, in_doubt=True)
         if status == "stopped":
-            for message in list(tree.inbox[member.id]):
-                if message.kind != "notice" and message.state != "unread":
-                    tree.abandon(member, message, reason)
+            _cancel_messages(tree, member, reason)
         if member.active or (member.turn and not member.done):
             # Between turns, its last answer is not its report: an empty turn says so, and tells its parent.
             if not member.active:
@@ -65,6 +63,27 @@ def stop(tree: Tree, top: Thread, by: str | None = None) -> Halt:
     return halt(tree, top, "stopped", "stopped", None, by)
 
 
+def evict(tree: Tree, sandbox_id: str, detail: str) -> None:
+    """A person deletes the sandbox. Its threads end as if stopped, so that what waits for them cannot bring it back."""
+    for thread in sorted(tree.threads.values(), key=lambda thread: -thread.depth):
+        if thread.sandbox_id == sandbox_id and (thread.active or (tree.has_work(thread) and not thread.halted)):
+            thread.halted = True
+            if thread.status == "running":
+                tree.command(thread, "stop")
+            recall(tree, thread, "sandbox_lost", in_doubt=True)
+            _cancel_messages(tree, thread, "sandbox_lost")
+            if not thread.active:
+                open_turn(tree, thread)
+            settle(tree, thread, "failed", "sandbox_lost", detail)
+
+
+def _cancel_messages(tree: Tree, thread: Thread, cause: str) -> None:
+    """Notices stay, and arrive with whatever restarts the thread."""
+    for message in list(tree.inbox[thread.id]):
+        if message.kind != "notice" and message.state != "unread":
+            tree.abandon(thread, message, cause)
+
+
 def archive(tree: Tree, top: Thread, by: str | None = None) -> list[Thread]:
     members = [member for member in tree.subtree(top) if member.status != "archived"]
     kept = {member.id: (member.reason, member.detail) for member in members if member.done}
@@ -74,6 +93,6 @@ def archive(tree: Tree, top: Thread, by: str | None = None) -> list[Thread]:
             if member.provider != EXTERNAL:
                 tree.abandon(member, message, "archived")
         member.reason, member.detail = kept.get(member.id, (member.reason, member.detail))
-        member.status, member.holds, member.key = "archived", {}, None
+        member.status, member.holds, member.wake_at, member.key = "archived", {}, None, None
         tree.log(member, "thread.archived")
     return members

@@ -132,6 +132,11 @@ class Message:
     def id(self) -> str:
         return str(self.seq)
 
+    @property
+    def wakes(self) -> bool:
+        """Whether it is reason enough for a turn."""
+        return self.kind != "warning"
+
 
 @dataclass(frozen=True)
 class Turn:

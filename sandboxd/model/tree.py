@@ -89,6 +89,14 @@ class Tree:
     def active_descendants(self, thread: Thread) -> list[Thread]:
         return [member for member in self.subtree(thread, sides=False)[1:] if member.active]
 
+    def pending(self, thread: Thread) -> list[Message]:
+        """The messages that wait for a turn of the thread, held ones included."""
+        waiting = [message for message in self.inbox[thread.id] if message.state == "waiting"]
+        return waiting if thread.is_agent else [message for message in waiting if message.kind == "message"]
+
+    def has_work(self, thread: Thread) -> bool:
+        return any(message.wakes for message in self.pending(thread))
+
     def log(self, thread: Thread, type: str, /, **fields: Any) -> int:
         return self._append(thread, type, self.now, thread.turn, fields)
 

@@ -51,6 +51,9 @@ class StoredTree(Tree):
         super().__init__((Thread(**row) for row in self._threads.values()), (), limits, around, now)
         if not only and self.threads:
             self._load_messages(tx.execute(_OPEN, {"root": root_id}).mappings())
+            for child in self.children[root_id]:
+                if child.question is not None:  # Whatever closes it takes it out of the root's inbox.
+                    self.load_unread(child.id)
 
     def load_unread(self, sender_id: str | None = None, seqs: Collection[int] = ()) -> None:
         """An external root's unread messages can be many, so only those that a change is about are loaded."""

@@ -75,6 +75,13 @@ class TreeMachine(RuleBasedStateMachine):
         self.apply(self.one(at), lambda thread: messages.take_result(self.tree, thread, thread.turn))
 
     @rule(at=pick)
+    def reads_its_answer(self, at):
+        def read(thread):
+            messages.take(self.tree, thread, [m.id for m in self.tree.inbox[thread.id] if m.kind == "answer"])
+
+        self.apply(self.one(at), read)
+
+    @rule(at=pick)
     def model_call(self, at):
         self.apply(self.running(at), lambda thread: budgets.charge(self.tree, thread, call(2)))
 
@@ -92,6 +99,12 @@ class TreeMachine(RuleBasedStateMachine):
     def sandbox_goes(self, how):
         how(self.tree, "sb", "sandbox_lost", "gone")
         advance(self.tree)
+
+    @rule()
+    def sandbox_is_deleted(self):
+        stopping.evict(self.tree, "sb", "deleted")
+        advance(self.tree)
+        assert not any(thread.active for thread in self.tree.threads.values())
 
     @rule(seconds=st.sampled_from([1, 25]))
     def time_passes(self, seconds):
@@ -125,6 +138,8 @@ class TreeMachine(RuleBasedStateMachine):
         for thread in self.tree.threads.values():
             inbox = self.tree.inbox[thread.id]
             assert not (thread.halted and thread.active)
+            assert thread.unread == sum(message.state == "unread" for message in inbox)
+            assert thread.status != "archived" or thread.wake_at is None
             if thread.status != "running":
                 assert all(message.state in ("waiting", "unread") for message in inbox)
             if thread.status == "queued" and thread.waiting == FOR_ANSWER:

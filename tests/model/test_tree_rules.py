@@ -161,6 +161,21 @@ def test_a_failing_entry_cools_down_for_other_threads_and_a_named_model_is_never
     assert (named.status, named.model) == ("failed", "a")
 
 
+def test_a_late_acknowledgement_leaves_a_queued_turn_its_notice():
+    tree = make_tree(running=1)
+    root = add(tree, None, "external")
+    lead = add(tree, root)
+    child = add(tree, lead)
+    finish(tree, lead)
+    other = add(tree, root)
+    tree.now += 1
+    finish(tree, child)
+    assert lead.status == "queued"
+    messages.take_result(tree, child, child.turn)
+    finish(tree, other)
+    assert lead.status == "running"
+
+
 def test_a_message_in_doubt_is_reported_and_never_replayed():
     tree = make_tree()
     thread = add(tree, None)
