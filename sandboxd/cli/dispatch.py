@@ -16,6 +16,12 @@ from sandboxd.errors import Invalid
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
+    from typing import NoReturn
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Invalid("usage", f"{message}; see `{self.prog} --help`")
 
 
 def run(argv: list[str]) -> int:
@@ -63,7 +69,7 @@ def summary(module: ModuleType) -> str:
 
 
 def parser_for(command: ModuleType, words: list[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog=" ".join(words),
         description=command.__doc__,
         allow_abbrev=False,

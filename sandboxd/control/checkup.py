@@ -32,10 +32,10 @@ async def running(plane: Plane, who: Principal) -> list[Check]:
     known = await plane.store.read(projects.where)
     usable = [project for project in known if who.sees_everyone or access.may_use_project(who, project.id)]
     images = [plane.config.sandbox.image, *(project.image for project in usable if project.image)]
-    engine, collector, *repositories = await asyncio.gather(
+    engine, collector, repositories = await asyncio.gather(
         _engine(plane.config, plane.runtime, images),
         _collector(plane.config, plane.installation),
-        *(_attempt(f"repository {project.name}", _repository(plane, project)) for project in usable),
+        asyncio.gather(*(_attempt(f"repository {project.name}", _repository(plane, project)) for project in usable)),
     )
     none = Check("repository", "off", "there is no project; add one with `sandboxd project add REPO`")
     return [*engine, *_keys(plane.catalog), *(repositories or [none]), collector]

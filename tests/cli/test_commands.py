@@ -56,6 +56,7 @@ def test_a_person_raises_a_time_limit(server, spawn):
     id = spawn("--prompt", "sleep 600", "--timeout", "0.5").stdout.strip()
     assert server.wait(id)["reason"] == "timeout"
     assert json.loads(server.cli("thread", "raise", id, "--timeout", "1h", "--json").stdout)["timeout"] >= 3600
+    assert server.cli("thread", "raise", id).returncode == 0
     server.stop(id)
 
 

@@ -34,9 +34,11 @@ def test_each_command_has_an_example_that_parses(words, module):
         dispatch.parse(module, words, argv[len(words) : end])
 
 
-def test_a_mistyped_command_names_the_nearest(capsys):
+def test_a_mistyped_command_or_value_is_named(capsys):
     assert cli.main(["thread", "spwan"]) == 2
     assert "did you mean 'spawn'" in capsys.readouterr().err
+    assert cli.main(["thread", "spawn", "--budget", "free", "--json"]) == 2
+    assert "--budget: 'free'" in json.loads(capsys.readouterr().err)["detail"]
 
 
 def test_no_server_is_one_line_with_the_fix(server):

@@ -1,6 +1,6 @@
 """Raise a thread's budget or time limit, and let it go on.
 
-Only a person may.
+Only a person may. With no option, the tree's default allowance of spend and turns starts again.
 
 Example:
   sandboxd thread raise 7f3a --budget 80
@@ -9,7 +9,6 @@ Example:
 from argparse import ArgumentParser, Namespace
 
 from sandboxd.cli import connect, inputs, terminal, transcript
-from sandboxd.errors import Invalid
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -21,7 +20,5 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    if args.budget is None and args.timeout is None:
-        raise Invalid("usage", "give --budget, --timeout or both")
     thread = connect().post("/threads/{}/limits", args.id, budget_usd=args.budget, timeout=args.timeout)
     terminal.show(args, thread, transcript.heading(thread))
