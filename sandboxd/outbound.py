@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import Mapping
 from functools import cached_property
+from typing import IO
 
 import aiohttp
 from yarl import URL
@@ -29,7 +30,12 @@ class Outbound:
         return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
     async def request(
-        self, method: str, url: URL, headers: Mapping[str, str], body: bytearray | None, silence: float
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: bytes | bytearray | IO[bytes] | None,
+        silence: float,
     ) -> aiohttp.ClientResponse:
         """Redirects are not followed: the key would go with them."""
         origin = url.origin()

@@ -28,7 +28,7 @@ async def step(plane: Plane, sandbox: Sandbox, name: str) -> AsyncIterator[None]
 
     async def log(error: str | None) -> None:
         fields = {"step": name, "duration": time.monotonic() - began, "error": error}
-        await plane.store.write(lifecycle.log_to_waiting, plane, sandbox.id, "sandbox.step", **fields)
+        await plane.store.write(lambda tx: lifecycle.log_to_waiting(tx, plane, sandbox.id, "sandbox.step", **fields))
 
     try:
         yield
@@ -63,7 +63,8 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
     if project and project.setup:
 
         async def show(text: str) -> None:
-            await plane.store.write(lifecycle.log_to_waiting, plane, sandbox.id, "output", stream="setup", text=text)
+            fields = {"stream": "setup", "text": text}
+            await plane.store.write(lambda tx: lifecycle.log_to_waiting(tx, plane, sandbox.id, "output", **fields))
 
         async with step(plane, sandbox, "setup"):
             limit = plane.config.sandbox.setup_timeout_seconds

@@ -59,7 +59,7 @@ async def _from_parent(
     plane: Plane, spawn: Spawn, project: Project, parent: Thread, sandbox: Sandbox
 ) -> tuple[str | None, Origin]:
     began = Source.from_json(sandbox.source) if sandbox.source else None
-    same_start = began and (began.commit if began.pr or not began.branch else began.branch)
+    same_start = (began.commit if began.pr or not began.branch else began.branch) if began else None
     if sandbox.kind == "cloud" and not (sandbox.used or sandbox.carry):  # nothing has run there yet
         return spawn.ref or same_start, Origin()
     async with sandboxes.use(plane, sandbox) as link:

@@ -35,6 +35,8 @@ elif [ "$commit $branch" != "$old_commit $old_branch" ]; then
       rm -rf .git/modules
       forget_setup
     fi
+    # Git reads again every file that is as new as the index. Without set-up, nothing has touched them.
+    [ -z "$old_commit" ] || [ -s $marks/setup ] || touch -c .git/index
     # What set-up changed in tracked files stays if it can. If it cannot, set-up must run again.
     if [ -z "$old_commit" ] || ! quiet_git checkout -q -B "$branch" "$commit" 2>/dev/null; then
       [ ! -e .git/index.lock ] || rm .git/index.lock

@@ -47,7 +47,11 @@ fi
 [ ! -d $marks ] || : >$marks/setup
 exit 1
 """
-_RECORD = '[ ! -s .git/sandboxd/files ] || { read -r at <.git/sandboxd/files; echo "$1 $at" >.git/sandboxd/setup; }'
+# Refreshing the index now spares a later move, or the agent's first `git status`, from reading every file.
+_RECORD = """
+read -r at <.git/sandboxd/files && echo "$1 $at" >.git/sandboxd/setup
+git update-index -q --refresh
+"""
 
 
 def inputs(command: str) -> list[str] | None:

@@ -74,7 +74,7 @@ def extract(source: IO[bytes], folder: str) -> list[Part]:
                 if not _MEMBER.fullmatch(member.name) or not member.isfile() or member.issparse():
                     raise ValueError("it holds an unknown file")
                 with open(os.path.join(folder, member.name), "wb") as file:
-                    shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[misc]
+                    shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[arg-type]
         with open(os.path.join(folder, MANIFEST), "rb") as manifest:  # written last, so a cut shows
             parts = [Part(**fields) for fields in json.loads(manifest.read(_LARGEST_MANIFEST))]
         if parts[0].path or not all(os.path.exists(pack_of(folder, number)) for number in range(len(parts))):

@@ -32,8 +32,9 @@ def pack(
     """HEAD and the uncommitted files, less the history of `bases`. `everything` adds all that a restore needs."""
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=output, mode="w|", bufsize=2**18) as archive:
         packer, git = _Packer(archive, scratch, everything), Git(root).inner("")
+        whole = git and git.ask("for-each-ref", "refs/heads") is not None
         # Without a remote to complete it, a shallow clone's history cannot stand on its own.
-        if git and (bases or git.run("rev-parse", "--is-shallow-repository") == "false"):
+        if git and whole and (bases or git.run("rev-parse", "--is-shallow-repository") == "false"):
             packer.add(git, "", git.present(bases))
             packer.parts[0].start = _start(git, start, upstream)
             packer.private += [".git/config", ".git/info/exclude"]
@@ -45,7 +46,10 @@ def pack(
             with tarfile.open(os.path.join(scratch, PRIVATE), "w") as private:
                 for name in packer.private:
                     with suppress(FileNotFoundError, NotADirectoryError):
-                        private.add(os.path.join(root, name), name)
+                        # What is left of a damaged repository must not damage the one that replaces it.
+                        private.add(
+                            os.path.join(root, name), f"{MARKS}/damaged" if name == ".git" and not whole else name
+                        )
             archive.add(os.path.join(scratch, PRIVATE), PRIVATE)
         manifest, entry = json.dumps(list(map(asdict, packer.parts))).encode(), tarfile.TarInfo(MANIFEST)
         entry.size = len(manifest)
@@ -96,12 +100,13 @@ class _Packer:
             alternates.write(os.fsencode(checkout.path("objects")))
         git = checkout.using(GIT_OBJECT_DIRECTORY=objects)
 
+        git = self._with_own_index(git)
         part, nested = self._uncommitted(git, path)
         self.parts.append(part)
         if self._everything:
             self._add_refs(git, part)
             self.private += [f"{os.path.join(path, folder)}.git" for folder in _nested(git, nested)]
-        carried = git.commit(START) if self._everything else None
+        carried = git.commit(START)
         tips = {part.files, part.index or part.files, carried or part.files, *part.refs.values()}
         tips |= {sha for sha, _ in part.stash}
         revisions = [*tips, *(f"^{sha}" for sha in bases)]
@@ -117,17 +122,24 @@ class _Packer:
             if inner := git.inner(folder):
                 self.add(inner, os.path.join(path, folder), inner.lines("rev-parse", "--remotes"))
 
-    def _uncommitted(self, checkout: Git, path: str) -> tuple[Part, list[str]]:
+    def _with_own_index(self, checkout: Git) -> Git:
         index = os.path.join(tempfile.mkdtemp(dir=self._scratch), "index")
         with suppress(FileNotFoundError):
             shutil.copy2(checkout.path("index"), index)  # with its time, by which git knows what it may trust
+        git = checkout.using(GIT_INDEX_FILE=index)
+        if git.ask("ls-files", "--unmerged") is None:  # it is damaged
+            os.remove(index)
+            git.ask("read-tree", "HEAD")
+        return git
+
+    def _uncommitted(self, checkout: Git, path: str) -> tuple[Part, list[str]]:
         head = checkout.commit("HEAD")
         tree, _, date = (
             checkout.run("log", "-1", "--no-show-signature", "--format=%T %ct", head) if head else ""
         ).partition(" ")
         # The same changes always make the same commit, so a second pull finds nothing new.
         stamp = f"@{date or 0} +0000"
-        git = checkout.using(GIT_INDEX_FILE=index, GIT_AUTHOR_DATE=stamp, GIT_COMMITTER_DATE=stamp)
+        git = checkout.using(GIT_AUTHOR_DATE=stamp, GIT_COMMITTER_DATE=stamp)
         if git.ask("var", "GIT_COMMITTER_IDENT") is None:
             names = {"NAME": "sandboxd", "EMAIL": "sandboxd@localhost"}
             git = git.using(**{f"GIT_{who}_{key}": names[key] for who in ("AUTHOR", "COMMITTER") for key in names})
@@ -154,7 +166,8 @@ class _Packer:
         worktrees = [line[9:] for line in git.lines("worktree", "list", "--porcelain") if line.startswith("worktree ")]
         for folder in worktrees[1:]:
             if other := git.inner(folder):
-                state, _ = self._uncommitted(other.using(GIT_OBJECT_DIRECTORY=git.path("objects")), folder)
+                other = self._with_own_index(other.using(GIT_OBJECT_DIRECTORY=git.path("objects")))
+                state, _ = self._uncommitted(other, "")
                 if state.files != state.head or not state.branch:
                     label = re.sub(r"\W", "-", os.path.basename(folder))
                     part.refs[f"refs/heads/saved-worktree/{label}-{state.files[:7]}"] = state.files
