@@ -1,5 +1,6 @@
 """The faults. Each returns whether it found something to break."""
 
+import shutil
 import time
 from contextlib import suppress
 
@@ -49,6 +50,7 @@ class Faults:
 
     def disk(self):
         filler = self._random.choice(self._machine.disks) / "filler"
+        assert shutil.disk_usage(filler.parent).total <= 2**30, f"{filler.parent} is not the soak's small disk"
         with suppress(OSError), filler.open("wb", buffering=0) as file:
             while file.write(bytes(2**20)):
                 pass

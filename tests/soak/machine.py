@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import docker
+import psutil
 
 from tests.runtimes.relay import relay
 from tests.support.server import eventually
@@ -54,26 +55,45 @@ class OwnMachine(Machine):
         # With an address at which nothing answers, the script starts a private engine in `state`.
         self._env = {**os.environ, "SANDBOXD_DEV_DIR": str(state), "DOCKER_HOST": f"unix://{state}/none"}
         self._pid = state / "docker/pid"
-        self.disks = []
+        self.disks, self._shims = [], []
 
     def engine(self, verb):
         return subprocess.run([ENGINE, verb], env=self._env, check=True, capture_output=True, text=True).stdout.strip()
 
     def kill_engine(self):
         pid = int(self._pid.read_text())
+        self._shims += self._running_shims()
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: not Path(f"/proc/{pid}/exe").exists())
         self.engine("find")
 
+    def _running_shims(self):
+        containers = docker.DockerClient(self.engine_url).containers.list(ignore_removed=True)
+        shims = []
+        for pid in filter(None, (container.attrs["State"]["Pid"] for container in containers)):
+            with suppress(psutil.NoSuchProcess):
+                shims.append(psutil.Process(pid).parent())
+        return [shim for shim in shims if shim and shim.pid != 1]
+
+    def end_shims(self):
+        """A killed engine leaves the helpers of its containers behind."""
+        for shim in self._shims:
+            with suppress(psutil.NoSuchProcess):
+                shim.kill()
+
 
 @contextmanager
-def _small_disk(path, size):
+def _mounted(path, *source):
     path.mkdir(parents=True, exist_ok=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "soak", path], check=True)
+    subprocess.run(["mount", *source, path], check=True)
     try:
         yield path
     finally:
         subprocess.run(["umount", "--lazy", path], check=True)
+
+
+def _small_disk(path, size):
+    return _mounted(path, "-t", "tmpfs", "-o", f"size={size}", "soak")
 
 
 @contextmanager
@@ -84,7 +104,10 @@ def own_machine(directory, image):
     source = docker.from_env().images.get(image)
     with ExitStack() as stack:
         machine.disks.append(stack.enter_context(_small_disk(directory / "data", "256m")))
+        # Unless its data is a mount already, the engine makes it one, which would hide the small disk.
+        stack.enter_context(_mounted(state / "docker/data", "--bind", state / "docker/data"))
         machine.disks.append(stack.enter_context(_small_disk(state / "docker/data/volumes", "1g")))
+        stack.callback(machine.end_shims)
         stack.callback(machine.engine, "stop")
         machine.engine_url = machine.engine("find")
         own = docker.DockerClient(machine.engine_url, timeout=900)
