@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import subprocess
 import threading
 from contextlib import ExitStack, contextmanager, suppress
@@ -55,31 +54,23 @@ class OwnMachine(Machine):
         # With an address at which nothing answers, the script starts a private engine in `state`.
         self._env = {**os.environ, "SANDBOXD_DEV_DIR": str(state), "DOCKER_HOST": f"unix://{state}/none"}
         self._pid = state / "docker/pid"
-        self.disks, self._shims = [], []
+        self.disks = []
 
     def engine(self, verb):
         return subprocess.run([ENGINE, verb], env=self._env, check=True, capture_output=True, text=True).stdout.strip()
 
     def kill_engine(self):
-        pid = int(self._pid.read_text())
-        self._shims += self._running_shims()
-        os.kill(pid, signal.SIGKILL)
-        eventually(lambda: not Path(f"/proc/{pid}/exe").exists())
+        """With all that it runs, since the script that restarts it clears the state that would lead to those."""
+        engine = psutil.Process(int(self._pid.read_text()))
+        own = f"{self._pid.parent}/run/containerd/"
+        engine.kill()
+        eventually(lambda: not Path(f"/proc/{engine.pid}/exe").exists())
+        for shim in psutil.process_iter(["cmdline"]):
+            if any(own in word for word in shim.info["cmdline"] or ()):
+                with suppress(psutil.NoSuchProcess):
+                    for process in (*shim.children(), shim):
+                        process.kill()
         self.engine("find")
-
-    def _running_shims(self):
-        containers = docker.DockerClient(self.engine_url).containers.list(ignore_removed=True)
-        shims = []
-        for pid in filter(None, (container.attrs["State"]["Pid"] for container in containers)):
-            with suppress(psutil.NoSuchProcess):
-                shims.append(psutil.Process(pid).parent())
-        return [shim for shim in shims if shim and shim.pid != 1]
-
-    def end_shims(self):
-        """A killed engine leaves the helpers of its containers behind."""
-        for shim in self._shims:
-            with suppress(psutil.NoSuchProcess):
-                shim.kill()
 
 
 @contextmanager
@@ -107,7 +98,6 @@ def own_machine(directory, image):
         # Unless its data is a mount already, the engine makes it one, which would hide the small disk.
         stack.enter_context(_mounted(state / "docker/data", "--bind", state / "docker/data"))
         machine.disks.append(stack.enter_context(_small_disk(state / "docker/data/volumes", "1g")))
-        stack.callback(machine.end_shims)
         stack.callback(machine.engine, "stop")
         machine.engine_url = machine.engine("find")
         own = docker.DockerClient(machine.engine_url, timeout=900)
