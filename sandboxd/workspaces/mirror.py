@@ -62,6 +62,7 @@ class Mirror:
     async def follow(self, listing: Listing) -> Listing:
         """Fetches, unless the mirror already is as listed."""
         async with self._fetching:
+            self._open()
             if self.held is None or self.held.state != listing.state:
                 self.held = None
                 await self._fetch("--prune", self.remote.url, f"+{HEADS}*:{HEADS}*", f"+{TAGS}*:{TAGS}*")
@@ -88,6 +89,7 @@ class Mirror:
     async def reach(self, state: str) -> Listing:
         """The mirror at `state`, or at a later one if the remote has moved on."""
         async with self._fetching:
+            self._open()
             if self.held and self.held.state == state:
                 return self.held
         return await self.refresh()
@@ -166,7 +168,7 @@ class Mirror:
             await self.git.run(self.path, "-c", "gc.packRefs=false", "gc", "--auto", "--quiet")
 
     def _open(self) -> None:
-        """Clears away what a killed server left."""
+        """Clears away what a killed server left, and starts anew if someone deleted the folder."""
         if not (self._opened and self.path.exists()):
             create(self.path)
             for lock in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
@@ -174,7 +176,7 @@ class Mirror:
             shutil.rmtree(self.path / "packs", ignore_errors=True)
             (self.path / "packs").mkdir(exist_ok=True)
             self._tips.clear()
-            self._opened = True
+            self.held, self._opened = None, True
 
     def _start(self, task: asyncio.Task[None]) -> None:
         self._background.add(task)
