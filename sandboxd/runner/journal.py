@@ -1,8 +1,6 @@
 """One thread's way into the spool."""
 
-import json
 import time
-import zlib
 from contextlib import suppress
 from typing import Any
 
@@ -20,18 +18,15 @@ class Journal:
         self._sent = context.settings.spool / "sent" / thread
         self._held: dict[str, str] = {}
         self.turn = self.attempt = 0
-        self._mark = ""
 
-    def begin(self, turn: int, attempt: int, messages: object) -> None:
+    def begin(self, turn: int, attempt: int) -> None:
         self.flush()
         self.turn, self.attempt = turn, attempt
-        # A store that was restored from a backup numbers other turns as it numbered those that it lost.
-        self._mark = f"{turn} {attempt} {zlib.crc32(json.dumps(messages, sort_keys=True).encode())}"
 
     def was_sent(self) -> bool:
         """Whether this attempt's prompt may have reached a harness already, before the runner restarted."""
         with suppress(OSError):
-            return self._sent.read_text() == self._mark
+            return self._sent.read_text() == f"{self.turn} {self.attempt}"
         return False
 
     def write(self, type: str, fields: dict[str, Any]) -> None:
@@ -46,7 +41,7 @@ class Journal:
             self.flush()
         elif type == "message.sent":
             with suppress(OSError):
-                self._sent.write_text(self._mark)
+                self._sent.write_text(f"{self.turn} {self.attempt}")
         self._add(type, secrets.clean(fields))
 
     def flush(self) -> None:

@@ -81,7 +81,7 @@ class Thread:
     def _begin(self, command: Mapping[str, Any]) -> None:
         if self._idle:
             self._idle.cancel()
-        self._journal.begin(command["turn"], command["attempt"], command["messages"])
+        self._journal.begin(command["turn"], command["attempt"])
         self._prompted.clear()
         self._turn = self._context.background(self._run(command))
 
