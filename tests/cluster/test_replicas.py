@@ -174,6 +174,9 @@ def test_a_restored_backup_goes_on_with_the_workspaces_as_they_are(chart):
     chart.rolled_out()
 
     eventually(lambda: chart.get(f"/sandboxes/{known['sandbox_id']}")["state"] == "asleep")
+    # The runner has seen this turn's number, and never runs a turn that may be a repeat.
+    chart.tell(known, "echo three >>file")
+    assert chart.wait(known)["reason"] == "sandbox_lost"
     chart.tell(known, "cat file")
     assert chart.output(chart.wait(known))["text"] == "one\ntwo\n"
     assert chart.refused("GET", f"/threads/{later['id']}")["status"] == 404
