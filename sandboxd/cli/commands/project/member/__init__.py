@@ -1,0 +1,5 @@
+"""Manage who may work in a project.
+
+Example:
+  sandboxd project member add shop ada
+"""

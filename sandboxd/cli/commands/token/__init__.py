@@ -1,0 +1,5 @@
+"""Manage access tokens.
+
+Example:
+  sandboxd token create --user ada --days 30
+"""

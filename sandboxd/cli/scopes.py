@@ -1,0 +1,32 @@
+"""The options that say whom a quota or a pause covers."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import ArgumentParser, Namespace
+    from typing import Any
+
+
+def add_options(parser: ArgumentParser, *, everyone: bool) -> None:
+    choice = parser.add_mutually_exclusive_group(required=True)
+    choice.add_argument("--user", metavar="NAME", help="this user's work")
+    choice.add_argument("--project", metavar="NAME", help="everyone's work in this project")
+    if everyone:
+        choice.add_argument("--all", action="store_true", help="all work")
+
+
+def given(args: Namespace) -> dict[str, Any]:
+    return {name: value for name in ("user", "project", "all") if (value := getattr(args, name, None))}
+
+
+def name(quota: dict[str, Any]) -> str:
+    return f"{quota['scope']} {quota['name']}" if quota["name"] else "all work"
+
+
+def sandboxes(quota: dict[str, Any]) -> str:
+    return f"{quota['awake']} of {quota['sandboxes']}" if quota["sandboxes"] else str(quota["awake"])
+
+
+def spend(quota: dict[str, Any]) -> str:
+    return f"${quota['spent_usd']:.2f}" + ("" if quota["monthly_usd"] is None else f" of ${quota['monthly_usd']:.2f}")
