@@ -76,6 +76,8 @@ def _tidy(tx: Tx, release_after: float | None) -> None:
         for found in sandboxes.where(tx, *idle, table.c.kind == "cloud")[:8]:
             if (sandbox := sandboxes.get(tx, found.id, lock=True)).state == "asleep":
                 lifecycle.request_removal(tx, sandbox, "release")
+    for sandbox_id in sandboxes.left_behind(tx):
+        lifecycle.remove_if_unused(tx, sandbox_id)
     idempotency.forget_old(tx, now)
     spend.forget_old(tx, now)
     retention.forget_spares(tx, now - 86400)

@@ -11,7 +11,7 @@ from sandboxd.control.courier import Courier
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid, Problem, Unavailable
 from sandboxd.link import pumps
-from sandboxd.link.session import Link
+from sandboxd.link.session import Link, LinkClosed
 from sandboxd.link.stream import Stream
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.store import projects
@@ -115,7 +115,7 @@ class Connection:
                 await self._plane.store.write(ingest.commit, self._plane, self._sandbox, params)
             except (Problem, ValidationError) as error:
                 self.link.close(f"its events could not be committed: {error}")  # The next link resends them.
-                raise
+                raise LinkClosed from error
 
     async def _tunnel(self, params: dict[str, Any], stream: Stream) -> None:
         to = params.get("to")

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from sandboxd.control.lifecycle import fenced
 from sandboxd.control.plane import Plane
+from sandboxd.errors import Conflict
 from sandboxd.gateway.prices import UNKNOWN, Usage
 from sandboxd.model import budgets, reports
 from sandboxd.model.sandbox import Sandbox
@@ -19,6 +20,9 @@ from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree
 
 logger = logging.getLogger(__name__)
+
+_BATCH_EVENTS = 5000  # Well above what a runner sends, and few enough that no other write waits long.
+_EVENT_BYTES = 64  # What an event takes in the log besides its fields, so that empty ones are not free.
 
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
 _Amount = Annotated[float, Field(ge=0, lt=1e10)]
@@ -39,7 +43,7 @@ class _Report(TypedDict):
 class _Batch(TypedDict):
     spool: str
     first: Annotated[int, Field(ge=0, lt=2**62)]
-    events: list[Any]
+    events: Annotated[list[Any], Field(max_length=_BATCH_EVENTS)]
 
 
 _TOKENS = dict.fromkeys(
@@ -78,6 +82,7 @@ def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: dict[str, Any]) -> Non
     """Apply the part of a batch that is new, and move the sandbox's acknowledgement past it."""
     batch = _BATCH.validate_python(params)
     acked = sandboxes.get(tx, keeper.id).acked
+    malformed = 0
     owners: dict[str, Thread | None] = {}
     by_tree: dict[str, list[tuple[_Report, dict[str, Any], int]]] = defaultdict(list)
     for raw in batch["events"][max(0, acked + 1 - batch["first"]) :]:
@@ -85,13 +90,15 @@ def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: dict[str, Any]) -> Non
             report = _REPORT.validate_python(raw)
             fields = _SHAPES[report["type"]].validate_python(raw)
             size = len(fields["text"]) if report["type"] == "output" else len(json.dumps(fields, allow_nan=False))
-        except (ValidationError, KeyError, ValueError, RecursionError) as error:
-            logger.warning("sandbox %s sent a malformed event: %s", keeper.id, type(error).__name__)
+        except (ValidationError, KeyError, ValueError, RecursionError):
+            malformed += 1
             continue
         if report["thread"] not in owners:
             owners[report["thread"]] = threads.find(tx, report["thread"])
         if (owner := owners[report["thread"]]) and owner.sandbox_id == keeper.id:
-            by_tree[owner.root_id].append((report, fields, size))
+            by_tree[owner.root_id].append((report, fields, size + _EVENT_BYTES))
+    if malformed:
+        logger.warning("sandbox %s sent %d malformed events", keeper.id, malformed)
 
     for root_id, reported in sorted(by_tree.items()):
         log_only = all(report["type"] in _LOG_ONLY for report, _, _ in reported)
@@ -100,7 +107,10 @@ def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: dict[str, Any]) -> Non
                 thread = tree.threads.get(report["thread"])
                 if thread and thread.status != "archived":
                     _apply(plane, tree, thread, report, fields, size)
-    sandboxes.update(tx, fenced(tx, keeper), acked=max(acked, batch["first"] + len(batch["events"]) - 1))
+    sandbox = fenced(tx, keeper)
+    if batch["spool"] != sandbox.spool:  # Its numbers would pass over the events of the volume that has replaced it.
+        raise Conflict("old_spool", "these events are from a volume that the sandbox no longer has")
+    sandboxes.update(tx, sandbox, acked=max(acked, batch["first"] + len(batch["events"]) - 1))
 
 
 def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: _Report, fields: dict[str, Any], size: int) -> None:

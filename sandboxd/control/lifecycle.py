@@ -104,7 +104,7 @@ def lose(tx: Tx, plane: Plane, kept: Sandbox, reason: str, detail: str) -> None:
 
 
 def fail(tx: Tx, plane: Plane, kept: Sandbox, reason: str, detail: str, *, ended: bool) -> None:
-    """It cannot start, or cannot be saved. Its volume stays if it may hold work. `ended` says that nothing runs in it."""
+    """It cannot start, or cannot be saved. Its volume stays if it may hold work. If `ended`, nothing runs in it."""
     sandbox = _locked(tx, kept)
     abandoned = not sandbox.used and not threads.live_in(tx, sandbox.id)
     state = "removed" if abandoned else "failed"

@@ -142,7 +142,7 @@ def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None)
 def _draft(
     tree: Tree, thread_id: str, user: str, request: Spawn, setting: _Setting, casting: Cast, traceparent: str | None
 ) -> Thread:
-    entry = reports.choose(tree, casting.entries) if casting.pooled else casting.entries[0]
+    entry = reports.choose(tree, user, casting.entries) if casting.pooled else casting.entries[0]
     role, parent, sandbox = casting.role, setting.parent, setting.sandbox
     job = request.contract.job if isinstance(request.contract, Contract) else request.contract
     first_line = (request.prompt or job or "").lstrip()[:80].partition("\n")[0].rstrip()

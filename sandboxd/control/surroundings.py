@@ -45,8 +45,8 @@ class StoredSurroundings:
         self.tree.flush_events()
         return events.written(self._tx, thread.id, thread.turn, thread.turn_seq, limit=limit)
 
-    def is_cooling(self, entry: PoolEntry) -> bool:
-        return (settings.get(self._tx, COOLDOWNS, name_of(entry)) or 0) > time.time()
+    def is_cooling(self, user: str, entry: PoolEntry) -> bool:
+        return (settings.get(self._tx, COOLDOWNS, f"{user} {name_of(entry)}") or 0) > time.time()
 
-    def cool(self, entry: PoolEntry) -> None:
-        settings.put(self._tx, COOLDOWNS, name_of(entry), time.time() + COOLDOWN_SECONDS)
+    def cool(self, user: str, entry: PoolEntry) -> None:
+        settings.put(self._tx, COOLDOWNS, f"{user} {name_of(entry)}", time.time() + COOLDOWN_SECONDS)

@@ -7,6 +7,7 @@ link.
 import asyncio
 import json
 import logging
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
@@ -276,5 +277,7 @@ def _cause(error: Exception) -> bytes:
 def _problem(cause: Any) -> Problem:
     match cause:
         case [int(status), str(code), str(message)]:
-            return _BY_STATUS.get(status, Problem)(code[:64], message[:5000])
+            # Both end up in the store and in answers, which take no NUL and no half of a surrogate pair.
+            code = code if re.fullmatch(r"[a-z_]{1,64}", code) else "internal"
+            return _BY_STATUS.get(status, Problem)(code, message[:5000].encode(errors="replace").decode())
     raise Violation("a malformed error")

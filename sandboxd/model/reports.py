@@ -37,9 +37,9 @@ def attempt_ended(
         settle(tree, thread, "failed", reason or "crash", detail, answer or None)
 
 
-def choose(tree: Tree, entries: list[PoolEntry]) -> PoolEntry:
+def choose(tree: Tree, user: str, entries: list[PoolEntry]) -> PoolEntry:
     """The first entry that is not cooling down, or else the first."""
-    return next((entry for entry in entries if not tree.around.is_cooling(entry)), entries[0])
+    return next((entry for entry in entries if not tree.around.is_cooling(user, entry)), entries[0])
 
 
 def fail_over(tree: Tree, thread: Thread, reason: str | None, detail: str | None) -> bool:
@@ -47,11 +47,11 @@ def fail_over(tree: Tree, thread: Thread, reason: str | None, detail: str | None
     if reason not in FAILOVER or not thread.pool:
         return False
     failed = PoolEntry(provider=thread.provider, model=thread.model)
-    tree.around.cool(failed)
+    tree.around.cool(thread.user, failed)
     untried = [entry for entry in thread.pool if entry != failed and entry not in thread.tried]
     if not untried:
         return False
-    successor = choose(tree, untried)
+    successor = choose(tree, thread.user, untried)
     thread.tried = [*thread.tried, failed]
     thread.provider, thread.model = successor["provider"], successor["model"]
     for message in list(tree.inbox[thread.id]):

@@ -34,9 +34,10 @@ class Surroundings(Protocol):
     def output(self, thread: Thread, limit: int) -> str:
         """The start of what the thread has written in its present turn."""
 
-    def is_cooling(self, entry: PoolEntry) -> bool: ...
+    def is_cooling(self, user: str, entry: PoolEntry) -> bool: ...
 
-    def cool(self, entry: PoolEntry) -> None: ...
+    def cool(self, user: str, entry: PoolEntry) -> None:
+        """Only for that user: a sandbox can invent or provoke a failure, which must not move anyone else's threads."""
 
 
 class Tree:

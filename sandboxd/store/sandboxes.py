@@ -4,13 +4,14 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, bindparam, select
+from sqlalchemy import ColumnElement, Row, bindparam, exists, select, text
 
 from sandboxd.model.sandbox import Sandbox
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import by_prefix
 from sandboxd.store.tables.sandboxes import commands, sandboxes
+from sandboxd.store.tables.threads import LIVE, threads
 
 _ONE = sandboxes.select().where(sandboxes.c.id == bindparam("id"))
 _LOCKED = _ONE.with_for_update()
@@ -33,6 +34,14 @@ def get(tx: Tx, given: str, *, lock: bool = False) -> Sandbox:
 def where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Sandbox]:
     query = sandboxes.select().where(*conditions).order_by(sandboxes.c.changed_at)
     return [Sandbox(**row) for row in tx.execute(query).mappings()]
+
+
+def left_behind(tx: Tx) -> list[str]:
+    """A few whose last thread was archived while the runtime could not remove them. Not those that cannot be saved."""
+    down = (sandboxes.c.state.in_(("asleep", "failed")), sandboxes.c.reason.is_distinct_from("save_failed"))
+    unused = ~exists().where(threads.c.sandbox_id == sandboxes.c.id, text(LIVE))
+    query = select(sandboxes.c.id).where(*down, sandboxes.c.standalone.is_(False), unused)
+    return list(tx.execute(query.order_by(sandboxes.c.changed_at).limit(8)).scalars())
 
 
 def add(tx: Tx, sandbox: Sandbox) -> None:

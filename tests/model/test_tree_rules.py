@@ -156,7 +156,7 @@ def test_a_failing_entry_cools_down_for_other_threads_and_a_named_model_is_never
     tree = make_tree()
     named = add(tree, None)
     finish(tree, add(tree, named, pool=POOL), reason="rate_limit")
-    assert reports.choose(tree, POOL) == POOL[1]
+    assert reports.choose(tree, "user", POOL) == POOL[1]
     finish(tree, named, reason="rate_limit")
     assert (named.status, named.model) == ("failed", "a")
 

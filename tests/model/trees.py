@@ -21,10 +21,10 @@ class Ready:
     def output(self, thread, limit):
         return ""
 
-    def is_cooling(self, entry):
+    def is_cooling(self, user, entry):
         return entry in self.cooling
 
-    def cool(self, entry):
+    def cool(self, user, entry):
         self.cooling.append(entry)
 
 
