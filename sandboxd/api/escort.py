@@ -18,8 +18,8 @@ from sandboxd.model.ids import new_id
 
 logger = logging.getLogger(__name__)
 
-_UNRECORDED = ("/ack", "/inbox/read", "/mcp")
-"""Marking things as read is no deed, and an MCP tool is recorded by the requests that it makes."""
+_UNRECORDED = ("/ack", "/inbox/read", "/mcp", "/console/markdown")
+"""Marking as read and rendering text are no deeds, and an MCP tool is recorded by the requests that it makes."""
 _NEW_ID = re.compile(rb'\{"id":"([a-z]{2}-[0-9a-f]{14})"')
 _POLICY_VIOLATION = 1008
 

@@ -41,9 +41,7 @@ def sign_in(client: Client) -> str:
     with HTTPServer(("127.0.0.1", 0), Landing) as listener:
         challenge = hashlib.sha256(verifier.encode()).hexdigest()
         url = f"{client.url}/v1/auth/login?port={listener.server_port}&challenge={challenge}"
-        terminal.note(
-            f"Sign in at:\n  {url}\nIf your browser is on another machine, paste the address it ends at here."
-        )
+        terminal.note(f"Sign in at:\n  {url}\nWith a browser on another machine, paste the address it ends at here.")
         webbrowser.open(url)
         deadline = time.monotonic() + _SECONDS
         sources = [listener.fileno(), *([sys.stdin.fileno()] if sys.stdin.isatty() else [])]
