@@ -60,7 +60,7 @@ def test_every_option_reaches_the_server_and_its_pods():
     assert not {"Secret", "PersistentVolumeClaim"} & rendered.keys()
     assert rendered["ServiceAccount"]["metadata"]["annotations"] == {"example.test/role": "agents"}
     (server,) = rendered["Deployment"]["spec"]["template"]["spec"]["containers"]
-    assert {"SANDBOXD_DATABASE_URL", "OTEL_SERVICE_NAME"} <= {variable["name"] for variable in server["env"]}
+    assert {"SANDBOXD_DATABASE_URL", "SANDBOXD_SECRETS_KEY", "OTEL_SERVICE_NAME"} <= {v["name"] for v in server["env"]}
 
     config = config_of(rendered)
     assert (config.limits.running, config.server.public_url) == (32, "https://agents.example.test")

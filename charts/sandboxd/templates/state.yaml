@@ -19,6 +19,7 @@ metadata:
   annotations: {helm.sh/resource-policy: keep}
 data:
   {{ quote .Values.token.key }}: {{ dig "data" .Values.token.key (randAlphaNum 40 | b64enc) ($earlier | default dict) | quote }}
+  secrets-key: {{ dig "data" "secrets-key" (randAlphaNum 48 | b64enc) ($earlier | default dict) | quote }}
 {{- end }}
 {{- if not .Values.database.existingSecret }}
 ---
