@@ -7,7 +7,6 @@ import { applyTheme } from "./components/theme.js";
 import { get, sessionKey, signIn } from "./lib/api.js";
 import { fill, h, within } from "./lib/dom.js";
 import { stayConnected } from "./lib/feeds.js";
-import { words } from "./lib/format.js";
 import { here, onNavigate } from "./lib/router.js";
 import { session } from "./lib/state.js";
 import { workspace } from "./thread/workspace.js";
@@ -15,7 +14,7 @@ import { newThread } from "./views/new-thread.js";
 import { overview } from "./views/overview.js";
 import { sandboxes } from "./views/sandboxes.js";
 import { settings } from "./views/settings.js";
-import { signInPage } from "./views/sign-in.js";
+import { explain, signInPage } from "./views/sign-in.js";
 
 const VIEWS = new Map([
   ["", ["Overview", overview]],
@@ -25,7 +24,13 @@ const VIEWS = new Map([
   ["settings", ["Settings", settings]],
 ]);
 
-const nowhere = () => empty("search", "Not found", "The console has no such page.", h("a.button", { href: "/console/" }, "Go to the overview"));
+const nowhere = () =>
+  empty(
+    "search",
+    "Not found",
+    "The console has no such page.",
+    h("a.button", { href: "/console/" }, "Go to the overview"),
+  );
 
 function showConsole(signal) {
   const main = h("main");
@@ -52,8 +57,7 @@ function showConsole(signal) {
 async function start() {
   const given = new URLSearchParams(location.hash.slice(1));
   history.replaceState(null, "", location.pathname + location.search);
-  // Anyone can write a link, so only what looks like a code is shown.
-  let refusal = given.has("error") && `Signing in failed: ${words(given.get("error").match(/^\w{1,40}$/)?.[0] ?? "unknown")}.`;
+  let refusal = given.has("error") && explain(given.get("error"));
   if (given.has("ticket")) await signIn({ ticket: given.get("ticket") }).catch((error) => (refusal = error.message));
   if (!sessionKey()) return fill(document.body, signInPage(refusal));
 
@@ -66,7 +70,13 @@ async function start() {
   try {
     [session.me, session.settings] = await Promise.all([get("/me"), get("/settings")]);
   } catch (error) {
-    return life.signal.aborted || fill(document.body, failure(error, () => location.reload()));
+    return (
+      life.signal.aborted ||
+      fill(
+        document.body,
+        failure(error, () => location.reload()),
+      )
+    );
   }
   showConsole(life.signal);
 }

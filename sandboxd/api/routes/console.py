@@ -12,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import Field, StringConstraints
 
 from sandboxd.api import markdown, sessions
-from sandboxd.api.deps import ThePlane, Who, bearer
+from sandboxd.api.deps import ThePlane, Who, admit, bearer
 from sandboxd.api.views import View
 from sandboxd.control import requests
 from sandboxd.errors import TooLarge
@@ -72,6 +72,7 @@ async def sign_in(
     plane: ThePlane, request: Request, response: Response, body: WithTicket | WithToken
 ) -> dict[str, str]:
     token = await sessions.redeem(plane, body.ticket) if isinstance(body, WithTicket) else body.token
+    await admit(request, token)
     return {"key": await sessions.start(request, response, token)}
 
 

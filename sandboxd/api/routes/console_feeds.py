@@ -5,24 +5,29 @@ The page sends a `Wish`. Each message back is the wish's id, a newline, and line
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import Field, ValidationError
+from sqlalchemy import select
 
-from sandboxd.api.deps import ThePlane, Who, caller
+from sandboxd.api import sessions
+from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.routes.events import log_changes, tree_changes
 from sandboxd.api.views import ThreadView, thread_facts
-from sandboxd.control import listing, reach
+from sandboxd.control import audit, listing, reach
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.errors import Problem
 from sandboxd.model.access import Principal
+from sandboxd.model.ids import new_id
 from sandboxd.model.thread import Thread
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
+from sandboxd.store.tables.threads import threads as table
 
 root_router = APIRouter()
 
@@ -45,7 +50,7 @@ class _Over(Exception):
 
 
 async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncIterator[str]:
-    """The ids of the newest roots, and the views of those that have changed."""
+    """The ids of the newest roots; and of those that have changed, their views and which have children."""
     known: dict[str, Thread] | None = None
 
     def look(tx: Tx) -> tuple[dict[str, Thread], str | None]:
@@ -55,7 +60,9 @@ async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncI
             return found, None
         changed = [thread for thread in page.items if (known or {}).get(thread.id) != thread]
         views = [ThreadView(**facts).model_dump() for facts in thread_facts(tx, who, changed)]
-        return found, json.dumps({"ids": list(found), "threads": views, "more": bool(page.next_cursor)})
+        with_children = select(table.c.parent_id).where(table.c.parent_id.in_([thread.id for thread in changed]))
+        leads = list(tx.execute(with_children.distinct()).scalars())
+        return found, json.dumps({"ids": list(found), "threads": views, "leads": leads, "more": bool(page.next_cursor)})
 
     while not plane.draining:
         watched = set(known or ())
@@ -68,12 +75,27 @@ async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncI
                 await watch.wait()
 
 
-async def _feed(plane: Plane, who: Principal, wish: Wish) -> AsyncIterator[str]:
+async def _feed(socket: WebSocket, plane: Plane, who: Principal, wish: Wish) -> AsyncIterator[str]:
     if wish.feed == "roots":
         return _roots(plane, who, wish.roots)
     if wish.feed == "tree":
         return tree_changes(plane, who, await plane.store.read(reach.thread, who, "see", wish.thread))
-    return log_changes(plane, await plane.store.read(reach.thread, who, "read", wish.thread), wish.after, True, False)
+    thread = await plane.store.read(reach.thread, who, "read", wish.thread)
+    if thread.user != who.user:
+        entry = audit.Entry(
+            id=new_id("au"),
+            created_at=time.time(),
+            user=who.user,
+            thread_id=who.thread.id if who.thread else None,
+            token_id=who.token_id,
+            action="follow_log",
+            request=f"GET {socket.url.path}",
+            target=thread.id,
+            status=101,
+            address=socket.client.host[:100] if socket.client else None,
+        )
+        await plane.store.write(audit.record, entry)
+    return log_changes(plane, thread, wish.after, follow=True, until_done=False)
 
 
 @root_router.websocket("/console/feeds")
@@ -88,22 +110,21 @@ async def feeds(socket: WebSocket, plane: ThePlane, who: Who) -> None:
 
     async def relay(wish: Wish) -> None:
         try:
-            async for chunk in await _feed(plane, who, wish):
+            async for chunk in await _feed(socket, plane, who, wish):
                 await send(f"{wish.id}\n{chunk}")
         except Problem as problem:
             if problem.status >= 500:
                 raise
-            facts: dict[str, Any] = {"status": problem.status, "code": problem.code, "detail": problem.message}
+            facts = {"status": problem.status, "code": problem.code, "detail": problem.message}
             await send(f"{wish.id}\nerror: {json.dumps(facts)}\n\n")
         if plane.draining:
             raise _Over
 
     async def recheck() -> None:
-        """A revoked token or a changed role ends the feeds. The page takes the empty message as a sign of life."""
+        """Signing out ends the feeds. The page takes the empty message as a sign of life."""
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
-            if await caller(socket) != who:
-                raise _Over
+            await sessions.token_of(socket)
             await send("")
 
     await socket.accept(next(iter(socket.scope["subprotocols"]), None))

@@ -30,7 +30,9 @@ export function iconButton(symbol, label, work, disabled) {
 
 /** Each choice is [value, label, disabled]. */
 export function options(choices, chosen) {
-  return choices.map(([value, label = value, disabled]) => h("option", { value, selected: value === chosen, disabled }, label));
+  return choices.map(([value, label = value, disabled]) =>
+    h("option", { value, selected: value === chosen, disabled }, label),
+  );
 }
 
 export function field(label, control, hint) {
@@ -40,18 +42,31 @@ export function field(label, control, hint) {
 
 export function segments(label, choices, chosen, choose) {
   const one = ([value, text]) =>
-    h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: action(() => choose(value)) }, text);
+    h(
+      "button",
+      { type: "button", "aria-pressed": String(value === chosen), onclick: action(() => choose(value)) },
+      text,
+    );
   return h(".segments", { role: "group", "aria-label": label }, choices.map(one));
 }
 
 /** Each column is [heading, cell(item), class]. */
 export function table(columns, items) {
-  const head = h("tr", columns.map(([heading, , kind]) => h("th", { class: kind, scope: "col" }, heading)));
-  const row = (item) => h("tr", columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))));
+  const head = h(
+    "tr",
+    columns.map(([heading, , kind]) => h("th", { class: kind, scope: "col" }, heading)),
+  );
+  const row = (item) =>
+    h(
+      "tr",
+      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))),
+    );
   return h(".card.scrolls", h("table.table", h("thead", head), h("tbody", items.map(row))));
 }
 
-export const meter = (share) => h("span.meter", h("span", { style: { width: `${Math.min(share, 1) * 100}%` } }));
+export function meter(share, text) {
+  return h(".metered", h("span.meter", h("span", { style: { width: `${Math.min(share, 1) * 100}%` } })), text);
+}
 
 export function page(title, summary, ...content) {
   return h(".page", h(".page-body", h("header.page-head", h("h1", title), h("p", summary)), content));

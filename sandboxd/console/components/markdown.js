@@ -28,7 +28,9 @@ export async function parse(texts) {
   }
   const parsed = new Map();
   for (const batch of batches) {
-    const trees = await request("POST", "/console/markdown", { texts: batch.map((text) => text.toWellFormed()) }).catch(() => []);
+    const trees = await request("POST", "/console/markdown", { texts: batch.map((text) => text.toWellFormed()) }).catch(
+      () => [],
+    );
     trees.forEach((tree, index) => parsed.set(batch[index], tree));
   }
   return parsed;

@@ -35,7 +35,9 @@ export class Rows {
 
   #press(event) {
     if (event.metaKey || event.ctrlKey || event.altKey) return;
-    const step = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: 15, PageUp: -15, End: Infinity, Home: -Infinity }[event.key];
+    const step = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: 15, PageUp: -15, End: Infinity, Home: -Infinity }[
+      event.key
+    ];
     if (step) this.moveTo(this.cursor + step);
     else if (!this.items[this.cursor] || !this.onKey(event.key, this.items[this.cursor])) return;
     event.preventDefault();

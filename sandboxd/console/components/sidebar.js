@@ -14,7 +14,8 @@ const PAGES = [
   ["settings", "sliders", "Settings"],
 ];
 
-export const brand = () => h("a.brand", { href: "/console/" }, h("img", { src: "/console/static/icon.svg", alt: "" }), "sandboxd");
+export const brand = () =>
+  h("a.brand", { href: "/console/" }, h("img", { src: "/console/static/icon.svg", alt: "" }), "sandboxd");
 
 export function sidebar(signal) {
   const { user, role } = session.me;

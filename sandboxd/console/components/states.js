@@ -27,7 +27,12 @@ export function callout(tone, ...content) {
 }
 
 export function toast(text, tone = "bad") {
-  const note = h(".toast", { role: "alert", "data-tone": tone }, icon(tone === "bad" ? "alert" : "check"), h("span", sentence(text)));
+  const note = h(
+    ".toast",
+    { role: "alert", "data-tone": tone },
+    icon(tone === "bad" ? "alert" : "check"),
+    h("span", sentence(text)),
+  );
   document.querySelector(".toast")?.remove();
   document.body.append(note);
   setTimeout(() => note.remove(), tone === "bad" ? 8000 : 2000);

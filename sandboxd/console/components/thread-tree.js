@@ -18,10 +18,25 @@ export function threadTree(signal) {
   let rootsFeed, revealed;
   const unfolded = new Map();
   const watches = new Map();
+  const leads = new Set();
 
-  const search = h("input", { type: "search", id: "filter", placeholder: "Filter threads", "aria-label": "Filter threads", oninput: draw });
+  const search = h("input", {
+    type: "search",
+    id: "filter",
+    placeholder: "Filter threads",
+    "aria-label": "Filter threads",
+    oninput: draw,
+  });
   const note = h(".tree-note");
-  const rows = new Rows(signal, { height: 30, key: (item) => JSON.stringify(item), draw: row, onKey, id: "threads", role: "tree", "aria-label": "Threads" });
+  const rows = new Rows(signal, {
+    height: 30,
+    key: (item) => JSON.stringify(item),
+    draw: row,
+    onKey,
+    id: "threads",
+    role: "tree",
+    "aria-label": "Threads",
+  });
   const archive = iconButton("archive", "Show archived threads", () => listen({ archived: !archived }));
   search.addEventListener("keydown", (event) => {
     if (event.key !== "ArrowDown" && event.key !== "Enter") return;
@@ -35,10 +50,15 @@ export function threadTree(signal) {
     archive.ariaPressed = archived;
     rootsFeed?.abort();
     rootsFeed = within(signal);
-    follow(rootsFeed.signal, () => ({ feed: "roots", roots: { roots: true, limit, archived } }), (items) => {
-      ({ ids: rootIds, more } = items.at(-1));
-      learn(items.flatMap((item) => item.threads));
-    });
+    follow(
+      rootsFeed.signal,
+      () => ({ feed: "roots", roots: { roots: true, limit, archived } }),
+      (items) => {
+        ({ ids: rootIds, more } = items.at(-1));
+        for (const id of items.flatMap((item) => item.leads)) leads.add(id);
+        learn(items.flatMap((item) => item.threads));
+      },
+    );
   }
 
   function fold(id, open) {
@@ -48,8 +68,10 @@ export function threadTree(signal) {
 
   function onKey(key, item) {
     if (key === "Enter") openThread(item.id);
-    else if (key === "ArrowRight" || (key === "ArrowLeft" && item.open && item.folds)) fold(item.id, key === "ArrowRight");
-    else if (key === "ArrowLeft" && item.depth) rows.moveTo(rows.items.findIndex(({ id }) => id === threads.get(item.id).parent_id));
+    else if (key === "ArrowRight" || (key === "ArrowLeft" && item.open && item.folds))
+      fold(item.id, key === "ArrowRight");
+    else if (key === "ArrowLeft" && item.depth)
+      rows.moveTo(rows.items.findIndex(({ id }) => id === threads.get(item.id).parent_id));
     else return false;
     return true;
   }
@@ -59,10 +81,23 @@ export function threadTree(signal) {
       event.preventDefault();
       fold(id, !open);
     };
-    const aria = { role: "treeitem", "aria-level": depth + 1, "aria-selected": String(current), "aria-expanded": folds && String(open) };
+    const aria = {
+      role: "treeitem",
+      "aria-level": depth + 1,
+      "aria-selected": String(current),
+      "aria-expanded": folds && String(open),
+    };
     return h(
       "a.tree-row",
-      { ...aria, href: threadUrl({ id }), tabindex: -1, title, "data-thread": id, "data-beside": beside, style: { "--depth": depth } },
+      {
+        ...aria,
+        href: threadUrl({ id }),
+        tabindex: -1,
+        title,
+        "data-thread": id,
+        "data-beside": beside,
+        style: { "--depth": depth },
+      },
       h("span.twisty", { onclick: folds && toggle }, folds && icon("chevron")),
       dot(state),
       h("span.clip", title),
@@ -79,13 +114,26 @@ export function threadTree(signal) {
     const text = [title, id, provider, thread.user, thread.project, stateOf(thread)].join(" ").toLowerCase();
     if (!below.length && !text.includes(word)) return [];
     // A root's children are unknown until its tree has been watched.
-    const folds = children.length > 0 || (!depth && !open && !watches.has(id));
-    const facts = { id, title, state: stateOf(thread), provider: thread.side ? "side chat" : provider, depth, folds, open };
+    const folds = children.length > 0 || (!open && leads.has(id));
+    const facts = {
+      id,
+      title,
+      state: stateOf(thread),
+      provider: thread.side ? "side chat" : provider,
+      depth,
+      folds,
+      open,
+    };
     return [{ ...facts, current: id === route.id, beside: isOpen(id) }, ...below];
   }
 
   function watch(roots) {
-    const wanted = new Set(roots.filter((root) => unfolded.get(root.id)).slice(0, MAX_WATCHED).map((root) => root.id));
+    const wanted = new Set(
+      roots
+        .filter((root) => unfolded.get(root.id))
+        .slice(0, MAX_WATCHED)
+        .map((root) => root.id),
+    );
     for (const [id, life] of watches) if (!wanted.has(id) && watches.delete(id)) life.abort();
     for (const id of wanted) {
       if (!watches.has(id)) watchTree(watches.set(id, within(signal)).get(id).signal, id);
@@ -120,5 +168,10 @@ export function threadTree(signal) {
   listen();
   onChange(signal, draw);
   onNavigate(signal, draw);
-  return h(".tree", h(".tree-tools", h("label.search", icon("search"), search, h("kbd", "/")), archive), note, rows.element);
+  return h(
+    ".tree",
+    h(".tree-tools", h("label.search", icon("search"), search, h("kbd", "/")), archive),
+    note,
+    rows.element,
+  );
 }

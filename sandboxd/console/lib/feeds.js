@@ -24,7 +24,8 @@ export function follow(signal, wish, onItems, onError = () => {}) {
 function receive(text) {
   const [id, ...lines] = text.split("\n");
   const feed = feeds.get(Number(id));
-  const named = (name) => lines.filter((line) => line.startsWith(name)).map((line) => JSON.parse(line.slice(name.length)));
+  const named = (name) =>
+    lines.filter((line) => line.startsWith(name)).map((line) => JSON.parse(line.slice(name.length)));
   const items = named("data: ");
   if (items.length) feed?.onItems(items);
   for (const facts of named("error: ")) feed?.onError(new Problem(facts));

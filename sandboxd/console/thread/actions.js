@@ -1,6 +1,6 @@
 // What a person can do to a thread.
 
-import { button, iconButton } from "../components/controls.js";
+import { button } from "../components/controls.js";
 import { dialog } from "../components/dialog.js";
 import { callout, sentence } from "../components/states.js";
 import { get, path, post } from "../lib/api.js";
@@ -14,10 +14,21 @@ const titleOf = (id) => threads.get(id)?.title ?? id;
 
 function report({ stopped, discarded, undelivered, failed }) {
   const part = (heading, note, ids) =>
-    h("section.report", h("h3", heading, h("span.tag", ids.length)), h("p.hint", note), ids.length > 0 && h("ul", ids.map((id) => h("li.clip", titleOf(id)))));
+    h(
+      "section.report",
+      h("h3", heading, h("span.tag", ids.length)),
+      h("p.hint", note),
+      ids.length > 0 &&
+        h(
+          "ul",
+          ids.map((id) => h("li.clip", titleOf(id))),
+        ),
+    );
   const survivors = failed.map(({ thread_id, detail }) => h("p", h("b", titleOf(thread_id)), ": ", sentence(detail)));
   return [
-    failed.length ? callout("bad", h("b", "These may still be running"), survivors) : h("p", "No process of this tree is left."),
+    failed.length
+      ? callout("bad", h("b", "These may still be running"), survivors)
+      : h("p", "No process of this tree is left."),
     part("Stopped", "A message from a person starts a thread again.", stopped),
     part("Turns cut short", "Their files stay as they were.", discarded),
     part("Results not delivered", "The parent had not taken them. They stay readable.", undelivered),
@@ -25,16 +36,28 @@ function report({ stopped, discarded, undelivered, failed }) {
 }
 
 export async function emergencyStop(rootId, title) {
-  const text = h("p", "Every thread of ", h("b", title || rootId), " is interrupted and its processes are killed. Waiting messages are dropped. Files and transcripts are kept.");
+  const text = h(
+    "p",
+    "Every thread of ",
+    h("b", title || rootId),
+    " is interrupted and its processes are killed. Waiting messages are dropped. Files and transcripts are kept.",
+  );
   if (!(await dialog("Stop the whole tree?", text, "Stop everything"))) return;
   const result = await post(path`/threads/${rootId}/emergency-stop`);
   // The report is worth showing without its titles.
-  await get(path`/threads/${rootId}/tree`).then((tree) => learn(flatten(tree)), () => {});
+  await get(path`/threads/${rootId}/tree`).then(
+    (tree) => learn(flatten(tree)),
+    () => {},
+  );
   await dialog(`Emergency stop: ${plural(result.stopped.length, "thread")} stopped`, report(result));
 }
 
 async function archive({ id, title }) {
-  const text = h("p", h("b", title), " and its children are stopped and take no more messages. A sandbox that is left empty is removed once its work is saved. Transcripts stay readable.");
+  const text = h(
+    "p",
+    h("b", title),
+    " and its children are stopped and take no more messages. A sandbox that is left empty is removed once its work is saved. Transcripts stay readable.",
+  );
   if (await dialog("Archive this thread?", text, "Archive")) learn([await post(path`/threads/${id}/archive`)]);
 }
 
@@ -44,15 +67,20 @@ async function sideChat({ id, title }) {
   openThread(chat.id);
 }
 
+/** A narrow pane shows only the icon. */
+function tool(symbol, label, work) {
+  return Object.assign(button(h("span", label), work, { symbol, kind: "quiet" }), { title: label, ariaLabel: label });
+}
+
 export function actions(thread) {
   if (thread.status === "archived") return [];
   const isAgent = !["shell", "external"].includes(thread.provider);
   const busy = isWorking(thread) || (!thread.done && thread.status !== "stopped");
   const stop = async () => learn([await post(path`/threads/${thread.id}/stop`)]);
   return [
-    busy && button("Stop", stop, { symbol: "stop" }),
-    mayWork() && isAgent && !thread.side && iconButton("chat", "Side chat", () => sideChat(thread)),
-    mayWork() && iconButton("archive", "Archive", () => archive(thread)),
-    iconButton("halt", "Emergency stop", () => emergencyStop(thread.root_id, titleOf(thread.root_id))),
+    busy && tool("stop", "Stop", stop),
+    mayWork() && isAgent && !thread.side && tool("chat", "Side chat", () => sideChat(thread)),
+    mayWork() && tool("archive", "Archive", () => archive(thread)),
+    tool("halt", "Emergency stop", () => emergencyStop(thread.root_id, titleOf(thread.root_id))),
   ];
 }

@@ -1,38 +1,23 @@
-// How each block of a transcript looks. A sandbox chooses what its events hold, so every field is taken as text.
+// How each block of a transcript looks.
 
+import { clipped } from "../components/clipped.js";
 import { button } from "../components/controls.js";
 import { icon } from "../components/icons.js";
 import { markdown } from "../components/markdown.js";
 import { callout } from "../components/states.js";
 import { threadLink } from "../components/status.js";
 import { path, post } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
-import { asText, clock, count, duration, words } from "../lib/format.js";
+import { h } from "../lib/dom.js";
+import { asText, clock, duration, words } from "../lib/format.js";
 import { mayWork } from "../lib/state.js";
 
-const SHOWN_CHARACTERS = 20_000;
-const ESCAPES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
+const SHELL_NOTICE = /^.*", shell\) /;
 
 const joined = (block) => block.parts.map((part) => part.text).join("");
 const quoted = (block, tag) => block.text.match(new RegExp(`<${tag}>\\n([^]*)\\n</${tag}>`))?.[1];
 const when = (block) => h("time", { datetime: block.at, title: block.at }, clock(block.at));
 const line = (symbol, ...content) => h(".event", icon(symbol), content);
-const warning = (heading, text, tone = "warn") => callout(tone, h("b", heading), text && h("p.plain", asText(text)));
-
-/** Long text shows its start, and the rest when asked. */
-function clipped(spec, parts) {
-  const element = h(spec);
-  const draw = (room) => {
-    const spans = parts.map(({ stream, text }) => {
-      const shown = text.slice(0, Math.max(room, 0));
-      room -= text.length;
-      return h("span", { class: stream === "stderr" && "stderr" }, shown.replace(ESCAPES, ""));
-    });
-    fill(element, spans, room < 0 && h("div", button(`Show ${count(-room)} more characters`, () => draw(Infinity))));
-  };
-  draw(SHOWN_CHARACTERS);
-  return element;
-}
+const warning = (heading, text, tone = "warn") => callout(tone, h("b", heading), text && h("p.plain", text));
 
 const code = (value) => clipped("pre.code", [{ text: asText(value) }]);
 
@@ -44,52 +29,81 @@ function folded(summary, content, props) {
 }
 
 function gist(input) {
-  const { command, cmd, file_path, path, pattern, url, description } = input ?? {};
-  const main = command ?? cmd ?? file_path ?? path ?? pattern ?? url ?? description ?? input ?? "";
+  const { command, cmd, file_path, path, pattern, url, description, changes } = input ?? {};
+  const main =
+    command ?? cmd ?? file_path ?? path ?? pattern ?? url ?? description ?? changes?.[0]?.path ?? input ?? "";
   return (Array.isArray(main) ? main.map(asText).join(" ") : asText(main)).slice(0, 300);
 }
 
 function tool({ name, input, result, abandoned }) {
-  const outcome = result ? [result.is_error && h("span.bad", "failed"), h("span.hint", duration(Number(result.duration) || 0))] : abandoned ? h("span.hint", "cut short") : h(".spinner");
-  return folded([h("b", asText(name)), h("span.mono.clip.grow", gist(input)), outcome], () => [
+  const outcome = result
+    ? [result.is_error && h("span.bad", "failed"), h("span.hint", duration(result.duration))]
+    : abandoned
+      ? h("span.hint", "cut short")
+      : h(".spinner");
+  return folded([h("b", name), h("span.mono.clip.grow", gist(input)), outcome], () => [
     input != null && [h("span.label", "Input"), code(input)],
     result && [h("span.label", "Result"), code(result.output || "(nothing)")],
   ]);
 }
 
 function permission({ request_id, tool, input, answer, abandoned }, thread) {
-  const decide = (allow) => () => post(path`/threads/${thread.id}/permissions/${asText(request_id)}`, { allow });
+  const decide = (allow) => () => post(path`/threads/${thread.id}/permissions/${request_id}`, { allow });
   const open = !answer && !abandoned;
-  const verdict = answer ? `${answer.allow ? "Allowed" : "Denied"} by ${answer.user}` : open ? "Waiting for its owner" : "The turn ended without an answer";
+  const verdict = answer
+    ? `${answer.allow ? "Allowed" : "Denied"} by ${answer.user}`
+    : open
+      ? "Waiting for its owner"
+      : "The turn ended without an answer";
   return h(
     ".note",
     { "data-tone": open && "warn" },
-    h("header", icon("lock"), h("b", `Permission to use ${asText(tool)}`)),
+    h("header", icon("lock"), h("b", `Permission to use ${tool}`)),
     code(input),
-    open && mayWork() ? h(".inline", button("Allow", decide(true), { kind: "primary" }), button("Deny", decide(false))) : h("span.hint", verdict),
+    open && mayWork()
+      ? h(".inline", button("Allow", decide(true), { kind: "primary" }), button("Deny", decide(false)))
+      : h("span.hint", verdict),
   );
 }
 
 function settled(block) {
-  if (block.status === "failed") return warning(`Turn ${block.turn} failed: ${words(block.reason)}`, block.detail, "bad");
+  if (block.status === "failed")
+    return warning(`Turn ${block.turn} failed: ${words(block.reason)}`, block.detail, "bad");
   return h(".turn-end", `Turn ${block.turn} ${block.status} after ${duration(block.duration)}`);
 }
 
 function output(block, _, prose) {
   if (block.stream === "assistant") return prose;
-  if (block.stream === "thinking") return folded([h("i", "Thinking"), h("span.clip.grow.hint", joined(block).slice(0, 300))], () => clipped(".plain", block.parts));
+  if (block.stream === "thinking")
+    return folded([h("i", "Thinking"), h("span.clip.grow.hint", joined(block).slice(0, 300))], () =>
+      clipped(".plain", block.parts),
+    );
   return clipped("pre.terminal", block.parts);
 }
 
 function message(block, thread, prose) {
-  const sender = block.sender_id ? ["From", threadLink(block.sender_id)] : h("b", block.sender === "person" ? "Person" : "sandboxd");
+  const sender = block.sender_id
+    ? ["From", threadLink(block.sender_id)]
+    : h("b", block.sender === "person" ? "Person" : "sandboxd");
   return h(".note.message", h("header", sender, when(block)), thread.provider === "shell" ? code(block.text) : prose);
 }
 
 function notice(block, _, prose) {
   const error = quoted(block, "child_error");
-  const outcome = h("span", { class: block.status === "failed" && "bad" }, block.status, block.status === "failed" && `: ${words(block.reason)}`);
-  return h(".note", h("header", threadLink(block.child_id), outcome, when(block)), error && code(error), prose);
+  const outcome = h(
+    "span",
+    { class: block.status === "failed" && "bad" },
+    block.status,
+    block.status === "failed" && `: ${words(block.reason)}`,
+  );
+  const printed = !prose && quoted(block, "child_words");
+  return h(
+    ".note",
+    h("header", threadLink(block.child_id), outcome, when(block)),
+    error && h("p.plain", error),
+    prose,
+    printed && code(printed),
+  );
 }
 
 const BLOCKS = new Map(
@@ -100,12 +114,24 @@ const BLOCKS = new Map(
     "tool.started": tool,
     "permission.requested": permission,
     "turn.settled": settled,
-    question: (block, _, prose) => h(".note", { "data-tone": "warn" }, h("header", threadLink(block.child_id), "asks", when(block)), prose),
-    asked: (block, _, prose) => h(".note", { "data-tone": "warn" }, h("header", h("b", "Asked its parent"), when(block)), prose),
-    "thread.created": (block) => line("plus", `Created ${clock(block.at)}`, block.parent_id && [" by", threadLink(block.parent_id)]),
-    "thread.spawned": (block) => line("branch", block.side ? "Side chat" : "Started", threadLink(block.child_id, block.title), `on ${block.provider}`),
-    "sandbox.step": ({ step, error, duration: seconds }) => (error ? warning(`The sandbox's ${step} failed`, error, "bad") : line("box", `Sandbox ${step} took ${duration(seconds)}`)),
-    "model.call": (block) => warning(`A call to ${asText(block.model)} failed: ${words(asText(block.failure))}`, block.detail),
+    question: (block, _, prose) =>
+      h(".note", { "data-tone": "warn" }, h("header", threadLink(block.child_id), "asks", when(block)), prose),
+    asked: (block, _, prose) =>
+      h(".note", { "data-tone": "warn" }, h("header", h("b", "Asked its parent"), when(block)), prose),
+    "thread.created": (block) =>
+      line("plus", `Created ${clock(block.at)}`, block.parent_id && [" by", threadLink(block.parent_id)]),
+    "thread.spawned": (block) =>
+      line(
+        "branch",
+        block.side ? "Side chat" : "Started",
+        threadLink(block.child_id, block.title),
+        `on ${block.provider}`,
+      ),
+    "sandbox.step": ({ step, error, duration: seconds }) =>
+      error
+        ? warning(`The sandbox's ${step} failed`, error, "bad")
+        : line("box", `Sandbox ${step} took ${duration(seconds)}`),
+    "model.call": (block) => warning(`A call to ${block.model} failed: ${words(block.failure)}`, block.detail),
     failover: (block) => warning(`Failed over from ${block.from} to ${block.to}: ${words(block.reason)}`, block.detail),
     "message.undelivered": (block) => line("alert", `A message was not delivered: ${words(block.cause)}`),
     "egress.refused": (block) => warning(`Refused a connection to ${block.host}:${block.port}`, block.message),
@@ -122,7 +148,7 @@ export const isShown = (event) => BLOCKS.has(event.type) && (event.type !== "mod
 /** The part of a block that is Markdown. */
 export function proseOf(block) {
   if (block.type === "output") return block.stream === "assistant" ? joined(block) : undefined;
-  if (block.type === "notice") return quoted(block, "child_words");
+  if (block.type === "notice") return SHELL_NOTICE.test(block.text) ? undefined : quoted(block, "child_words");
   return { message: block.text, asked: block.text, question: block.question }[block.type];
 }
 

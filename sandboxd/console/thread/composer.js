@@ -17,8 +17,17 @@ function invitation({ question, provider, status }) {
 export function composer(signal, id, onSent) {
   const send = poster();
   const note = h(".slot");
-  const text = h("textarea", { rows: 1, "aria-label": "Message", oninput: () => drafts.set(id, text.value), onkeydown }, drafts.get(id));
-  const form = h("form.composer-box", { onsubmit }, text, h("button.send", { "aria-label": "Send", title: "Send (Enter)" }, icon("up")));
+  const text = h(
+    "textarea",
+    { rows: 1, "aria-label": "Message", oninput: () => drafts.set(id, text.value), onkeydown },
+    drafts.get(id),
+  );
+  const form = h(
+    "form.composer-box",
+    { onsubmit },
+    text,
+    h("button.send", { "aria-label": "Send", title: "Send (Enter)" }, icon("up")),
+  );
 
   function onkeydown(event) {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -50,7 +59,9 @@ export function composer(signal, id, onSent) {
       if (question) return callout("warn", h("b", "It is waiting for an answer"), h("p.plain", question));
       if (status === "queued") return h(".working", h(".spinner"), sentence(waiting ? `queued: ${waiting}` : "queued"));
       if (status === "running") return h(".working", h(".spinner"), "Working");
-      return status === "archived" && h(".working", icon("archive"), "This thread is archived, and takes no more messages.");
+      return (
+        status === "archived" && h(".working", icon("archive"), "This thread is archived, and takes no more messages.")
+      );
     });
   }
 

@@ -37,9 +37,16 @@ function parse(text) {
 const tally = ({ added, removed }) => [h("span.good", `+${added}`), h("span.bad", `−${removed}`)];
 
 function row(line) {
-  if (line.kind === "file") return h(".diff-row", { "data-kind": "file" }, icon("file"), h("b", line.text), tally(line));
+  if (line.kind === "file")
+    return h(".diff-row", { "data-kind": "file" }, icon("file"), h("b", line.text), tally(line));
   const text = line.text.length > SHOWN_CHARACTERS ? `${line.text.slice(0, SHOWN_CHARACTERS)} … (cut)` : line.text;
-  return h(".diff-row", { "data-kind": line.kind }, h("span.line", line.old), h("span.line", line.now), h("span.text", text));
+  return h(
+    ".diff-row",
+    { "data-kind": line.kind },
+    h("span.line", line.old),
+    h("span.line", line.now),
+    h("span.text", text),
+  );
 }
 
 export function diff(signal, id) {
@@ -49,13 +56,29 @@ export function diff(signal, id) {
     const lines = parse(text);
     const files = lines.filter((line) => line.kind === "file");
     const refresh = iconButton("refresh", "Refresh", load);
-    if (!files.length) return fill(element, empty("file", "No changes", "The workspace is as it was checked out.", refresh));
-    const rows = new Rows(signal, { height: ROW_PX, key: (_, index) => index, draw: row, role: "region", "aria-label": "Diff" });
+    if (!files.length)
+      return fill(element, empty("file", "No changes", "The workspace is as it was checked out.", refresh));
+    const rows = new Rows(signal, {
+      height: ROW_PX,
+      key: (_, index) => index,
+      draw: row,
+      role: "region",
+      "aria-label": "Diff",
+    });
     const sum = (name) => files.reduce((total, file) => total + file[name], 0);
     const onchange = ({ target }) => (rows.element.scrollTop = target.value * ROW_PX);
-    const picker = h("select", { "aria-label": "Go to file", onchange }, options(files.map((file) => [file.index, file.text])));
+    const picker = h(
+      "select",
+      { "aria-label": "Go to file", onchange },
+      options(files.map((file) => [file.index, file.text])),
+    );
     const cut = isCut && h("span.tag", { title: "sandboxd thread pull brings all of it" }, "cut short");
-    const totals = h(".inline.grow", h("b", plural(files.length, "file")), tally({ added: sum("added"), removed: sum("removed") }), cut);
+    const totals = h(
+      ".inline.grow",
+      h("b", plural(files.length, "file")),
+      tally({ added: sum("added"), removed: sum("removed") }),
+      cut,
+    );
     fill(element, h(".toolbar", totals, picker, refresh), rows.element);
     rows.show(lines);
   }

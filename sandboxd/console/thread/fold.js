@@ -1,8 +1,6 @@
 // Events, folded into the blocks that a reader sees. A block is its first event, with what later ones added;
 // `last` is the seq of the latest of those.
 
-import { asText } from "../lib/format.js";
-
 const TERMINAL = new Set(["stdout", "stderr"]);
 
 /** A terminal's output is cut where the events themselves say, so the cuts stay put as the window moves. */
@@ -18,14 +16,14 @@ export function fold(events, isShown) {
   const blocks = [];
   const open = new Map();
   const add = (event, more) => blocks[blocks.push({ ...event, last: event.seq, ...more }) - 1];
-  const amend = (key, event, more) => open.has(key) && Object.assign(open.get(key), more, { last: event.seq }) && open.delete(key);
+  const amend = (key, event, more) =>
+    open.has(key) && Object.assign(open.get(key), more, { last: event.seq }) && open.delete(key);
 
   for (const event of events) {
     switch (event.type) {
       case "output": {
-        const part = { stream: event.stream, text: asText(event.text) };
         const block = continues(blocks.at(-1), event) ? blocks.at(-1) : add(event, { parts: [] });
-        block.parts.push(part);
+        block.parts.push(event);
         block.last = event.seq;
         break;
       }
@@ -33,7 +31,8 @@ export function fold(events, isShown) {
         open.set(`tool ${event.call_id}`, add(event));
         break;
       case "tool.finished":
-        if (!amend(`tool ${event.call_id}`, event, { result: event })) add(event, { type: "tool.started", result: event });
+        if (!amend(`tool ${event.call_id}`, event, { result: event }))
+          add(event, { type: "tool.started", result: event });
         break;
       case "permission.requested":
         open.set(`permission ${event.request_id}`, add(event));

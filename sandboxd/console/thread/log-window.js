@@ -74,10 +74,14 @@ export class LogWindow {
 
   #follow() {
     this.#feed = within(this.signal);
-    follow(this.#feed.signal, () => ({ feed: "log", thread: this.id, after: this.#last }), (events) => {
-      this.events = this.events.concat(events);
-      this.onNews();
-    });
+    follow(
+      this.#feed.signal,
+      () => ({ feed: "log", thread: this.id, after: this.#last }),
+      (events) => {
+        this.events = this.events.concat(events);
+        this.onNews();
+      },
+    );
   }
 
   #unfollow() {

@@ -25,22 +25,32 @@ function facts(thread) {
   const about = usage.estimated ? "~" : "";
   return [
     [thread.provider, thread.model].filter(Boolean).join(" · "),
+    usage.cost_usd && about + cost(usage.cost_usd),
+    thread.tree_cost_usd > usage.cost_usd + 1e-9 && `${cost(thread.tree_cost_usd)} with children`,
+    tokens && `${count(tokens)} tokens`,
     thread.agent,
     thread.project,
     thread.where === "local" && "local",
     thread.user,
-    tokens && `${count(tokens)} tokens`,
-    usage.cost_usd && about + cost(usage.cost_usd),
-    thread.tree_cost_usd > usage.cost_usd + 1e-9 && `${cost(thread.tree_cost_usd)} with children`,
     thread.id,
   ].filter(Boolean);
 }
 
 export function pane(signal, id) {
-  const [title, buttons, details, views] = [h(".pane-title"), h(".pane-actions"), h(".pane-facts"), h("nav.views", { "aria-label": "Views" })];
+  const [title, buttons, details, views] = [
+    h(".pane-title"),
+    h(".pane-actions"),
+    h(".pane-facts"),
+    h("nav.views", { "aria-label": "Views" }),
+  ];
   const body = h(".pane-body", loading());
   const closer = h(".pane-close");
-  const element = h("section.pane", { "data-id": id }, h("header.pane-head", h(".pane-top", title, buttons, closer), details, views), body);
+  const element = h(
+    "section.pane",
+    { "data-id": id },
+    h("header.pane-head", h(".pane-top", title, closer), details, h(".pane-bottom", views, buttons)),
+    body,
+  );
   let wanted, shown, life, ready;
 
   function urlOf(view) {
@@ -55,10 +65,14 @@ export function pane(signal, id) {
     if (!ready) return;
     const thread = threads.get(id);
     element.ariaLabel = thread.title;
-    refill(title, [thread.title, stateOf(thread)], () => [h("h1.clip", { title: thread.title }, thread.title), badge(stateOf(thread))]);
+    refill(title, [thread.title, stateOf(thread)], () => [
+      h("h1.clip", { title: thread.title }, thread.title),
+      badge(stateOf(thread)),
+    ]);
     refill(buttons, [thread.status, thread.done], () => actions(thread));
     refill(details, facts(thread), () => facts(thread).map((fact) => h("span", fact)));
-    const link = ([view, [label]]) => h("a", { href: urlOf(view), "aria-current": view === wanted.view && "page" }, label);
+    const link = ([view, [label]]) =>
+      h("a", { href: urlOf(view), "aria-current": view === wanted.view && "page" }, label);
     refill(views, location.href, () => [...VIEWS].map(link));
   }
 
@@ -69,7 +83,12 @@ export function pane(signal, id) {
     life?.abort();
     life = within(signal);
     const view = VIEWS.get(wanted.view)?.[1];
-    fill(body, view ? view(life.signal, id, wanted.at) : empty("search", "Not found", "A thread has a transcript, a diff and a trace."));
+    fill(
+      body,
+      view
+        ? view(life.signal, id, wanted.at)
+        : empty("search", "Not found", "A thread has a transcript, a diff and a trace."),
+    );
   }
 
   async function load() {
@@ -78,7 +97,10 @@ export function pane(signal, id) {
       if (signal.aborted) return;
       learn([thread]);
       // The URL may hold only the start of an id.
-      if (thread.id !== id) return go((location.pathname + location.search).replace(new RegExp(`(?<=[/=,])${id}\\b`), thread.id), { replace: true });
+      if (thread.id !== id)
+        return go((location.pathname + location.search).replace(new RegExp(`(?<=[/=,])${id}\\b`), thread.id), {
+          replace: true,
+        });
       watchTree(signal, thread.root_id);
       ready = true;
       draw();

@@ -15,7 +15,14 @@ const placeOf = (span) => threadUrl({ id: span.thread_id, at: span.seq });
 export function trace(signal, id) {
   const closed = new Set();
   const [bar, axis, cover] = [h(".toolbar"), h(".span-row.axis"), h(".cover", loading())];
-  const rows = new Rows(signal, { height: 28, key: (span) => JSON.stringify(span), draw: row, onKey, role: "tree", "aria-label": "Spans" });
+  const rows = new Rows(signal, {
+    height: 28,
+    key: (span) => JSON.stringify(span),
+    draw: row,
+    onKey,
+    role: "tree",
+    "aria-label": "Spans",
+  });
   let [found, stale] = [null, true];
 
   function fold(span, open) {
@@ -31,15 +38,23 @@ export function trace(signal, id) {
   }
 
   function row(span) {
-    const { folds, open, total, kind, error } = span;
+    const { folds, open, kind, error } = span;
     const toggle = (event) => (event.preventDefault(), fold(span, !open));
-    const share = (seconds) => `${(100 * seconds) / (total || 1)}%`;
+    const share = (seconds) => `calc(100% * ${seconds} / var(--total))`;
     const aside = (kind === "spawn" || kind === "turn") && span.title;
     const tip = [span.name, aside, error && `Failed: ${words(error)}`, span.detail].filter(Boolean).join("\n");
     const aria = { role: "treeitem", "aria-level": span.depth + 1, "aria-expanded": folds && String(open) };
     return h(
       "a.span-row",
-      { ...aria, href: placeOf(span), tabindex: -1, title: tip, "data-kind": kind, "data-running": span.running, "data-failed": Boolean(error) },
+      {
+        ...aria,
+        href: placeOf(span),
+        tabindex: -1,
+        title: tip,
+        "data-kind": kind,
+        "data-running": span.running,
+        "data-failed": Boolean(error),
+      },
       h(
         "span.span-name",
         { style: { "--depth": span.depth } },
@@ -60,19 +75,54 @@ export function trace(signal, id) {
       if (span.depth > hiddenBelow) return;
       const open = !closed.has(span.span_id);
       hiddenBelow = open ? Infinity : span.depth;
-      visible.push({ ...span, total, open, folds: spans[index + 1]?.depth > span.depth });
+      visible.push({ ...span, open, folds: spans[index + 1]?.depth > span.depth });
     });
+    rows.element.style.setProperty("--total", total || 1);
     rows.show(visible);
     const running = spans.filter((span) => span.running).length;
-    const summary = [plural(spans.length, "span"), running && `${running} running`, omitted && `${plural(omitted, "earlier call")} left out`];
-    fill(totals, h("b", duration(total)), h("b", cost(cost_usd)), h("span.hint.clip", summary.filter(Boolean).join(", ")));
-    refill(backend, url, () => /^https?:/i.test(url ?? "") && h("a.button", { href: url, target: "_blank", rel: "noopener noreferrer" }, icon("external"), "Open in your backend"));
+    const summary = [
+      plural(spans.length, "span"),
+      running && `${running} running`,
+      omitted && `${plural(omitted, "earlier call")} left out`,
+    ];
+    fill(
+      totals,
+      h("b", duration(total)),
+      h("b", cost(cost_usd)),
+      h("span.hint.clip", summary.filter(Boolean).join(", ")),
+    );
+    refill(
+      backend,
+      url,
+      () =>
+        /^https?:/i.test(url ?? "") &&
+        h(
+          "a.button",
+          { href: url, target: "_blank", rel: "noopener noreferrer" },
+          icon("external"),
+          "Open in your backend",
+        ),
+    );
     const ticks = [0, 1, 2, 3].map((quarter) => h("span", quarter ? duration((total * quarter) / 4) : "0"));
-    fill(axis, h("span", "Span"), h("span.ticks", ticks), h("span.number", "Time"), h("span.number", { title: "Of the span and all under it" }, "Cost"));
+    fill(
+      axis,
+      h("span", "Span"),
+      h("span.ticks", ticks),
+      h("span.number", "Time"),
+      h("span.number", { title: "Of the span and all under it" }, "Cost"),
+    );
   }
 
   const [totals, backend] = [h(".inline.grow"), h(".slot")];
-  fill(bar, totals, h(".legend", Object.entries(KINDS).map(([kind, label]) => h("span", { "data-kind": kind }, label))), backend);
+  fill(
+    bar,
+    totals,
+    h(
+      ".legend",
+      Object.entries(KINDS).map(([kind, label]) => h("span", { "data-kind": kind }, label)),
+    ),
+    backend,
+  );
   let known = threads.get(id);
   onChange(signal, () => {
     stale ||= known !== threads.get(id);

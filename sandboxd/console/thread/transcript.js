@@ -14,21 +14,51 @@ import { LogWindow } from "./log-window.js";
 
 const LOAD_WITHIN_PX = 2500;
 const KEEP_WITHIN_PX = 9000;
-const MAX_BLOCKS = 1000;
+const MAX_LIVE_WEIGHT = 400;
+
+/** Of a flood, a reader at the end sees only the last screens, so the rest is not drawn. */
+function latest(blocks) {
+  const length = (block) => block.parts?.reduce((sum, part) => sum + part.text.length, 0) ?? 0;
+  const weigh = (block) => 1 + (block.stream === "thinking" ? 0 : Math.min(length(block), 20_000) / 500);
+  let weight = 0;
+  return blocks.slice(
+    Math.max(
+      blocks.findLastIndex((block) => (weight += weigh(block)) > MAX_LIVE_WEIGHT),
+      0,
+    ),
+  );
+}
 
 function noAccess(id) {
-  const text = "Operators see the state, cost and timing of every thread, and can stop it, but not what was said. An administrator can grant you access to transcripts.";
-  return empty("lock", "This transcript is private", text, h("a.button", { href: threadUrl({ id, view: "trace" }) }, "Open the trace"));
+  const text =
+    "Operators see the state, cost and timing of every thread, and can stop it, but not what was said. An administrator can grant you access to transcripts.";
+  return empty(
+    "lock",
+    "This transcript is private",
+    text,
+    h("a.button", { href: threadUrl({ id, view: "trace" }) }, "Open the trace"),
+  );
 }
 
 export function transcript(signal, id, at) {
   const log = new LogWindow(signal, id, () => work((stale = true)));
   const list = h(".blocks");
-  const scroller = h(".scroller", { tabindex: 0, role: "region", "aria-label": "Transcript", onscroll, onkeydown }, list);
+  const scroller = h(
+    ".scroller",
+    { tabindex: 0, role: "region", "aria-label": "Transcript", onscroll, onkeydown },
+    list,
+  );
   const jump = (seq) => work((destination = { seq }));
-  const [toStart, toEnd] = [iconButton("up", "Jump to the start", () => jump(1)), button("Latest", () => jump(null), { symbol: "down" })];
+  const [toStart, toEnd] = [
+    iconButton("up", "Jump to the start", () => jump(1)),
+    button("Latest", () => jump(null), { symbol: "down" }),
+  ];
   const cover = h(".cover", loading());
-  const element = h(".transcript", h(".reader", scroller, h(".jumps", toStart, toEnd), cover), composer(signal, id, () => pinned || jump(null)));
+  const element = h(
+    ".transcript",
+    h(".reader", scroller, h(".jumps", toStart, toEnd), cover),
+    composer(signal, id, () => pinned || jump(null)),
+  );
   let drawn = new Map();
   let destination = { seq: at, mark: true };
   let [pinned, stale, busy, lastTop] = [false, false, false, 0];
@@ -66,7 +96,10 @@ export function transcript(signal, id, at) {
     const anchors = [...drawn].filter(([, { node }]) => node.offsetTop + node.offsetHeight > top).slice(0, 3);
     const offsets = anchors.map(([seq, { node }]) => [seq, node.offsetTop - top]);
     change();
-    arrange(list, [...drawn.values()].map(({ node }) => node));
+    arrange(
+      list,
+      [...drawn.values()].map(({ node }) => node),
+    );
     const [seq, offset] = offsets.find(([seq]) => drawn.has(seq)) ?? [];
     if (pinned) scrollTo(scroller.scrollHeight);
     else scrollTo(seq ? drawn.get(seq).node.offsetTop - offset : scroller.scrollHeight - scroller.clientHeight - under);
@@ -74,11 +107,9 @@ export function transcript(signal, id, at) {
 
   async function draw() {
     stale = false;
-    let blocks = fold(log.events, isShown);
-    if (pinned && blocks.length > MAX_BLOCKS) {
-      blocks = blocks.slice(-MAX_BLOCKS);
-      log.dropBefore(blocks[0].seq);
-    }
+    const all = fold(log.events, isShown);
+    const blocks = pinned ? latest(all) : all;
+    if (blocks.length < all.length) log.dropBefore(blocks[0].seq);
     const changed = blocks.filter((block) => drawn.get(block.seq)?.last !== block.last);
     const parsed = await parse(changed.map(proseOf).filter(Boolean));
     const redrawn = (block) => {
@@ -92,7 +123,10 @@ export function transcript(signal, id, at) {
   }
 
   function trim() {
-    const [top, bottom] = [scroller.scrollTop - KEEP_WITHIN_PX, scroller.scrollTop + scroller.clientHeight + KEEP_WITHIN_PX];
+    const [top, bottom] = [
+      scroller.scrollTop - KEEP_WITHIN_PX,
+      scroller.scrollTop + scroller.clientHeight + KEEP_WITHIN_PX,
+    ];
     const all = [...drawn];
     const first = all.findIndex(([, { node }]) => node.offsetTop + node.offsetHeight > top);
     const beyond = all.findIndex(([, { node }]) => node.offsetTop > bottom);
@@ -106,10 +140,15 @@ export function transcript(signal, id, at) {
     const asked = destination;
     await log.open(seq);
     if (destination === asked) destination = null;
+    pinned = !seq;
     await draw();
     fill(cover);
     const blocks = [...drawn];
-    const target = seq && (blocks.find(([first, { last }]) => first === seq || last === seq) ?? blocks.findLast(([first]) => first <= seq) ?? blocks[0])?.[1].node;
+    const target =
+      seq &&
+      (blocks.find(([first, { last }]) => first === seq || last === seq) ??
+        blocks.findLast(([first]) => first <= seq) ??
+        blocks[0])?.[1].node;
     if (target && mark) {
       target.classList.add("target");
       target.querySelector("details")?.setAttribute("open", "");

@@ -16,7 +16,12 @@ function tab(id, route) {
     go(threadUrl(id === route.id ? { id: neighbour, tabs, beside: route.beside } : { ...route, tabs }));
   };
   const href = threadUrl({ id, tabs: route.tabs, beside: route.beside });
-  const link = h("a", { href, title, "aria-current": id === route.id && "page" }, thread && dot(stateOf(thread)), h("span.clip", title));
+  const link = h(
+    "a",
+    { href, title, "aria-current": id === route.id && "page" },
+    thread && dot(stateOf(thread)),
+    h("span.clip", title),
+  );
   return h(".tab", link, iconButton("close", `Close ${title}`, close));
 }
 
@@ -40,7 +45,10 @@ export function workspace(signal) {
       const life = within(signal);
       open.set(id, { life, ...pane(life.signal, id) });
     }
-    arrange(row, wanted.map(({ id }) => open.get(id).element));
+    arrange(
+      row,
+      wanted.map(({ id }) => open.get(id).element),
+    );
     for (const { id, view, at } of wanted) open.get(id).show(view, at);
     drawTabs();
     strip.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });

@@ -8,12 +8,27 @@ import { learn, mayWork } from "../lib/state.js";
 const THINKING = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 export function newThread() {
-  if (!mayWork()) return empty("lock", "Operators start no threads", "Your role can watch and stop every tree. An administrator can change it.");
+  if (!mayWork())
+    return empty(
+      "lock",
+      "Operators start no threads",
+      "Your role can watch and stop every tree. An administrator can change it.",
+    );
   const select = (name, onchange) => h("select", { name, onchange });
   const guarded = (work) => () => work().catch(refuse);
-  const prompt = h("textarea", { name: "prompt", rows: 7, required: true, autofocus: true, placeholder: "What should it do?" });
+  const prompt = h("textarea", {
+    name: "prompt",
+    rows: 7,
+    required: true,
+    autofocus: true,
+    placeholder: "What should it do?",
+  });
   const [project, agent] = [select("project", guarded(listAgents)), select("agent")];
-  const [provider, model, thinking] = [select("provider", guarded(listModels)), select("model", listThinking), select("thinking")];
+  const [provider, model, thinking] = [
+    select("provider", guarded(listModels)),
+    select("model", listThinking),
+    select("thinking"),
+  ];
   const [problem, missing] = [h(".slot"), h(".slot")];
   const start = h("button.button", { "data-kind": "primary" }, "Start thread");
   const send = poster();
@@ -80,7 +95,10 @@ export function newThread() {
 
   const form = h(
     "form.card.form",
-    { onsubmit: submit, onkeydown: (event) => event.key === "Enter" && (event.metaKey || event.ctrlKey) && form.requestSubmit() },
+    {
+      onsubmit: submit,
+      onkeydown: (event) => event.key === "Enter" && (event.metaKey || event.ctrlKey) && form.requestSubmit(),
+    },
     missing,
     field("Prompt", prompt),
     h(
@@ -92,13 +110,20 @@ export function newThread() {
       field("Model", model, "Prices are for a million tokens."),
       field("Thinking", thinking),
       field("Title", h("input", { name: "title", maxlength: 1000, placeholder: "The prompt's first line" })),
-      field("Budget in US dollars", h("input", { name: "budget_usd", type: "number", min: 0.01, step: "any", placeholder: "The server's default" })),
+      field(
+        "Budget in US dollars",
+        h("input", { name: "budget_usd", type: "number", min: 0.01, step: "any", placeholder: "The server's default" }),
+      ),
     ),
     problem,
     h(".form-actions", h("span.hint", h("kbd", "Ctrl"), " ", h("kbd", "Enter")), start),
   );
   for (const list of [listProjects, listProviders, listAgents, listModels]) guarded(list)();
-  const view = page("New thread", "It starts in a sandbox of its own, and can hand work to children on any harness.", form);
+  const view = page(
+    "New thread",
+    "It starts in a sandbox of its own, and can hand work to children on any harness.",
+    form,
+  );
   view.classList.add("narrow");
   return view;
 }

@@ -2,7 +2,6 @@
 
 import { button, meter, page, section, table } from "../components/controls.js";
 import { empty, failure, loading } from "../components/states.js";
-import { badge } from "../components/status.js";
 import { get } from "../lib/api.js";
 import { h, refill, repeat } from "../lib/dom.js";
 import { clock, cost, count, plural, words } from "../lib/format.js";
@@ -20,25 +19,40 @@ function figures(trees, today) {
     figure("Running threads", sum("running"), `in ${plural(trees.filter((tree) => tree.running).length, "tree")}`),
     figure("Queued threads", sum("queued"), "waiting for their turn"),
     figure("Last 10 minutes", cost(sum("recent_cost_usd")), `${cost(sum("recent_cost_usd") * 6)} an hour at this pace`),
-    figure("Today (UTC)", cost(today.cost_usd), `${plural(today.calls, "call")}, ${count(today.input_tokens + today.output_tokens)} tokens`),
+    figure(
+      "Today (UTC)",
+      cost(today.cost_usd),
+      `${plural(today.calls, "call")}, ${count(today.input_tokens + today.output_tokens)} tokens`,
+    ),
   ];
 }
 
 function ranking(trees) {
   if (!trees.length) {
     const start = mayWork() && h("a.button", { href: "/console/new", "data-kind": "primary" }, "Start a thread");
-    return h(".card", empty("chart", "Nothing is running", "Trees appear here while they work, whether they start here, from `sandboxd thread spawn` or through the API.", start));
+    return h(
+      ".card",
+      empty(
+        "chart",
+        "Nothing is running",
+        "Trees appear here while they work, whether they start here, from `sandboxd thread spawn` or through the API.",
+        start,
+      ),
+    );
   }
   const most = trees[0].recent_cost_usd || 1;
-  const activity = ({ running, queued }) => [running && `${running} running`, queued && `${queued} queued`].filter(Boolean).join(", ");
-  const stop = (tree) => tree.running + tree.queued > 0 && button("Stop", () => emergencyStop(tree.root_id, tree.title), { symbol: "halt", kind: "quiet" });
+  const activity = ({ running, queued }) =>
+    [running && `${running} running`, queued && `${queued} queued`].filter(Boolean).join(", ");
+  const stop = (tree) =>
+    tree.running + tree.queued > 0 &&
+    button("Stop", () => emergencyStop(tree.root_id, tree.title), { symbol: "halt", kind: "quiet" });
   return table(
     [
       ["Tree", (tree) => titled(tree.root_id, tree.title), "wide"],
       ["Owner", (tree) => tree.user],
       ["Project", (tree) => tree.project ?? "–"],
       ["Threads", (tree) => activity(tree) || "at rest"],
-      ["Last 10 min", (tree) => [meter(tree.recent_cost_usd / most), cost(tree.recent_cost_usd)], "number"],
+      ["Last 10 min", (tree) => meter(tree.recent_cost_usd / most, cost(tree.recent_cost_usd)), "number"],
       ["Total", (tree) => cost(tree.tree_cost_usd), "number"],
       ["", stop, "number"],
     ],
@@ -49,8 +63,8 @@ function ranking(trees) {
 function failures(threads) {
   const columns = [
     ["Thread", (thread) => titled(thread.id, thread.title), "half"],
-    ["Status", (thread) => badge(thread.status)],
-    ["Why", (thread) => h("span.clip", { title: thread.detail }, [words(thread.reason), thread.detail].filter(Boolean).join(": ")), "half"],
+    ["Reason", (thread) => h("span.tag", { "data-tone": "bad" }, words(thread.reason))],
+    ["Detail", (thread) => h("span.clip", { title: thread.detail }, thread.detail), "half"],
     ["When", (thread) => clock(thread.updated_at), "number"],
   ];
   return threads.length > 0 && section("Recent failures", null, table(columns, threads));
@@ -72,5 +86,11 @@ export function overview(signal) {
       refill(live, error.message, () => h(".card", failure(error)));
     }
   });
-  return page("Overview", "What is running, and what it costs.", numbers, section("Live trees", "Ranked by what they spent in the last ten minutes.", live), failed);
+  return page(
+    "Overview",
+    "What is running, and what it costs.",
+    numbers,
+    section("Live trees", "Ranked by what they spent in the last ten minutes.", live),
+    failed,
+  );
 }

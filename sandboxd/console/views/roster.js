@@ -45,7 +45,12 @@ export function roster(scoped) {
         element,
         h(
           ".grow",
-          h(".inline", h("b", agent.name), tag(agent.kind, agent.kind !== "bundled" && "accent"), agent.read_only && tag("read-only")),
+          h(
+            ".inline",
+            h("b", agent.name),
+            tag(agent.kind, agent.kind !== "bundled" && "accent"),
+            agent.read_only && tag("read-only"),
+          ),
           h("p", agent.description),
           h("p.hint", { title: agent.sources.map(({ path }) => path).join("\n") }, facts.filter(Boolean).join(" · ")),
         ),
@@ -62,7 +67,9 @@ export function roster(scoped) {
   async function load() {
     try {
       const { items, faults } = await get("/agents");
-      const warnings = faults.map(({ name, path, message }) => h(".setting", callout("bad", h("b", `${name} cannot be used (${path})`), h("p", sentence(message)))));
+      const warnings = faults.map(({ name, path, message }) =>
+        h(".setting", callout("bad", h("b", `${name} cannot be used (${path})`), h("p", sentence(message)))),
+      );
       fill(list, h(".card", warnings, items.map(row)));
     } catch (error) {
       fill(list, h(".card", failure(error, load)));

@@ -7,13 +7,22 @@ import { bytes, clock, duration } from "../lib/format.js";
 
 const PAGE = 50;
 
-const named = (sandbox) => [h("span.mono.strong", sandbox.id), h("span.hint.clip", sandbox.kind === "host" ? "a user's machine" : sandbox.image)];
+const named = (sandbox) => [
+  h("span.mono.strong", sandbox.id),
+  h("span.hint.clip", sandbox.kind === "host" ? "a user's machine" : sandbox.image),
+];
 const state = ({ state, detail }) => [badge(state), detail && h("span.hint.clip", { title: detail }, detail)];
-const project = ({ project, ref, commit }) => [project ?? "–", commit && h("span.hint.clip", `${ref ?? ""} ${commit.slice(0, 7)}`)];
+const project = ({ project, ref, commit }) => [
+  project ?? "–",
+  commit && h("span.hint.clip", `${ref ?? ""} ${commit.slice(0, 7)}`),
+];
 
 function memory({ stats }) {
   if (!stats?.memory_limit_bytes) return "–";
-  return [meter(stats.memory_bytes / stats.memory_limit_bytes), `${bytes(stats.memory_bytes)} of ${bytes(stats.memory_limit_bytes)}`];
+  return meter(
+    stats.memory_bytes / stats.memory_limit_bytes,
+    `${bytes(stats.memory_bytes)} of ${bytes(stats.memory_limit_bytes)}`,
+  );
 }
 
 export function sandboxes(signal) {
@@ -32,9 +41,15 @@ export function sandboxes(signal) {
 
   function draw(items, next) {
     if (!items.length && cursors.length === 1) {
-      return h(".card", empty("box", "No sandboxes", "One is made for each new tree, or with `sandboxd sandbox create`."));
+      return h(
+        ".card",
+        empty("box", "No sandboxes", "One is made for each new tree, or with `sandboxd sandbox create`."),
+      );
     }
-    const cpu = ({ stats, load }) => (stats?.cpu_seconds ? [load >= 0 ? `${Math.round(load * 100)}%` : "…", h("span.hint.clip", `${duration(stats.cpu_seconds)} in all`)] : "–");
+    const cpu = ({ stats, load }) =>
+      stats?.cpu_seconds
+        ? [load >= 0 && `${Math.round(load * 100)}%`, h("span.hint.clip", `${duration(stats.cpu_seconds)} in all`)]
+        : "–";
     const columns = [
       ["Sandbox", named, "half"],
       ["State", state, "half"],
@@ -46,7 +61,18 @@ export function sandboxes(signal) {
       ["Created", (sandbox) => clock(sandbox.created_at), "number"],
     ];
     const turn = (change) => () => (change(), load());
-    const pager = [cursors.length > 1 && button("Newer", turn(() => cursors.pop())), next && button("Older", turn(() => cursors.push(next)))];
+    const pager = [
+      cursors.length > 1 &&
+        button(
+          "Newer",
+          turn(() => cursors.pop()),
+        ),
+      next &&
+        button(
+          "Older",
+          turn(() => cursors.push(next)),
+        ),
+    ];
     return [table(columns, items), h(".form-actions", pager)];
   }
 
@@ -61,5 +87,9 @@ export function sandboxes(signal) {
   }
 
   repeat(signal, 3000, load);
-  return page("Sandboxes", "Where threads run. An idle sandbox falls asleep, keeps its files, and wakes when it is needed.", list);
+  return page(
+    "Sandboxes",
+    "Where threads run. An idle sandbox falls asleep, keeps its files, and wakes when it is needed.",
+    list,
+  );
 }

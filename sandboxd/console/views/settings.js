@@ -5,13 +5,21 @@ import { fill, h } from "../lib/dom.js";
 import { session } from "../lib/state.js";
 import { roster } from "./roster.js";
 
-const ON_OFF = [[true, "On"], [false, "Off"]];
+const ON_OFF = [
+  [true, "On"],
+  [false, "Off"],
+];
 const ORIGINS = { global: "set for everyone", user: "your own" };
 
 export function settings() {
   const [delegation, pool] = [h(".card"), h(".card")];
   const suggestions = h("datalist", { id: "entries" });
-  const entry = h("input", { list: "entries", required: true, placeholder: "provider:model, such as claude:sonnet", "aria-label": "Pool entry" });
+  const entry = h("input", {
+    list: "entries",
+    required: true,
+    placeholder: "provider:model, such as claude:sonnet",
+    "aria-label": "Pool entry",
+  });
   const entries = h("div");
   const isAdmin = session.me.role === "admin";
   let scope = session.me.user === "admin" ? "global" : "user";
@@ -30,7 +38,8 @@ export function settings() {
 
   function origin(key) {
     const from = session.settings[key].scope;
-    const reset = from === scope && button("Reset", () => save(key, remove(scoped(path`/settings/${key}`))), { kind: "quiet" });
+    const reset =
+      from === scope && button("Reset", () => save(key, remove(scoped(path`/settings/${key}`))), { kind: "quiet" });
     return [ORIGINS[from] && h("span.hint", ORIGINS[from]), reset];
   }
 
@@ -56,37 +65,76 @@ export function settings() {
     const { value, note } = session.settings.pool;
     const hidden = "sandboxd cannot show or steer them. Off makes it delegate through sandboxd.";
     const rescope = (chosen) => ((scope = chosen), draw());
-    const whose = segments("Changes apply to", [["user", "Only me"], ["global", "Everyone"]], scope, rescope);
+    const whose = segments(
+      "Changes apply to",
+      [
+        ["user", "Only me"],
+        ["global", "Everyone"],
+      ],
+      scope,
+      rescope,
+    );
     fill(
       delegation,
-      isAdmin && h(".setting", h(".grow", h("b", "Changes apply to"), h("p.hint", "A user's own setting comes before the one for everyone.")), whose),
-      choice("placement", "Placement", "How a child opens, here and under tmux.", [["tab", "Tabs"], ["split", "Side by side"]]),
+      isAdmin &&
+        h(
+          ".setting",
+          h(
+            ".grow",
+            h("b", "Changes apply to"),
+            h("p.hint", "A user's own setting comes before the one for everyone."),
+          ),
+          whose,
+        ),
+      choice("placement", "Placement", "How a child opens, here and under tmux.", [
+        ["tab", "Tabs"],
+        ["split", "Side by side"],
+      ]),
       choice("claude_subagents", "Claude Code's built-in subagents", hidden, ON_OFF),
       choice("codex_subagents", "Codex's built-in subagents", hidden, ON_OFF),
     );
-    fill(entries, value.map(poolRow), note && h(".setting", callout("plain", note.split("\n").map((line) => h("p", sentence(line))))));
+    fill(
+      entries,
+      value.map(poolRow),
+      note &&
+        h(
+          ".setting",
+          callout(
+            "plain",
+            note.split("\n").map((line) => h("p", sentence(line))),
+          ),
+        ),
+    );
     fill(poolOrigin, origin("pool"));
   }
 
   async function add(event) {
     event.preventDefault();
-    await save("pool", post(scoped("/settings/pool/entries"), { entry: entry.value })).then(() => (entry.value = ""), (error) => toast(error.message));
+    await save("pool", post(scoped("/settings/pool/entries"), { entry: entry.value })).then(
+      () => (entry.value = ""),
+      (error) => toast(error.message),
+    );
   }
 
   async function suggest() {
     const harnesses = (await get("/providers")).items.filter(({ kind }) => kind === "harness");
-    const named = async ({ name }) => (await get(path`/providers/${name}/models`)).items.map(({ id }) => h("option", { value: `${name}:${id}` }));
+    const named = async ({ name }) =>
+      (await get(path`/providers/${name}/models`)).items.map(({ id }) => h("option", { value: `${name}:${id}` }));
     fill(suggestions, await Promise.all(harnesses.map(named)));
   }
 
-  const poolOrigin = h(".inline");
+  const poolOrigin = h(".inline.slot");
   fill(pool, entries, h("form.setting", { onsubmit: add }, entry, suggestions, h("button.button", "Add"), poolOrigin));
   const view = page(
     "Settings",
     "How threads delegate.",
     section("General", null, delegation),
     section("Pool", "A thread that names no model takes the first entry, and fails over to the next.", pool),
-    section("Roster", "The agents that a thread can start. A bundled agent's model and reasoning can be overridden.", roster(scoped)),
+    section(
+      "Roster",
+      "The agents that a thread can start. A bundled agent's model and reasoning can be overridden.",
+      roster(scoped),
+    ),
   );
   draw();
   Promise.all([get("/settings"), suggest()]).then(

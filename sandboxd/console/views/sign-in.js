@@ -4,6 +4,18 @@ import { callout, sentence } from "../components/states.js";
 import { get, signIn } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 
+const FAILURES = new Map([
+  ["sign_in_expired", "Signing in took too long. Start again."],
+  ["no_group", "Your account is in no group that may use sandboxd. Ask an administrator."],
+  ["disabled", "Your user is disabled. Ask an administrator."],
+  ["oidc_down", "The identity provider does not answer. Try again, or use a token."],
+  ["token_limit", "You have too many tokens. Revoke one, and try again."],
+]);
+
+/** Anyone can write a link, so its words are never shown. */
+export const explain = (code) =>
+  FAILURES.get(code) ?? "The identity provider did not approve this sign-in. Start again.";
+
 export function signInPage(refusal) {
   document.title = "Sign in · sandboxd";
   const [problem, provider] = [h(".slot"), h(".slot")];
@@ -21,8 +33,14 @@ export function signInPage(refusal) {
     }
   }
 
-  const offer = () => [h("a.button", { href: "/v1/auth/login", "data-kind": "primary" }, "Continue with single sign-on"), h(".or", "or")];
-  get("/auth/config").then(({ oidc }) => oidc && fill(provider, offer()), () => {});
+  const offer = () => [
+    h("a.button", { href: "/v1/auth/login", "data-kind": "primary" }, "Continue with single sign-on"),
+    h(".or", "or"),
+  ];
+  get("/auth/config").then(
+    ({ oidc }) => oidc && fill(provider, offer()),
+    () => {},
+  );
 
   return h(
     "main.sign-in",
