@@ -32,6 +32,9 @@ class Acp(RpcAgent):
     async def launch(self) -> None:
         spec, acp = self.spec, self.spec.acp or {}
         self.title = spec.provider
+        if self.host.off_limits:
+            fix = "Use claude, codex or pi"
+            raise Problem("unenforceable", f"Without Landlock, {self.title} cannot be held to read-only. {fix}.")
         self._session = self.recall().get("session")
         self._calls: dict[str, Json] = {}
         values = {"gateway_url": self.upstream_url, "token": spec.token, "model": spec.model or ""}

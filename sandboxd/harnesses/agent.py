@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
+from sandboxd.harnesses import guard
 from sandboxd.harnesses.base import Harness, Host, Outcome, Spec
 from sandboxd.harnesses.channel import Channel, Json
 from sandboxd.harnesses.files import repository_instructions
@@ -207,7 +208,8 @@ class Agent(Harness):
     def instructions(self) -> str:
         """Ours, then the repository's. In a sandbox no harness reads the repository's configuration by itself."""
         theirs = "" if self.host.local else repository_instructions(self.host.cwd)
-        return "\n\n".join(filter(None, (self.spec.instructions, theirs)))
+        closed = guard.refusal(self.host, self.host.off_limits)  # Codex cannot be told why a call was declined.
+        return "\n\n".join(filter(None, (self.spec.instructions, closed, theirs)))
 
     def recall(self, thread: str | None = None) -> Json:
         """What `remember` last saved, for this thread or another."""

@@ -29,6 +29,7 @@ class Spec:
     builtin_subagents: bool = True
     fork_of: str | None = None
     can_fail_over: bool = False  # another model is waiting, so a failing one is not worth many retries
+    takes_over: bool = False  # the thread's last model has failed, and the prompt tells of all that was done
     acp: dict[str, Any] | None = None
 
     @classmethod
@@ -92,6 +93,10 @@ class Host(Protocol):
 
     @property
     def bypass_permissions(self) -> bool: ...
+
+    @property
+    def off_limits(self) -> list[str]:
+        """The real workspace's paths, if `cwd` is a read-only role's copy of it. Only the adapter protects them."""
 
     @property
     def env(self) -> Mapping[str, str]:

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from sandboxd.harnesses import files
+from sandboxd.harnesses import files, guard
 from sandboxd.harnesses.agent import RETRIES, Agent, nearest_level, text_of
 from sandboxd.harnesses.channel import Json
 from sandboxd.harnesses.turn import Turn
@@ -108,7 +108,9 @@ class Claude(Agent):
             settings["effortLevel"] = nearest_level(spec.thinking, _EFFORTS)
         if settings:
             await self._control("apply_flag_settings", settings=settings)
-        await self._control("initialize", appendSystemPrompt=self.instructions())
+        writers = {"matcher": "|".join(_TOOLS["shell"] + _TOOLS["edit"]), "hookCallbackIds": ["guard"]}
+        hooks = {"hooks": {"PreToolUse": [writers]}} if self.host.off_limits else {}
+        await self._control("initialize", appendSystemPrompt=self.instructions(), **hooks)
         if spec.thinking == "off":
             await self._control("set_max_thinking_tokens", max_thinking_tokens=0)
 
@@ -161,6 +163,10 @@ class Claude(Agent):
 
         if request["subtype"] == "can_use_tool":
             await self.ask_permission(request["tool_name"], request["input"], answer)
+        elif request["subtype"] == "hook_callback":
+            why = guard.refusal(self.host, request["input"]["tool_input"])
+            denied = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": why}
+            self.channel.send(reply(subtype="success", response={"hookSpecificOutput": denied} if why else {}))
         else:
             self.channel.send(reply(subtype="error", error="Nobody is there to answer."))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sandboxd import __version__
-from sandboxd.harnesses import files
+from sandboxd.harnesses import files, guard
 from sandboxd.harnesses.agent import RETRIES, nearest_level, text_of
 from sandboxd.harnesses.channel import Json
 from sandboxd.harnesses.rpc import RpcAgent
@@ -88,6 +88,8 @@ class Codex(RpcAgent):
             config["agents.enabled"] = False
         if self.unattended:
             settings |= {"approvalPolicy": "never", "sandbox": "danger-full-access"}
+        if self.host.off_limits:  # It then asks before whatever could write.
+            settings["approvalPolicy"] = "untrusted"
         if spec.gateway:
             settings["modelProvider"] = "sandboxd"
             config["model_providers.sandboxd"] = {
@@ -105,7 +107,8 @@ class Codex(RpcAgent):
         if spec.skills:
             folder = files.write_skills(self.host.state / "codex-skills", spec.skills)
             await self.call("skills/extraRoots/set", {"extraRoots": [str(folder)]})
-        known = self.recall()
+        # Codex has the previous model compact a conversation for a new one, which a model that is down cannot do.
+        known = {} if spec.takes_over else self.recall()
         again = {**settings, "excludeTurns": True, "cwd": str(self.host.cwd)}
         if known:
             opened = await self.call("thread/resume", {**again, "threadId": known["thread"]})
@@ -229,5 +232,8 @@ class Codex(RpcAgent):
         tool, yes, no = answers[method]
         shown = ("command", "cwd", "reason", "grantRoot", "permissions", "serverName", "message")
         input = self._items.get(params.get("itemId", ""), {}) | {k: params[k] for k in shown if params.get(k)}
-        await self.ask_permission(tool, input, lambda allow, _: reply(yes if allow else no))
+        if guard.refusal(self.host, input):
+            self.channel.send(reply(no))
+        else:
+            await self.ask_permission(tool, input, lambda allow, _: reply(yes if allow else no))
         return True

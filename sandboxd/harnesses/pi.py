@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
-from sandboxd.harnesses import files
+from sandboxd.harnesses import files, guard
 from sandboxd.harnesses.agent import RETRIES, Agent, text_of
 from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.turn import Turn
@@ -26,6 +26,12 @@ _SETTINGS = {
 # The only way to change the environment of a process that was started ahead.
 _SET_ENV = """export default (pi) => pi.registerCommand("sandboxd-env", {
   handler: async (variables) => { Object.assign(process.env, JSON.parse(variables)); },
+});
+"""
+_GUARD = """export default (pi) => pi.on("tool_call", async (event, context) => {
+  if (["read", "grep", "find", "ls"].includes(event.toolName)) return;
+  const reason = await context.ui.input("sandboxd-guard", JSON.stringify(event.input));
+  if (reason) return { block: true, reason };
 });
 """
 
@@ -62,6 +68,8 @@ class Pi(Agent):
             argv += ["--no-approve", "--no-context-files"]
         if self._ahead:
             argv += ["--extension", str(files.write(home / "env.js", _SET_ENV))]
+        if self.host.off_limits:
+            argv += ["--extension", str(files.write(home / "guard.js", _GUARD))]
         if spec.tools is not None:
             tools = [tool for kind in spec.tools for tool in _TOOLS[kind]]
             argv += ["--no-mcp", *(["--tools", ",".join(tools)] if tools else ["--no-tools"])]
@@ -210,6 +218,8 @@ class Pi(Agent):
             value = agreeing[0] if agreeing and message not in options else message
             return reply | ({"value": value} if allow and value else {"cancelled": True})
 
-        if method in ("confirm", "select", "input", "editor"):
+        if request.get("title") == "sandboxd-guard":
+            self.channel.send(answer(True, guard.refusal(self.host, json.loads(request["placeholder"])) or ""))
+        elif method in ("confirm", "select", "input", "editor"):
             shown = {key: request[key] for key in ("title", "message", "options") if key in request}
             await self.ask_permission(method, shown, answer)

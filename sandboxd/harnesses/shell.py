@@ -5,6 +5,7 @@ import codecs
 import os
 from typing import Any
 
+from sandboxd.harnesses import guard
 from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec, describe_exit
 
 _CHUNK = 256 * 1024
@@ -81,6 +82,10 @@ class Shell(Harness):
         try:
             for id in ids:
                 await self.host.emit("message.sent", message_id=id)
+            if why := guard.refusal(self.host, text):
+                for id in ids:
+                    await self.host.emit("message.consumed", message_id=id)
+                return Outcome("failed", "read_only", why)
             code = await self._execute([str(file)] if file else ["-c", "--", script.decode()], ids)
         finally:
             if file:

@@ -14,6 +14,13 @@ from sandboxd.runner.processes import Child, Piped
 from sandboxd.runner.system import Entry
 
 
+def _spellings(folder: Path) -> list[str]:
+    """The absolute paths by which a command would name this folder."""
+    real, home = folder.resolve(), Path.home().resolve()
+    from_home = ("~", "$HOME", "${HOME}") if real.is_relative_to(home) else ()
+    return sorted({str(folder), str(real), *(str(start / real.relative_to(home)) for start in map(Path, from_home))})
+
+
 class Seat:
     """A spare harness has a seat before it has a thread; the thread that claims it takes the seat with it."""
 
@@ -31,6 +38,7 @@ class Seat:
         self.variables: dict[str, str] = {}  # the thread's own
         self.child: Child | None = None  # the latest process that the adapter started
         self.read_only = False
+        self.off_limits: list[str] = []
         self._protected: list[Path] = []
         self._copy = settings.copies / self.folder.name
 
@@ -59,6 +67,7 @@ class Seat:
             checkout = settings.checkout_of(self.cwd)
             self._protected.append(checkout)
             if not self._context.system.landlock:
+                self.off_limits = _spellings(checkout)
                 await self._refresh_copy(checkout)
                 self.cwd = self._copy / self.cwd.resolve().relative_to(checkout.resolve())
 

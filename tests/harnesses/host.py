@@ -59,7 +59,7 @@ class Thread:
         self.env = {"PATH": f"{programs}:/usr/bin:/bin", "HOME": str(self.home), "LANG": "C.UTF-8"}
         # Whatever a harness tries besides the scripted model ends at a path that the model does not serve.
         self.env |= {"HTTPS_PROXY": gateway_url, "HTTP_PROXY": gateway_url, "NO_PROXY": "127.0.0.1"}
-        self.events, self.processes = [], []
+        self.events, self.processes, self.off_limits = [], [], []
         self._changed = asyncio.Condition()
 
     def spec(self, provider, **changes):

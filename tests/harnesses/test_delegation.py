@@ -206,11 +206,15 @@ def test_a_reviewer_cannot_change_the_workspace(plane, image_without_landlock, t
     image = None if landlock else image_without_landlock
     project = plane.post("/projects", name=name(), repo=make_repository(tmp_path / "repo"), image=image)
     box = plane.post("/sandboxes", project=project["id"])["id"]
-    steps = [Write("new.txt", "x\n"), Run("echo x >> README.md; rm AGENTS.md; cat test_slugs.py"), Say("reviewed")]
+    steps = [Write("/workspace/new.txt", "x\n"), Run("cd /sandbox/workspace && rm README.md")]
+    steps += [Run("true\n/bin/echo x >/workspace/AGENTS.md")]
+    steps += [Write("new.txt", "x\n"), Run("echo x >> README.md; rm AGENTS.md; cat test_slugs.py"), Say("reviewed")]
     for reviewer in [plane.spawn(script(*steps), p, agent="reviewer", sandbox_id=box) for p in THREE]:
         assert plane.output(plane.wait(reviewer))["text"] == "reviewed"
         output = plane.events(reviewer, "tool.finished")[-1]["output"]
         assert ("slugify" in output, "Permission denied" in output) == (True, landlock)
+    if not landlock:
+        assert plane.run("hello", provider="opencode", agent="reviewer", sandbox_id=box)["reason"] == "unenforceable"
     assert plane.exec(box, "git status --short --ignored && echo clean")["stdout"] == "clean\n"
     plane.delete(f"/sandboxes/{box}", force=True)
 

@@ -19,6 +19,7 @@ async def test_a_read_only_role_sees_the_present_workspace_and_cannot_change_it(
         script += "; touch /workspace/e; ln a /tmp/a && echo x >/tmp/a"
     turn = await box.run(f"{script}; touch ~/notes $TMPDIR/scratch && echo scratch", read_only=True)
     assert turn["output"].count("one\n") == turn["output"].count("first\n") == turn["output"].count("scratch\n") == 1
+    await box.run("touch /workspace/e", read_only=True)
     assert await box.sh(listing) == before
 
     await box.sh("echo three >a")
