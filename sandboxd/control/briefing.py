@@ -29,6 +29,7 @@ class Order:
     messages: tuple[dict[str, str], ...] = ()
     project: Project | None = None
     builtin_subagents: bool = True
+    takes_over: bool = False
 
     @property
     def may_delegate(self) -> bool:
@@ -46,7 +47,8 @@ def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]
     if op == "steer" or not thread.is_agent:
         return Order(command_id, op, body, thread_id, thread, messages)
     builtin = preferences.builtin_subagents(tx, thread.user, thread.provider)
-    return Order(command_id, op, body, thread_id, thread, messages, projects.find(tx, thread.project_id), builtin)
+    project, takes_over = projects.find(tx, thread.project_id), any(e["type"] == "failover" for e in logged.values())
+    return Order(command_id, op, body, thread_id, thread, messages, project, builtin, takes_over)
 
 
 def _text(tx: Tx, thread: Thread, event: dict[str, Any], beside: list[int]) -> str:
@@ -110,6 +112,7 @@ async def _spec(plane: Plane, thread: Thread, order: Order) -> dict[str, Any]:
         "builtin_subagents": order.builtin_subagents and not thread.leaf,
         "fork_of": thread.parent_id if thread.side else None,
         "acp": route.acp,
+        "takes_over": order.takes_over,
         "can_fail_over": len(thread.pool) > len(thread.tried) + 1,
     }
 
@@ -126,6 +129,6 @@ def _as_defined_now(plane: Plane, thread: Thread, role: Definition | None) -> tu
             catalog, need_key = plane.catalog, thread.where != "local"
             if role.model:
                 model = catalog.route_for(catalog.canonical(role.model), thread.provider, need_key=need_key).model
-            elif need_key:
-                model = catalog.resolve(thread.provider, None).model
+            else:  # On someone's machine, their own settings choose.
+                model = catalog.resolve(thread.provider, None).model if need_key else None
     return model, thinking
