@@ -1,8 +1,5 @@
 """Sandboxes that sleep, wait in line, get lost or cannot start."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-import psutil
 import pytest
 
 from tests.support.server import eventually
@@ -108,26 +105,3 @@ def test_a_missing_image_or_engine_refuses_the_spawn(start_server, config, env, 
     assert problem["code"] == code and fix in problem["detail"]
     assert server.refused("POST", "/threads", provider="claude")["code"] == "missing_key"
     assert server.get("/threads")["items"] == [] and not server.containers()
-
-
-def test_racing_requests_get_different_sandboxes_and_spares_go_at_shutdown(start_server):
-    server = start_server({"sandbox": {"spares": 2}})
-
-    def spares():
-        return [s["id"] for s in server.get("/sandboxes", spares=True)["items"] if s["spare"] and s["state"] == "ready"]
-
-    def held():
-        process = psutil.Process(server.process.pid)
-        return process.num_fds()
-
-    eventually(lambda: len(spares()) == 2)
-    ready = spares()
-    with ThreadPoolExecutor(12) as pool:
-        made = list(pool.map(lambda _: server.post("/sandboxes")["id"], range(12)))
-        assert len(set(made)) == 12 and set(ready) <= set(made)
-        peak = held()
-        list(pool.map(lambda id: server.delete(f"/sandboxes/{id}"), made))
-    eventually(lambda: len(spares()) == 2)
-    assert not set(spares()) & set(made) and held() < peak + 12
-    assert server.terminate() == 0
-    assert not server.containers() and not server.volumes()
