@@ -17,7 +17,7 @@ from sandboxd.store import users
 
 logger = logging.getLogger(__name__)
 
-_LASTING = {"events", "wait", "answer", "exec", "files", "work", "uploads"}
+_LASTING = {"events", "wait", "answer", "exec", "files", "work", "patch", "uploads"}
 _BUCKETS_KEPT = 10_000
 
 

@@ -70,8 +70,9 @@ def _seal(plane: Plane, purpose: str, **facts: Any) -> str:
 
 
 def _unseal(plane: Plane, purpose: str, sealed: str, seconds: int) -> dict[str, Any]:
+    padded = sealed + "=" * (-len(sealed) % 4)
     try:
-        return dict(json.loads(_cipher(plane, purpose).decrypt(f"{sealed}==".encode(errors="replace"), seconds)))
+        return dict(json.loads(_cipher(plane, purpose).decrypt(padded.encode("ascii", "replace"), seconds)))
     except InvalidToken:
         raise Unauthorized("sign_in_expired", "this sign-in has expired or began elsewhere; start again") from None
 
