@@ -133,15 +133,20 @@ class Call:
         return response
 
     async def _pass(self, response: web.StreamResponse, events: list[bytes]) -> None:
-        meter = self._meter
-        for index, event in enumerate(events):
+        """Only the reply's end waits for the call to be recorded, however the network has grouped its events."""
+        meter, body, end = self._meter, bytearray(), bytearray()
+        for event in events:
             meter.event(event)
-            if meter.over and meter.failure:
-                events[index] = wire.scrub(event, self._secrets)
+            if meter.over:
+                end += wire.scrub(event, self._secrets) if meter.failure else event
+            else:
+                body += event
+        if body:
+            await response.write(body)
         if meter.over:
             await self._settle()
-        if data := b"".join(events):
-            await response.write(data)
+        if end:
+            await response.write(end)
 
     async def _outage(self, detail: str) -> web.Response:
         await self._fail("outage", detail)
