@@ -10,7 +10,7 @@ from sqlalchemy.exc import OperationalError
 
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
 from sandboxd.model.thread import Event
-from sandboxd.store import blobs, events, outbox, settings
+from sandboxd.store import blobs, events, migrate, outbox, settings
 from sandboxd.store.postgres import PostgresStore
 from sandboxd.store.sqlite import SqliteStore
 from sandboxd.store.tables import all_tables
@@ -40,7 +40,18 @@ def bump(tx):
 
 
 async def test_the_migrations_give_the_declared_schema(store):
-    assert await store.read(lambda tx: compare_metadata(MigrationContext.configure(tx.connection), all_tables())) == []
+    def differences(tx):
+        return compare_metadata(MigrationContext.configure(tx.connection), all_tables())
+
+    def rebuild(tx):
+        all_tables().drop_all(tx.connection)
+        stamped = tx.execute(text("DELETE FROM alembic_version RETURNING version_num")).scalar_one()
+        migrate.upgrade(tx.connection)
+        assert MigrationContext.configure(tx.connection).get_current_revision() == stamped
+
+    assert await store.read(differences) == []
+    await store.write(rebuild)
+    assert await store.read(differences) == []
 
 
 async def test_a_database_from_a_newer_release_is_refused(store, make_store):
