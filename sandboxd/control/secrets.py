@@ -1,6 +1,5 @@
 """Project secrets: encrypted in the store, with a key that is kept elsewhere."""
 
-import base64
 import hmac
 import os
 import re
@@ -10,13 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
-from cryptography.fernet import Fernet, InvalidToken
 from pydantic import StringConstraints
 from sqlalchemy import Row
 
 from sandboxd.config.base import read_secret
 from sandboxd.control import identity
 from sandboxd.control.plane import Plane
+from sandboxd.control.sealing import seal, unseal
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
 from sandboxd.model import access
 from sandboxd.model.access import Principal
@@ -60,9 +59,9 @@ def _key(plane: Plane) -> str:
     return key
 
 
-def _cipher(key: str, project_id: str, name: str) -> Fernet:
+def _own_key(key: str, project_id: str, name: str) -> bytes:
     """Each secret has a key of its own, so a row that is copied to another project opens nothing."""
-    return Fernet(base64.urlsafe_b64encode(hmac.digest(key.encode(), f"{project_id} {name}".encode(), "sha256")))
+    return hmac.digest(key.encode(), f"{project_id} {name}".encode(), "sha256")
 
 
 def stored(tx: Tx, project_id: str) -> Sequence[Row[Any]]:
@@ -83,11 +82,11 @@ async def put(plane: Plane, who: Principal, project: Project, name: str, value: 
         raise Invalid("short_secret", f"a secret needs {SHORTEST} characters, or masking it would garble every log")
     if len(value.encode()) > LARGEST:
         raise TooLarge("too_large", f"a secret may have at most {LARGEST} bytes")
-    fields = {"sealed": _cipher(_key(plane), project.id, name).encrypt(value.encode()).decode()}
+    sealed = seal(_own_key(_key(plane), project.id, name), value)
 
     def commit(tx: Tx) -> None:
         _changed(tx, project)
-        row = {**fields, "updated_at": time.time()}
+        row = {"sealed": sealed, "updated_at": time.time()}
         insert = tx.upsert(table).values(project_id=project.id, name=name, **row)
         tx.execute(insert.on_conflict_do_update(index_elements=["project_id", "name"], set_=row))
         if sum(len(secret.sealed) for secret in stored(tx, project.id)) > LARGEST_TOTAL:
@@ -112,9 +111,8 @@ def environment(tx: Tx, plane: Plane, sandbox: Sandbox) -> dict[str, str]:
         return {}
     key, found = _key(plane), {}
     for row in rows:
-        try:
-            found[row.name] = _cipher(key, project_id, row.name).decrypt(row.sealed).decode()
-        except InvalidToken:
+        if (value := unseal(_own_key(key, project_id, row.name), row.sealed)) is None:
             fix = f"restore {KEY_VARIABLE} or {KEY_FILE}, or set it again with `sandboxd project secret set`"
-            raise Conflict("secrets_key", f"the secret {row.name} was encrypted with another key; {fix}") from None
+            raise Conflict("secrets_key", f"the secret {row.name} was encrypted with another key; {fix}")
+        found[row.name] = value
     return found

@@ -1,7 +1,6 @@
 """Company sign-in, for the console and for `sandboxd login`. A sign-in under way is kept by the browser, sealed."""
 
 import asyncio
-import base64
 import hashlib
 import importlib
 import json
@@ -9,7 +8,6 @@ import time
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlencode
 
-from cryptography.fernet import Fernet, InvalidToken
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import RedirectResponse
 
@@ -20,6 +18,7 @@ from sandboxd.api.views import View
 from sandboxd.config.oidc import OidcConfig
 from sandboxd.control import enrolling, identity, requests, users
 from sandboxd.control.plane import Plane
+from sandboxd.control.sealing import seal, unseal
 from sandboxd.control.signing import same
 from sandboxd.errors import NotFound, Problem, Unauthorized
 
@@ -59,22 +58,19 @@ async def _provider(plane: Plane) -> "Provider":
     return provider
 
 
-def _cipher(plane: Plane, purpose: str) -> Fernet:
+def _key(plane: Plane, purpose: str) -> bytes:
     # The signer's secret is in the database, and reading that must not be enough to sign in as someone.
-    key = f"{plane.signer.sign('session', purpose)} {plane.admin_token}"
-    return Fernet(base64.urlsafe_b64encode(hashlib.sha256(key.encode()).digest()))
+    return hashlib.sha256(f"{plane.signer.sign('session', purpose)} {plane.admin_token}".encode()).digest()
 
 
 def _seal(plane: Plane, purpose: str, **facts: Any) -> str:
-    return _cipher(plane, purpose).encrypt(json.dumps(facts).encode()).decode().rstrip("=")
+    return seal(_key(plane, purpose), json.dumps(facts))
 
 
 def _unseal(plane: Plane, purpose: str, sealed: str, seconds: int) -> dict[str, Any]:
-    padded = sealed + "=" * (-len(sealed) % 4)
-    try:
-        return dict(json.loads(_cipher(plane, purpose).decrypt(padded.encode("ascii", "replace"), seconds)))
-    except InvalidToken:
-        raise Unauthorized("sign_in_expired", "this sign-in has expired or began elsewhere; start again") from None
+    if not (text := unseal(_key(plane, purpose), sealed, seconds)):
+        raise Unauthorized("sign_in_expired", "this sign-in has expired or began elsewhere; start again")
+    return dict(json.loads(text))
 
 
 def _redirect_uri(plane: Plane, request: Request) -> str:
