@@ -79,7 +79,8 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
 
 async def _current(plane: Plane, sandbox: Sandbox, source: Source) -> Source:
     """A sandbox that waited in line, or failed and is tried again, starts from where its branch is now."""
-    if time.time() - sandbox.created_at < _CURRENT_SECONDS:
+    first_try = sandbox.epoch <= 1
+    if first_try and time.time() - sandbox.created_at < _CURRENT_SECONDS:
         return source
     now = await plane.workspaces.resolve(source.repo, source.ref, source.pr_url or None)
     await plane.store.write(lambda tx: sandboxes.update(tx, sandbox, source=now.to_json()))

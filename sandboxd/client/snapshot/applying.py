@@ -70,6 +70,8 @@ def _apply(git: Git, folder: str, number: int, part: Part, keep_branch: bool) ->
         git.run("read-tree", "--reset", "-u", part.files)
         _mark(git.root, "setup", "")  # what set-up changed in tracked files is gone
 
+    if not keep_branch and (placed := git.ask("symbolic-ref", "-q", "HEAD")) and placed not in part.refs:
+        git.run("update-ref", "-d", placed)  # the thread had renamed or deleted it
     git.run("update-ref", "--stdin", stdin=(f"update {name} {sha}" for name, sha in part.refs.items()))
     if part.branch and not keep_branch:
         git.run("symbolic-ref", "HEAD", part.branch)

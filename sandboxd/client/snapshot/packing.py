@@ -37,7 +37,7 @@ def pack(
         if git and whole and (bases or git.run("rev-parse", "--is-shallow-repository") == "false"):
             packer.add(git, "", git.present(bases))
             packer.parts[0].start = _start(git, start, upstream)
-            packer.private += [".git/config", ".git/info/exclude"]
+            packer.private += [".git/config", ".git/info/exclude", f"{MARKS}/damaged"]
         else:
             packer.add(plain_folder(root, scratch), "", [])
             packer.parts[0].repository = False
@@ -120,7 +120,10 @@ class _Packer:
         self._add_lfs(git, part, revisions)
         for folder in git.submodules():
             if inner := git.inner(folder):
-                self.add(inner, os.path.join(path, folder), inner.lines("rev-parse", "--remotes"))
+                # A restore may not reach the remote of a submodule that the thread added.
+                added = self._everything and not any(git.ask("ls-tree", sha, "--", folder) for sha in bases)
+                alone = added and inner.run("rev-parse", "--is-shallow-repository") == "false"
+                self.add(inner, os.path.join(path, folder), [] if alone else inner.lines("rev-parse", "--remotes"))
 
     def _with_own_index(self, checkout: Git) -> Git:
         index = os.path.join(tempfile.mkdtemp(dir=self._scratch), "index")
@@ -130,6 +133,8 @@ class _Packer:
         if git.ask("ls-files", "--unmerged") is None:  # it is damaged
             os.remove(index)
             git.ask("read-tree", "HEAD")
+        if self._everything:
+            _uncover(git)
         return git
 
     def _uncommitted(self, checkout: Git, path: str) -> tuple[Part, list[str]]:
@@ -183,6 +188,18 @@ class _Packer:
                 entry.size = os.fstat(file.fileno()).st_size
                 self._archive.addfile(entry, file)
                 part.lfs.append(oid)
+
+
+def _uncover(git: Git) -> None:
+    """Makes the index see the files that it would pass over."""
+    flagged = [line[2:] for line in git.lines("ls-files", "-z", "-v") if line[0] in "hsS"]
+    if paths := [path for path in flagged if os.path.lexists(os.path.join(git.root, path))]:
+        for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+            git.run("update-index", option, "--", *paths)
+    for path in git.submodules():
+        inner, folder = git.inner(path), os.path.join(git.root, path)
+        if os.path.isdir(folder) and os.listdir(folder) and not (inner and inner.ask("rev-parse", "--git-dir")):
+            git.run("update-index", "--force-remove", "--", path)  # its repository is gone, so they are plain files
 
 
 def _commits(git: Git, tips: set[str]) -> list[str]:
