@@ -32,7 +32,7 @@ def state(thread: Mapping[str, Any]) -> str:
         return f"{status} (asks)"
     if status == "completed":
         return status if thread.get("done", True) else "waiting (children)"
-    cause = thread.get("waiting") if status == "queued" else thread.get("reason")
+    cause = thread.get("waiting") or thread.get("reason")
     return f"{status} ({line(cause, 40)})" if cause and cause != status else str(status)
 
 

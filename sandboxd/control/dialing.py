@@ -2,13 +2,13 @@
 
 from starlette.websockets import WebSocket
 
-from sandboxd.control import hosts, supervisor
+from sandboxd.control import hosts, lifecycle, supervisor
 from sandboxd.control.plane import Plane
 from sandboxd.control.signing import same
 from sandboxd.control.watching import until
 from sandboxd.errors import Unauthorized
 from sandboxd.link import dial
-from sandboxd.model.sandbox import AWAKE, Sandbox
+from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.runtimes.dialin import DialIns
 from sandboxd.store import hub, sandboxes
 from sandboxd.store.base import Tx
@@ -47,11 +47,12 @@ async def answer(plane: Plane, sandbox: Sandbox, dialins: DialIns, socket: WebSo
 
 def _claim(tx: Tx, plane: Plane, sandbox_id: str) -> None:
     """A load balancer chooses the replica that a sandbox reaches, so that replica becomes its keeper."""
+    lifecycle.lock_trees(tx, sandbox_id)
     sandbox = sandboxes.get(tx, sandbox_id, lock=True)
     if sandbox.state in AWAKE:
         if sandbox.owner != plane.replica:
             supervisor.take_over(tx, plane, sandbox)
-        if sandbox.reason == hosts.OFFLINE:
-            sandboxes.update(tx, sandbox, reason=None, detail=None)
+        if sandbox.reason == OFFLINE:
+            hosts.mark_online(tx, plane, sandbox)
     elif sandbox.kind == "host" and not hosts.is_removed(sandbox):
         supervisor.take_over(tx, plane, sandbox, state="starting")

@@ -14,13 +14,13 @@ from sandboxd.errors import Conflict, Forbidden, Invalid
 from sandboxd.model import access
 from sandboxd.model.access import Principal
 from sandboxd.model.ids import new_id
-from sandboxd.model.sandbox import AWAKE, Sandbox
+from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
+from sandboxd.model.scheduling import hold_up
 from sandboxd.model.settling import lose_sandbox
 from sandboxd.store import sandboxes
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import sandboxes as table
 
-OFFLINE = "host_offline"
 _LEFT = "`sandboxd host` was ended during this turn; start it again, and the next message goes on from here"
 
 
@@ -71,9 +71,17 @@ def _take_down(tx: Tx, plane: Plane, sandbox_id: str) -> Sandbox:
     return sandbox
 
 
-def mark_offline(tx: Tx, kept: Sandbox, detail: str) -> None:
+def mark_offline(tx: Tx, plane: Plane, kept: Sandbox, detail: str) -> None:
     """It keeps its turns, and is offered no new thread until it dials again."""
+    lifecycle.lock_trees(tx, kept.id)
     sandboxes.update(tx, lifecycle.fenced(tx, kept), reason=OFFLINE, detail=detail)
+    lifecycle.in_trees(tx, plane, kept.id, lambda tree: hold_up(tree, kept.id, detail))
+
+
+def mark_online(tx: Tx, plane: Plane, sandbox: Sandbox) -> None:
+    """`sandbox` and its trees are locked."""
+    sandboxes.update(tx, sandbox, reason=None, detail=None)
+    lifecycle.in_trees(tx, plane, sandbox.id, lambda tree: hold_up(tree, sandbox.id, None))
 
 
 def is_removed(machine: Sandbox) -> bool:

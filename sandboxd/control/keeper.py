@@ -13,7 +13,7 @@ from sandboxd.control.watching import until
 from sandboxd.errors import Problem
 from sandboxd.link import bundle
 from sandboxd.link.session import Link
-from sandboxd.model.sandbox import AWAKE, Sandbox
+from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.runtimes import SandboxSpec
 from sandboxd.store import hub, sandboxes, threads
 from sandboxd.store.base import Tx
@@ -224,9 +224,9 @@ class Keeper:
     async def _recover(self, problem: Problem) -> None:
         plane, sandbox = self._plane, await self._store.read(self._current)
         starting = sandbox.state == "starting"
-        if problem.code == hosts.OFFLINE and not starting:  # A laptop may sleep for days, and loses nothing.
-            if sandbox.reason != hosts.OFFLINE:
-                await self._store.write(hosts.mark_offline, sandbox, problem.message)
+        if problem.code == OFFLINE and not starting:  # A laptop may sleep for days, and loses nothing.
+            if sandbox.reason != OFFLINE:
+                await self._store.write(hosts.mark_offline, plane, sandbox, problem.message)
             return
         logger.info("sandbox %s: %s", sandbox.id, problem.message)
         if problem.code == "capacity":

@@ -3,7 +3,7 @@
 import time
 
 from sandboxd.model.reports import name_of
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.model.sandbox import OFFLINE, Sandbox
 from sandboxd.model.thread import PoolEntry, Thread
 from sandboxd.store import events, sandboxes, settings
 from sandboxd.store.base import Tx
@@ -34,7 +34,7 @@ class StoredSurroundings:
     def wake(self, sandbox_id: str) -> str | None:
         sandbox = self._sandbox(sandbox_id)
         if sandbox.state == "ready" and not sandbox.removal:
-            return None
+            return sandbox.detail if sandbox.reason == OFFLINE else None
         wake_sandbox(self._tx, sandbox)
         return (sandbox.reason == "capacity" and sandbox.detail) or "its sandbox is starting"
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 SandboxState = Literal["pending", "starting", "ready", "sleeping", "asleep", "failed", "removed"]
+OFFLINE = "host_offline"
+"""The reason of a ready machine that is not connected."""
 AWAKE = ("starting", "ready", "sleeping")
 """The states in which a sandbox takes up room, and a replica keeps it."""
 

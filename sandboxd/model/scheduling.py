@@ -77,9 +77,21 @@ def _admit(tree: Tree, threads: list[Thread]) -> None:
         if why is None:
             dispatch(tree, thread)
             running += thread.id not in leading
-        elif why != thread.waiting:
-            thread.waiting = why
-            tree.log(thread, "turn.waiting", why=why)
+        else:
+            _say_why(tree, thread, why)
+
+
+def hold_up(tree: Tree, sandbox_id: str, why: str | None) -> None:
+    """Say why nothing is heard of the turns that run in a sandbox, or with None that they are heard again."""
+    for thread in tree.threads.values():
+        if thread.sandbox_id == sandbox_id and thread.status == "running":
+            _say_why(tree, thread, why)
+
+
+def _say_why(tree: Tree, thread: Thread, why: str | None) -> None:
+    if why and why != thread.waiting:
+        tree.log(thread, "turn.waiting", why=why)
+    thread.waiting = why
 
 
 def dispatch(tree: Tree, thread: Thread) -> None:

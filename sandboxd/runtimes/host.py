@@ -33,7 +33,7 @@ class HostRuntime:
         try:
             link = await self.dialins.connect(id, self._patience)
         except LinkClosed:
-            raise Unavailable("host_offline", "that machine is not connected; run `sandboxd host` on it") from None
+            raise Unavailable("host_offline", "its machine is not connected; run `sandboxd host` on it") from None
         self._met.add(id)
         return link
 

@@ -140,15 +140,21 @@ def test_a_host_that_was_killed_loses_its_turns_when_it_joins_again(server, mach
 def test_a_turn_outlives_the_server_and_a_machine_that_sleeps(server, machine):
     thread = local(server, "echo before; until [ -e go ]; do sleep 0.05; done; echo after")
     server.until_output(thread, "before")
+    idle = local(server, None)
     machine.process.send_signal(signal.SIGSTOP)
     try:
         server.kill()
         server.start()
         eventually(lambda: machine.sandbox()["reason"] == "host_offline")
-        assert server.thread(thread)["status"] == "running"
+        assert "running (its machine is not connected" in server.cli("thread", "show", thread["id"]).stdout
+        assert "`sandboxd host`" in server.events(thread, "turn.waiting")[-1]["why"]
+        server.tell(idle, "echo later")
+        assert "not connected" in server.thread(idle)["waiting"]
         assert server.refused("POST", "/threads", provider="shell", prompt="true", where="local")["code"] == "no_host"
     finally:
         machine.process.send_signal(signal.SIGCONT)
+    assert server.output(server.wait(idle))["text"] == "later\n"
+    assert server.thread(thread)["waiting"] is None
     (machine.work / "go").touch()
     assert server.wait(thread)["status"] == "completed"
     assert server.output(thread)["text"] == "before\nafter\n"
