@@ -1,13 +1,12 @@
 """Agent definitions, their overrides, and the instructions that every harness gets."""
 
-from sandboxd.agents.definition import THINKING_LEVELS, Definition
+from sandboxd.agents.definition import Definition
 from sandboxd.agents.files import DirectoryFiles, Files, SnapshotFiles
 from sandboxd.agents.policy import enforceable
 from sandboxd.agents.prompt import instructions
 from sandboxd.agents.roster import Layer, Roster
 
 __all__ = [
-    "THINKING_LEVELS",
     "Definition",
     "DirectoryFiles",
     "Files",

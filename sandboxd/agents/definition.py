@@ -9,8 +9,7 @@ from typing import Any
 import yaml
 
 from sandboxd.agents.frontmatter import Document, broken
-
-THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+from sandboxd.model.thinking import THINKING_LEVELS
 
 TOOLS = ("read", "search", "shell", "edit")
 """The harness-neutral vocabulary. Each adapter maps these to its harness's own tools."""
@@ -88,8 +87,8 @@ def thinking_level(text: str) -> str:
 
 
 def declared_name(document: Document) -> str | None:
-    text = _text("name", document.entries["name"][1]) if "name" in document.entries else ""
-    return agent_name(text) if text else None
+    _, node = document.entries.get("name", (None, None))
+    return None if node is None or _is_blank(node) else agent_name(_text("name", node))
 
 
 def declared_fields(document: Document) -> dict[str, Any]:
@@ -97,11 +96,15 @@ def declared_fields(document: Document) -> dict[str, Any]:
     fields: dict[str, Any] = {"body": document.body} if document.body else {}
     for key, (_, node) in document.entries.items():
         if key in _READERS:
-            if node.value != "":
+            if not _is_blank(node):
                 fields[key] = _READERS[key](key, node)
         elif key != "name" and (meant := _FOREIGN_POLICY.get(key) or _misspelt(key)):
             raise broken(f"`{key}` is not a field of a definition; use `{meant}`")
     return fields
+
+
+def _is_blank(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and node.value.strip().lower() in {"", "null", "~"}
 
 
 def _misspelt(key: str) -> str | None:
@@ -146,7 +149,7 @@ def _flag(key: str, node: yaml.Node) -> bool:
 
 _READERS: dict[str, Callable[[str, yaml.Node], Any]] = {
     "description": _text,
-    "model": lambda key, node: None if _text(key, node).lower() in {"inherit", "null", "~"} else _text(key, node),
+    "model": lambda key, node: None if _text(key, node).lower() == "inherit" else _text(key, node),
     "thinking": lambda key, node: thinking_level(_text(key, node)),
     "tools": _tools,
     "skills": lambda key, node: tuple(map(agent_name, _words(key, node))),

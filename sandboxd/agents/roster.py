@@ -17,7 +17,7 @@ from sandboxd.agents.frontmatter import broken
 from sandboxd.errors import Invalid, NotFound
 
 MAX_SKILL_BYTES = 1024 * 1024
-_SKILL_FILE = re.compile(r"skills(/\w[\w .-]{0,99}){2,8}")
+_SKILL_FILE = re.compile(r"skills/\w[\w .-]{0,63}(/(?!\.)[^/\\\x00-\x1f]{1,100}){1,7}")
 _OVERRIDABLE = {"model": "model", "reasoning": "thinking", "thinking": "thinking"}
 
 
@@ -112,7 +112,7 @@ class Roster:
         files, folder = place
         texts: dict[str, str] = {}
         for name in sorted(files.list()):
-            if name.startswith(folder) and "/." not in name and "/__pycache__/" not in name:
+            if name.startswith(folder) and _is_content(name):
                 try:
                     texts[name.removeprefix(folder)] = _read(files, name).decode("utf-8-sig")
                 except UnicodeDecodeError:
@@ -164,8 +164,13 @@ class Roster:
         for name in writes:
             if not _SKILL_FILE.fullmatch(name) or f"skills/{name.split('/')[1]}/SKILL.md" not in files:
                 raise broken(f"{name[:80]!r} is neither an agent's NAME.md nor a file of a skill with a SKILL.md")
-        for skill in {name.split("/")[1] for name in writes}:
-            Roster([given])._read_skill("", skill.lower())
+        skills = {name.split("/")[1].lower() for name in writes}
+        for skill in skills:
+            Roster([given])._read_skill("", skill)
+        replaced = tuple(f"skills/{skill}/" for skill in skills)
+        for name in layer.files.list():
+            if name.lower().startswith(replaced) and _is_content(name) and name not in writes:
+                layer.files.remove(name)
         for name, data in writes.items():
             layer.files.write(name, data)
         for file in definitions:
@@ -186,6 +191,11 @@ class Roster:
 
     def _own(self, name: str) -> _File | None:
         return next((file for file in self._files if file.layer is self._layers[-1] and file.name == name), None)
+
+
+def _is_content(name: str) -> bool:
+    """A skill's folder may be a checkout, or have had its scripts run."""
+    return "/." not in name and "/__pycache__/" not in name
 
 
 def _free_filename(files: Files, name: str) -> str:

@@ -1,9 +1,10 @@
 """What a caller may ask for when it starts a thread or a sandbox, or defines a project."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from sandboxd.model.thinking import Thinking
 from sandboxd.model.thread import Where
 
 Line = Annotated[str, StringConstraints(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f\x7f]*$")]
@@ -12,7 +13,6 @@ Text = Annotated[str, StringConstraints(min_length=1)]
 Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
 Dollars = Annotated[float, Field(gt=0, le=1e9)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
-Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Request(BaseModel):

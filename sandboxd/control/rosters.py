@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sandboxd.agents import THINKING_LEVELS, DirectoryFiles, Files, Layer, Roster, SnapshotFiles
+from sandboxd.agents import DirectoryFiles, Files, Layer, Roster, SnapshotFiles
 from sandboxd.control import preferences
 from sandboxd.control.plane import Plane
 from sandboxd.control.preferences import Scope
@@ -10,6 +10,7 @@ from sandboxd.errors import Invalid, Problem
 from sandboxd.model import access
 from sandboxd.model.access import Principal
 from sandboxd.model.sandbox import Project
+from sandboxd.model.thinking import THINKING_LEVELS
 from sandboxd.store import settings
 from sandboxd.store.base import Tx
 from sandboxd.store.definitions import RowFiles

@@ -15,18 +15,18 @@ from sandboxd.harnesses.base import Harness, Host, Outcome, Spec
 from sandboxd.harnesses.channel import Channel, Json
 from sandboxd.harnesses.files import repository_instructions
 from sandboxd.harnesses.turn import Turn
+from sandboxd.model.thinking import THINKING_LEVELS
 
 RETRIES = 6
 """What every harness is allowed, about half a minute in all. `Agent.retrying` gives up sooner where that is better."""
 
 _START_SECONDS = 120
-_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _TRANSIENT = ("rate_limit", "overloaded", "outage")
 
 
 def nearest_level(level: str, offered: list[str]) -> str:
     """The thinking level closest to the one asked for; of two as close, the lower."""
-    ranks = {name: rank for rank, name in enumerate(_LEVELS)} | {"none": 0}
+    ranks = {name: rank for rank, name in enumerate(THINKING_LEVELS)} | {"none": 0}
     known = [name for name in offered if name in ranks]
     if not known or level not in ranks:
         return level

@@ -7,6 +7,7 @@ from typing import Any
 
 from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
+from sandboxd.errors import Problem, TooLarge
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
 from sandboxd.workspaces import inside, placing, resolving, saving, setup
@@ -76,13 +77,20 @@ class Workspaces:
     async def read_folder(self, repo: str, folder: str) -> dict[str, bytes]:
         """The regular files under a folder of the default branch. One that is too large is filler of that size."""
         mirror = self.mirror(repo)
-        listing = await mirror.refresh()
+        try:
+            listing = await mirror.refresh()
+        except Problem:  # Work in a sandbox that is already there needs no remote.
+            if mirror.held is None:
+                raise
+            listing = mirror.held
         if listing.default is None:
             return {}
         tree = await self.git.run(mirror.path, "ls-tree", "-rlz", listing.branches[listing.default], "--", f"{folder}/")
         small: dict[str, str] = {}
         large: dict[str, bytes] = {}
-        for entry in tree.split("\0")[:-1][:_FOLDER_FILES]:
+        if len(entries := tree.split("\0")[:-1]) > _FOLDER_FILES:
+            raise TooLarge("too_large", f"{folder}/ in {repo} holds more than {_FOLDER_FILES} files; remove some")
+        for entry in entries:
             facts, _, path = entry.partition("\t")
             mode, _, sha, size = facts.split()
             if mode.startswith("100") and int(size) <= _FOLDER_FILE_BYTES:

@@ -123,6 +123,22 @@ def test_a_refused_override_writes_nothing(tmp_path, name, field, value, message
     assert [file.name for file in tmp_path.iterdir()] == ["mine.md"]
 
 
+def test_adding_a_skill_again_replaces_all_of_it(tmp_path):
+    first = {"skills/SQL/SKILL.md": b"One", "skills/SQL/old/c++ (1).md": b"Old", "skills/sql2/SKILL.md": b"Other"}
+    roster(tmp_path).add(first | {"dba.md": b"---\nskills: sql, sql2\n---\n"})
+    (tmp_path / "skills/SQL/.git").write_text("someone's")
+    (now := roster(tmp_path)).add({"skills/sql/SKILL.md": b"Two"})
+    assert now.skills(now.get("dba")) == {"sql": {"SKILL.md": "Two"}, "sql2": {"SKILL.md": "Other"}}
+    assert (tmp_path / "skills/SQL/.git").exists()
+
+
+def test_a_null_field_is_left_out(tmp_path):
+    fields = "".join(f"{key}: null\n" for key in ("name", "model", "thinking", "tools", "skills", "read_only"))
+    (tmp_path / "implementer.md").write_text(f"---\n{fields}delegates: ~\n---\n")
+    agent = roster(tmp_path).get("implementer")
+    assert (agent.kind, agent.skills, agent.delegates) == ("bundled", (), ("scout", "reviewer"))
+
+
 def test_an_upload_replaces_by_name_and_is_all_or_nothing(tmp_path):
     good = {"x.md": b"---\nname: dba\n---\nOne", "skills/sql/SKILL.md": b"Joins"}
     for bad in (

@@ -145,6 +145,13 @@ def test_a_projects_agent_comes_from_its_default_branch_and_reaches_the_harness(
     assert "FROM-TRUNK" in str(request.body) and "PLANS-FIRST" in str(request.body)
     assert {tool for tool in request.tools if not tool.startswith("__pi")} == {"read", "grep", "find", "ls"}
 
+    (repo / ".git").rename(repo / "away")
+    assert agent(own, "dba", project="shop")["name"] == "dba"
+    (repo / "away").rename(repo / ".git")
+    many = f"for n in $(seq 500); do echo $n > .sandboxd/agents/skills/sql/$n; done; git add .; {commit} many"
+    subprocess.run(many, shell=True, cwd=repo, env=own.base_env, check=True)
+    assert "more than 500 files" in own.refused("GET", "/agents?project=shop")["detail"]
+
 
 def test_a_thread_may_read_but_never_change(own, lead):
     thread = own.as_token(own.token_of(lead))

@@ -1,0 +1,55 @@
+"""Real harnesses as local threads, in a person's checkout."""
+
+import subprocess
+
+import pytest
+
+from sandboxd.scripted import Run, Say, Write, script
+
+
+def sh(machine, commands):
+    run = subprocess.run(["sh", "-ec", commands], cwd=machine.work, env=machine.env, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+def test_a_local_agent_carries_work_to_a_cloud_agent_hears_of_it_and_pulls_it(server, machines, model):
+    machine = machines()
+    remote = machine.home / "shop.git"
+    sh(
+        machine,
+        f"""git config --global user.name Test; git config --global user.email test@example.test
+        git init -qb main --bare {remote}; git init -qb main; git remote add origin {remote.as_uri()}
+        echo pushed > notes; git add .; git commit -qm Pushed; git push -q origin main
+        echo unpushed >> notes; git commit -qam Unpushed; echo loose >> notes""",
+    )
+    server.post("/projects", repo=remote.as_uri())
+    machine.start("--bypass-permissions")
+    own_diff = "sandboxd thread diff $SANDBOXD_THREAD_ID"
+    task = script(Run(f"echo cloud >> notes; git commit -qam Cloud; {own_diff}"))
+
+    def pull_on_notice(request):
+        if request.harness == "claude" and "child_words" in request.news:
+            return Run(f"sandboxd thread pull {request.news.partition('Child ')[2].split()[0]} --branch theirs")
+
+    model.rules.append(pull_on_notice)
+    spawn = Run(f"sandboxd thread spawn --where fresh --carry --provider codex --prompt {task}")
+    lead = server.run(script(spawn, Say("started")), provider="claude", where="local")
+    (notice,) = server.events(lead, "notice")
+    assert (lead["status"], notice["status"]) == ("completed", "completed")
+    assert "+cloud" in notice["text"] and "+loose" not in notice["text"]
+    assert sh(machine, "git log --format=%s theirs").split() == ["Cloud", "Unpushed", "Pushed"]
+    assert sh(machine, "git show theirs:notes").split() == ["pushed", "unpushed", "loose", "cloud"]
+    assert sh(machine, "git status --short --branch") == "## main\n M notes\n"
+
+
+@pytest.mark.parametrize("provider", ["claude", "codex", "pi"])
+def test_without_landlock_a_read_only_role_keeps_to_its_copy(server, machines, provider):
+    machine = machines()
+    machine.env["SANDBOXD_LANDLOCK"] = "off"
+    machine.start("--bypass-permissions")
+    server.post("/agents", files={"looker.md": "---\nread_only: true\n---\n"})
+    real = [Write(f"{machine.work}/a", "x\n"), Run(f"touch '{machine.work}/b'")]
+    steps = script(*real, Write("c", "x\n"), Run("echo found $(ls)"))
+    assert "found c" in server.run(steps, provider=provider, agent="looker", where="local")["text"]
+    assert not list(machine.work.iterdir())
