@@ -7,6 +7,7 @@ memory than the rest of the server, so the server reads this table instead.
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from genai_prices.data import providers
+
+from sandboxd.gateway.prices import family
 
 TABLE = Path(__file__).parent.parent / "sandboxd/gateway/models.jsonl"
 KINDS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
@@ -46,6 +49,14 @@ def price_of(model):
             if (output := rates(model.get_prices(now, variant.when), 0)["output"]) > base["output"]:
                 price.setdefault("speeds", {})[name] = round(output / base["output"], 3)
     return price
+
+
+def other_names(match):
+    """Models that share another's price, such as gpt-5-codex. `gpt-5-1` is only a reseller's spelling of gpt-5.1."""
+    if (name := getattr(match, "equals", None)) and not re.match(r"gpt-(35|\d-\d\b)", name):
+        yield name
+    for each in getattr(match, "or_", []):
+        yield from other_names(each)
 
 
 def pi_models(modules, upstream):
@@ -83,7 +94,11 @@ def main(modules):
         known = dict(pi_models(modules, upstream))
         if upstream == "openai":
             known = dict(codex_models(modules)) | known
-        for name in sorted({*known, *(model.id for model in provider.models)}):
+        names = {*known, *(model.id for model in provider.models)}
+        if upstream != "openrouter":
+            others = {name for model in provider.models for name in other_names(model.match)}
+            names |= {name for name in others if family(name) == name}
+        for name in sorted(names):
             row = known.get(name, {})
             if (model := provider.find_model(name)) and (price := price_of(model)):
                 row["price"] = price

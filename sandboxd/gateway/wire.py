@@ -17,8 +17,9 @@ _TO_HARNESS = re.compile(
     r"content-type|cache-control|retry-after(-ms)?|(x-)?request-id|openai-model|x-(should-retry|reasoning-included)"
     r"|(anthropic-ratelimit|x-ratelimit|x-codex)-.+"
 )
-# OpenAI and LiteLLM quote the two ends of a key that they refuse.
-_KEY_LIKE = re.compile(rb"\bsk-[\w.*-]{4,}|[\w-]*\*{4,}[\w-]*")
+# OpenAI and LiteLLM quote the two ends of a key that they refuse. A word is tried only from its start, or a long one,
+# such as encrypted reasoning, would take quadratic time.
+_KEY_LIKE = re.compile(rb"\bsk-[\w.*-]{4,}|(?<![\w-])[\w-]*+\*{4,}[\w-]*|\*{4,}[\w-]*")
 
 
 def to_upstream(headers: Mapping[str, str]) -> dict[str, str]:

@@ -149,7 +149,8 @@ class Remote:
             return down(self.url, said)
         self.hosts.forget(self.url)
         if self.folder:
-            return Invalid("unknown_repo", f"There is no git repository at {self.url} on the server.")
+            fix = "Check the path, which is read on the server's machine, or give a git URL."
+            return Invalid("unknown_repo", f"There is no git repository at {self.url}. {fix}")
         if token:
             fix = f"Check the name, and that the token under [github] is valid and reaches it ({said})."
         else:

@@ -34,6 +34,8 @@ def catalog(upstreams=KEYED, **providers):
         ("claude", "anthropic/claude-sonnet-4-6", "claude-sonnet-4-6", "anthropic"),
         ("claude", "claude-sonnet-4-5-20250929", "claude-sonnet-4-5-20250929", "anthropic"),
         ("codex", "gpt-6.2-sol", "gpt-6.2-sol", "openai"),
+        ("claude", "claude-sonnet-4-20250514", "claude-sonnet-4-20250514", "anthropic"),
+        ("codex", "gpt-5.2-codex", "gpt-5.2-codex", "openai"),
         ("codex", "codex-auto-review", "codex-auto-review", "openai"),
         ("pi", "haiku", "anthropic/claude-haiku-5-5", "anthropic"),
         ("pi", "gpt-6.2-sol", "openai/gpt-6.2-sol", "openai"),

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sandboxd.gateway import wire
 from sandboxd.gateway.metering import Events, Meter
 from sandboxd.gateway.prices import UNKNOWN
 from sandboxd.model.failures import classify
@@ -99,3 +100,8 @@ def test_no_reply_breaks_the_meter(events):
     for event in events:
         meter.event(f"data: {json.dumps(event)}\n\n".encode())
     assert UNKNOWN.cost(meter.usage) >= 0 and (meter.cost or 0) >= 0
+
+
+def test_a_key_is_removed_from_an_error_that_holds_a_very_long_word():
+    word = b"gAAAA-b_" * 500_000
+    assert wire.scrub(word + b" key ab12****cd34****ef.", []) == word + b" key [key][key]."
