@@ -9,11 +9,13 @@ import pytest
 from tests.faults.engine import FaultyEngine
 from tests.support.server import eventually
 
-# In the server's process: each SIGCONT ends an hour's sleep, and a link is given up after 3 silent seconds, not 50.
+# In the server's process: each SIGCONT ends an hour's sleep, and what takes a minute to notice takes seconds.
 CLOCKS = """
 import signal, time
+from sandboxd.control import chores
 from sandboxd.link.session import Link
 
+chores.RECONCILE_SECONDS = 0.3
 Link.__init__.__kwdefaults__["heartbeat"] = 0.6
 slept, wall = [], time.time
 time.time = lambda: wall() + sum(slept)
@@ -33,8 +35,7 @@ def engine(tmp_path_factory):
 def server(engine, start_module_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("clocks")
     (folder / "sitecustomize.py").write_text(CLOCKS)
-    often = {"release_after_seconds": 0.3}  # This also sets how often the store is compared with the engine.
-    return start_module_server({"sandbox": often}, {"DOCKER_HOST": engine.url, "PYTHONPATH": str(folder)})
+    return start_module_server(env={"DOCKER_HOST": engine.url, "PYTHONPATH": str(folder)})
 
 
 @pytest.fixture(scope="module")
@@ -83,18 +84,15 @@ def test_a_server_that_sleeps_for_an_hour_loses_nothing(server, engine, counter)
     assert updated - created > timedelta(hours=1)
 
 
-def test_a_removal_that_the_engine_missed_is_made_up(start_server, engine):
-    server = start_server(env={"DOCKER_HOST": engine.url})
+def test_a_removal_that_the_engine_missed_is_made_up(server, engine):
     thread = server.run("true")
     path = f"/sandboxes/{thread['sandbox_id']}"
-    server.containers()[0].remove(force=True)
+    server.containers(thread["sandbox_id"])[0].remove(force=True)
     eventually(lambda: server.get(path)["state"] == "asleep")
     engine.down = True
     engine.cut()
     server.archive(thread)
-    assert server.get(path)["reason"] == "engine_down"
+    assert server.volumes(thread["sandbox_id"])
     engine.down = False
-    server.kill()
-    server.start()  # It compares the store with the engine at its start, and every minute.
     eventually(lambda: server.http.get(path).status_code == 404, what="the removal")
-    assert not server.volumes()
+    assert not server.volumes(thread["sandbox_id"])

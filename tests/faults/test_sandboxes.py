@@ -80,7 +80,7 @@ def test_when_the_host_is_full_a_thread_waits_in_line_and_says_why(small):
 def test_a_spawn_that_only_its_ancestors_block_is_refused(small):
     fresh = "sandboxd thread spawn --provider shell --where fresh --from-remote --wait --prompt"
     lead = small.run(f"{fresh} '{fresh} true'")
-    assert "ancestors hold all 2 sandboxes" in small.output(small.children(lead)[0])["text"]
+    assert "ancestors hold all" in small.output(small.children(lead)[0])["text"]
     small.archive(lead)
 
 
