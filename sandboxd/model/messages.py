@@ -24,7 +24,7 @@ def tell(tree: Tree, thread: Thread, text: str, sender: Thread | None) -> Messag
         raise gauge.refusal()
     if thread.halted and sender and sender not in tree.lineage(thread):
         raise Conflict("stopped", f"thread {thread.id} is stopped; only a person or an ancestor can restart it")
-    if len(tree.inbox[thread.id]) >= tree.limits.waiting_messages:
+    if max(len(tree.inbox[thread.id]), thread.unread) >= tree.limits.waiting_messages:
         raise TooMany("too_many_messages", f"{tree.limits.waiting_messages} messages already wait for {thread.id}")
     thread.halted = False
     if thread.provider == EXTERNAL:
