@@ -1,12 +1,14 @@
-"""Writes docs/cli.md and docs/configuration.md from the commands and the configuration's models."""
+"""Writes the references in docs/ from the commands, the configuration's models and the chart's values."""
 
 import argparse
 import json
 import typing
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType, NoneType, UnionType
 
+import yaml
 from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
@@ -15,6 +17,7 @@ from sandboxd.config import Config
 from sandboxd.config.base import Section
 
 DOCS = Path(__file__).parent.parent / "docs"
+CHART_FOLDER = DOCS.parent / "charts" / "sandboxd"
 GENERATED = "<!-- Written by scripts/reference.py. Change the source and run that. -->"
 
 CLI = """\
@@ -37,6 +40,13 @@ CONFIGURATION = """\
 
 `sandboxd serve` reads the TOML file given with `--config`, or else `config.toml` in its data directory. Every key is
 optional, and an unknown key is an error. A size is a number of bytes or text such as `"4GiB"`.
+"""
+
+CHART = """\
+# Chart values
+
+These are the values of `charts/sandboxd`, which refuses a name that it does not know. [The install guide](kubernetes.md)
+shows them in use.
 """
 
 _KINDS = {str: "text", int: "integer", float: "number", bool: "true or false", Path: "path", ByteSize: "size"}
@@ -141,8 +151,34 @@ def _kind(annotation: typing.Any) -> str:
     return _KINDS.get(annotation, "text")
 
 
+def chart() -> str:
+    source = (CHART_FOLDER / "values.yaml").read_text(encoding="utf-8")
+    schema = json.loads((CHART_FOLDER / "values.schema.json").read_text(encoding="utf-8"))
+    rows = _values(yaml.compose(source), yaml.safe_load(source), schema, source.splitlines())
+    return "\n".join([CHART, table(["Key", "Value", "Default", "Meaning"], list(rows))])
+
+
+def _values(
+    node: yaml.Node, defaults: dict[str, typing.Any], schema: dict[str, typing.Any], lines: list[str], lead: str = ""
+) -> Iterator[list[str]]:
+    """A value's meaning is the comment above it, in which an indented line is an example."""
+    for key, inner in node.value:
+        name, default, rule = lead + key.value, defaults[key.value], schema["properties"][key.value]
+        above = takewhile(lambda line: line.lstrip().startswith("#"), reversed(lines[: key.start_mark.line]))
+        comment = [line.lstrip().removeprefix("# ") for line in above][::-1]
+        meaning = " ".join(f"Example: `{line.strip()}`." if line.startswith(" ") else line for line in comment)
+        if "properties" in rule and default and not inner.flow_style:
+            if meaning:
+                yield [f"`{name}`", "", "", meaning]
+            yield from _values(inner, default, rule, lines, f"{name}.")
+        else:
+            kind = ", ".join(f"`{one}`" for one in rule.get("enum", ()) if one) or rule["type"]
+            yield [f"`{name}`", kind, "" if default in ("", [], {}) else f"`{json.dumps(default)}`", meaning]
+
+
 def pages() -> dict[Path, str]:
-    return {DOCS / "cli.md": f"{GENERATED}\n{cli()}", DOCS / "configuration.md": f"{GENERATED}\n{configuration()}"}
+    texts = {"cli.md": cli(), "configuration.md": configuration(), "chart.md": chart()}
+    return {DOCS / name: f"{GENERATED}\n{text}" for name, text in texts.items()}
 
 
 if __name__ == "__main__":
