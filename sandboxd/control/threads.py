@@ -1,5 +1,7 @@
 """What callers do to a thread that exists."""
 
+import json
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from sandboxd.control import lifecycle
@@ -14,6 +16,7 @@ from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree
 
 STOP_SECONDS = 20
+LONG = 2**20
 
 
 def check_size(plane: Plane, text: str) -> None:
@@ -92,6 +95,9 @@ async def permit(plane: Plane, who: Principal, thread: Thread, request_id: str, 
             raise NotFound("unknown_request", f"thread {thread.id} has no open permission request {request_id}")
         if about[-1] == "permission.answered" or current.status != "running":
             raise Conflict("answered", f"permission request {request_id} is no longer open")
+        latest = {event["request_id"]: event["type"] for event in history if event["request_id"] != request_id}
+        if "permission.requested" not in latest.values():
+            current.waiting = None
         tree.log(current, "permission.answered", request_id=request_id, allow=allow, user=who.user)
         tree.command(current, "permission", request_id=request_id, allow=allow, message=message)
 
@@ -176,12 +182,36 @@ class Output:
 
 
 def output(tx: Tx, thread: Thread) -> Output:
-    """What the latest turn said: an agent's last message once it has settled, and else all that it has written."""
+    """What the latest turn said: an agent's last message once it has settled, and else what it has written.
+
+    That can be a whole log, so a text of LONG characters may be only the start: `long_output` has all of it.
+    """
     turn = threads.turn(tx, thread.id, thread.turn)
     if turn and turn.answer is not None:
         text = turn.answer
     else:
-        text = events.written(tx, thread.id, thread.turn, thread.turn_seq, turn.last_seq if turn else events.END)
+        text = events.written(tx, thread.id, thread.turn, thread.turn_seq, turn.last_seq if turn else events.END, LONG)
     if turn is None:
         return Output(text, False, thread.turn, thread.status, thread.reason, thread.detail)
     return Output(text, turn.status == "completed" and thread.done, turn.number, turn.status, turn.reason, turn.detail)
+
+
+async def long_output(plane: Plane, thread: Thread) -> AsyncIterator[str]:
+    """The whole text of `output`, a page at a time."""
+
+    def page(tx: Tx, after: int, last: str) -> tuple[int, list[str]]:
+        lines = events.lines(tx, thread.id, after, end)
+        pieces = events.words((json.loads(line.json) for line in lines), thread.turn, last)
+        return lines[-1].seq if lines else end, list(pieces)
+
+    turn = await plane.store.read(threads.turn, thread.id, thread.turn)
+    if turn and turn.answer is not None:
+        yield turn.answer
+        return
+    end = turn.last_seq if turn else thread.last_seq + 1
+    after, last = thread.turn_seq, events.BREAK
+    while after < end:
+        after, pieces = await plane.store.read(page, after, last)
+        if pieces:
+            last = pieces[-1]
+            yield "".join(pieces)

@@ -1,7 +1,7 @@
 """The log. An event is stored as the line that clients get, so a stream decodes nothing."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select, bindparam, select, text
@@ -15,6 +15,7 @@ from sandboxd.store.tables.threads import NOT_OUTPUT, events
 
 PAGE_BYTES = 2 * 2**20
 END = 2**62
+BREAK = "\n\n"
 
 _RANGE = select(events.c.seq, events.c.type, events.c.line).where(
     events.c.thread_id == bindparam("thread"), events.c.seq > bindparam("after"), events.c.seq < bindparam("before")
@@ -93,20 +94,44 @@ def of_types(tx: Tx, thread_id: str, types: Collection[str], after: int = 0, bef
     return [json.loads(row.line) for row in sorted(rows, key=lambda row: row.seq)]
 
 
+def words(found: Iterable[dict[str, Any]], turn: int, last: str = BREAK) -> Iterator[str]:
+    """The pieces of what a turn wrote. `last` is the piece before these events."""
+    for event in found:
+        if event["type"] == "output" and event["turn"] == turn and event["stream"] in ("stdout", "stderr", "assistant"):
+            yield (last := event["text"])
+        elif event["type"] == "log.cut":
+            yield (last := f"\n[sandboxd: {event['message']}]\n")
+        elif event["type"] == "tool.started" and last != BREAK:
+            yield (last := BREAK)
+
+
+class Writing:
+    """Gives what each event of a log, taken in order, adds to one turn's text."""
+
+    def __init__(self, turn: int) -> None:
+        self._turn, self._in_paragraph = turn, False
+
+    def take(self, event: dict[str, Any]) -> str:
+        kind = event["type"]
+        if kind == "output" and event["turn"] == self._turn and event["stream"] in ("stdout", "stderr", "assistant"):
+            text: str = event["text"]
+        elif kind == "log.cut":
+            text = f"\n[sandboxd: {event['message']}]\n"
+        elif kind == "tool.started" and self._in_paragraph:
+            text = "\n\n"
+        else:
+            return ""
+        self._in_paragraph = text != "\n\n"
+        return text
+
+
 def written(tx: Tx, thread_id: str, turn: int, after: int, before: int = END, limit: int | None = None) -> str:
     """What a turn wrote, or its first `limit` characters."""
     parts: list[str] = []
     size = 0
-    for event in read(tx, thread_id, after, before, step=64 if limit else 1000):
-        if event["type"] == "output" and event["turn"] == turn and event["stream"] in ("stdout", "stderr", "assistant"):
-            parts.append(event["text"])
-        elif event["type"] == "log.cut":
-            parts.append(f"\n[sandboxd: {event['message']}]\n")
-        elif event["type"] == "tool.started" and parts and parts[-1] != "\n\n":
-            parts.append("\n\n")
-        else:
-            continue
-        size += len(parts[-1])
+    for text in map(Writing(turn).take, read(tx, thread_id, after, before, step=64 if limit else 1000)):
+        parts.append(text)
+        size += len(text)
         if limit and size >= limit:
             break
     return "".join(parts)[:limit]

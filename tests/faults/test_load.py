@@ -37,6 +37,11 @@ def test_a_flood_and_a_reader_that_never_reads_take_no_memory_and_hold_up_nobody
         assert server.thread(flood)["status"] == "running"
         assert server.post(f"{path}/emergency-stop")["failed"] == []
         assert deaf.recv(12) == b"HTTP/1.1 200"
+    with server.http.stream("GET", f"{path}/output") as output:
+        tail = b""
+        for chunk in output.iter_bytes(MIB):
+            tail, peak = tail[-200:] + chunk, max(peak, process.memory_info().rss)
+    assert output.num_bytes_downloaded > 64 * MIB and tail.endswith(b'later output is dropped]\\n"}')
     print(f"the server grew by {(peak - before) / MIB:.0f} MiB")
     assert peak - before < 50 * MIB
 

@@ -1,9 +1,12 @@
 """Starting threads, and reading their state."""
 
+import json
+from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ReadThread, SeenThread, ThePlane, Who, once
@@ -86,10 +89,21 @@ async def get_tree(plane: ThePlane, who: Who, thread: SeenThread, archived: bool
     return await plane.store.read(look)
 
 
-@router.get("/threads/{id}/output")
-async def get_output(plane: ThePlane, thread: ReadThread) -> control.Output:
+@router.get("/threads/{id}/output", response_model=control.Output)
+async def get_output(plane: ThePlane, thread: ReadThread) -> control.Output | Response:
     """The latest turn's text. It is a finished report only if `complete`."""
-    return await plane.store.read(control.output, thread)
+    output = await plane.store.read(control.output, thread)
+    if len(output.text) < control.LONG:
+        return output
+
+    async def body() -> AsyncIterator[str]:
+        facts = {name: value for name, value in vars(output).items() if name != "text"}
+        yield json.dumps(facts | {"text": ""}).removesuffix('"}')
+        async for text in control.long_output(plane, thread):
+            yield json.dumps(text)[1:-1]
+        yield '"}'
+
+    return StreamingResponse(body(), media_type="application/json")
 
 
 @router.get("/threads/{id}/turns")
