@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 _UNRECORDED = ("/ack", "/inbox/read", "/mcp", "/console/markdown")
 """Marking as read and rendering text are no deeds, and an MCP tool is recorded by the requests that it makes."""
 _NEW_ID = re.compile(rb'\{"id":"([a-z]{2}-[0-9a-f]{14})"')
+_TOKEN = re.compile(r"sbx_\w+")
 _POLICY_VIOLATION = 1008
 
 
@@ -76,7 +77,7 @@ class Escort:
             thread_id=who.thread.id if who.thread else None,
             token_id=who.token_id,
             action=route.name,
-            request=f"{method} {quote(scope['path'][:300], safe='/@', errors='replace')}",
+            request=f"{method} {_TOKEN.sub('***', quote(scope['path'][:300], safe='/@', errors='replace'))}",
             target=visit.target,
             status=status,
             address=scope["client"][0][:100] if scope.get("client") else None,

@@ -32,7 +32,7 @@ def record(tx: Tx, entry: Entry) -> None:
 
 
 def listing(
-    tx: Tx, who: Principal, limit: int, cursor: str | None, since: float | None, **equal: str | None
+    tx: Tx, /, who: Principal, limit: int, cursor: str | None, since: float | None, **equal: str | None
 ) -> Page[Entry]:
     access.require_operator(who, "read the audit log")
     query = table.select().where(*(table.c[name] == value for name, value in equal.items() if value))

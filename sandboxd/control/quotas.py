@@ -61,7 +61,7 @@ def count(tx: Tx, scope: str, states: Collection[str], *conditions: ColumnElemen
     kind, _, name = scope.partition(":")
     own = (table.c.user if kind == "user" else table.c.project_id) == name
     counted = (table.c.state.in_(states), table.c.kind == "cloud", table.c.user.is_not(None))
-    return tx.execute(select(func.count()).where(own, *counted, *conditions)).scalar_one()
+    return int(tx.execute(select(func.count()).where(own, *counted, *conditions)).scalar_one())
 
 
 def has_room(tx: Tx, limits: LimitsConfig, user: str, project_id: str | None) -> bool:

@@ -17,7 +17,7 @@ from sandboxd.store import hub, sandboxes, settings
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import sandboxes as table
 
-_LIVE = select(table.c["id", "state", "owner", "epoch", "user", "project_id", "kind"]).where(
+_LIVE = select(*table.c["id", "state", "owner", "epoch", "user", "project_id", "kind"]).where(
     table.c.state.in_(("pending", *AWAKE))
 )
 _IDLE_SECONDS = 2

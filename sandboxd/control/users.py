@@ -6,7 +6,7 @@ import time
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
-from sqlalchemy import func, select, text
+from sqlalchemy import func, select
 
 from sandboxd.control import identity, lifecycle, threads
 from sandboxd.control.plane import Plane
@@ -24,7 +24,6 @@ from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, by_prefix, page
 from sandboxd.store.tables import tenancy as tables
 from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
-from sandboxd.store.tables.threads import LIVE
 from sandboxd.store.tables.threads import threads as thread_table
 
 DAY = 86400
@@ -103,7 +102,9 @@ async def end_forbidden_work(plane: Plane, name: str) -> None:
 
     def forbidden(tx: Tx) -> list[Thread]:
         owner = users.principal(tx, name)
-        live = stored_threads.where(tx, thread_table.c.user == name, text(LIVE), thread_table.c.halted.is_(False))
+        live = stored_threads.where(
+            tx, thread_table.c.user == name, thread_table.c.status != "archived", ~thread_table.c.halted
+        )
         found = {t.id: t for t in live if owner is None or not access.may_work(owner, t.project_id)}
         return [thread for thread in found.values() if thread.parent_id not in found]
 

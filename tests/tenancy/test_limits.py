@@ -21,17 +21,6 @@ curl $answer -X PUT $url/info/lfs/objects/$(printf %064d 0)/6000000000
 """
 
 
-@pytest.fixture(scope="module")
-def repo(tmp_path_factory):
-    path = tmp_path_factory.mktemp("repo")
-    (path / "many").mkdir()
-    for number in range(501):
-        (path / "many" / str(number)).touch()
-    script = "git init -qb main && git add . && git -c user.name=test -c user.email=test@example.test commit -qm Start"
-    subprocess.run(script, shell=True, cwd=path, check=True)
-    return path
-
-
 def test_waiting_messages_and_pool_entries(start_server):
     server = start_server({"limits": {"waiting_messages": 2}})
     root = server.spawn(provider="external")

@@ -18,7 +18,7 @@ from tests.support.users import person
 def replicas(start_module_server, postgres, session_model):
     limits = {"streams": 3, "user_sandboxes": 1}
     config = {"upstreams": upstreams(session_model), "limits": limits, "sandbox": {"spares": 1}}
-    env = {**KEY_ENV, "SANDBOXD_DATABASE_URL": postgres.create_database()}
+    env = {**KEY_ENV, "SANDBOXD_DATABASE_URL": postgres.create_database(), "SANDBOXD_SECRETS_KEY": "k" * 32}
     with ThreadPoolExecutor() as pool:
         return list(pool.map(lambda _: start_module_server(config, env), range(2)))
 
@@ -44,6 +44,31 @@ def test_a_sandbox_quota_is_exact_and_holds_up_nobody_else(replicas):
     member.stop(running)
     eventually(lambda: member.thread(queued[0])["status"] == "running")
     assert member.get(f"/sandboxes/{running['sandbox_id']}")["state"] == "asleep"
+
+
+def test_a_projects_quota_pause_and_spare(replicas, repo):
+    first, second = replicas
+    project = first.post("/projects", repo=str(repo), name="shop")
+    first.call("PATCH", "/quotas", json={"project": "shop", "sandboxes": 1})
+    one, other = (person(first, projects=["shop"]) for _ in range(2))
+    running = one.spawn("echo up; sleep 600", project="shop")
+    one.until_output(running, "up")
+
+    def spares():
+        found = first.get("/sandboxes", spares=True)["items"]
+        return {s["id"] for s in found if s["project_id"] == project["id"] and not s["user"]}
+
+    before = eventually(spares)
+    second.call("PUT", "/projects/shop/secrets/DEPLOY_KEY", json={"value": "deploy-key"})
+    eventually(lambda: one.exec(running, "printf %s $DEPLOY_KEY")["stdout"] == "deploy-key")
+    eventually(lambda: not before & spares())
+
+    queued = second.as_token(other.token).spawn("true", project="shop")
+    eventually(lambda: "quota of project shop" in (other.thread(queued)["waiting"] or ""))
+    first.post("/pause", project="shop")
+    assert other.refused("POST", "/threads", provider="external", project="shop")["code"] == "paused"
+    assert other.spawn(provider="external")
+    other.archive(queued)
 
 
 def test_pause_and_spend(replicas, model):

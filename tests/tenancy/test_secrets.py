@@ -1,27 +1,23 @@
 """Project secrets, and what a project's members may do."""
 
+import asyncio
 import json
-import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from sandboxd.control import secrets
+from sandboxd.errors import Conflict
+from sandboxd.model.access import Principal
+from sandboxd.model.sandbox import Project
 from tests.support.server import eventually
 from tests.support.users import person
 
 VALUE, NEWER = "npm-0123456789-first", "npm-9876543210-second"
 
 
-@pytest.fixture(scope="module")
-def repo(tmp_path_factory):
-    path = tmp_path_factory.mktemp("repo")
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.test"]
-    subprocess.run(["git", "init", "-qb", "main", path], check=True)
-    subprocess.run(["git", "-C", path, *identity, "commit", "-qm", "Start", "--allow-empty"], check=True)
-    return str(path)
-
-
 def test_a_secret_reaches_its_projects_members_and_no_record(server, repo):
-    project = server.post("/projects", repo=repo, name="with-secrets", setup='echo "set-up has $NPM_TOKEN"')
+    project = server.post("/projects", repo=str(repo), name="with-secrets", setup='echo "set-up has $NPM_TOKEN"')
     assert (
         server.cli("project", "secret", "set", "with-secrets", "NPM_TOKEN", input=f"\ufeff{VALUE}\r\n").returncode == 0
     )
@@ -70,7 +66,7 @@ def test_a_secret_reaches_its_projects_members_and_no_record(server, repo):
 
 
 def test_refusals(server, repo):
-    path = f"/projects/{server.post('/projects', repo=repo, name='secret-limits')['id']}"
+    path = f"/projects/{server.post('/projects', repo=str(repo), name='secret-limits')['id']}"
     for name, value, code in (
         ("SANDBOXD_TOKEN", VALUE, "reserved_name"),
         ("https_proxy", VALUE, "reserved_name"),
@@ -84,3 +80,11 @@ def test_refusals(server, repo):
     server.delete(f"{path}/secrets/A0")
     assert [secret["name"] for secret in server.get(f"{path}/secrets")["items"]] == ["A1", "A2", "A3", "A4"]
     server.delete(path)
+
+
+def test_replicas_need_a_shared_key(tmp_path, monkeypatch):
+    plane = SimpleNamespace(store=SimpleNamespace(shared=True), data_dir=tmp_path)
+    for key, cause in (("", "give every replica the same"), ("short", "under 32 characters")):
+        monkeypatch.setenv(secrets.KEY_VARIABLE, key)
+        with pytest.raises(Conflict, match=cause):
+            asyncio.run(secrets.put(plane, Principal("admin", "admin"), Project("pr-1", "shop", "", 0), "A", VALUE))

@@ -94,6 +94,7 @@ def test_an_operator_reads_only_with_the_grant(server, busy):
 
 def test_the_audit_log_has_deeds_and_no_text(server, busy):
     busy.exec(busy.work, "echo confidential")
+    busy.refused("DELETE", f"/tokens/{busy.token}")
     busy.refused("POST", "/pause", all=True)
     (refused,) = eventually(lambda: server.get("/audit", user=busy.name, action="pause")["items"])
     assert (refused["status"], refused["token_id"]) == (403, busy.token_id)
