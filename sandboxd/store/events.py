@@ -105,33 +105,13 @@ def words(found: Iterable[dict[str, Any]], turn: int, last: str = BREAK) -> Iter
             yield (last := BREAK)
 
 
-class Writing:
-    """Gives what each event of a log, taken in order, adds to one turn's text."""
-
-    def __init__(self, turn: int) -> None:
-        self._turn, self._in_paragraph = turn, False
-
-    def take(self, event: dict[str, Any]) -> str:
-        kind = event["type"]
-        if kind == "output" and event["turn"] == self._turn and event["stream"] in ("stdout", "stderr", "assistant"):
-            text: str = event["text"]
-        elif kind == "log.cut":
-            text = f"\n[sandboxd: {event['message']}]\n"
-        elif kind == "tool.started" and self._in_paragraph:
-            text = "\n\n"
-        else:
-            return ""
-        self._in_paragraph = text != "\n\n"
-        return text
-
-
 def written(tx: Tx, thread_id: str, turn: int, after: int, before: int = END, limit: int | None = None) -> str:
     """What a turn wrote, or its first `limit` characters."""
     parts: list[str] = []
     size = 0
-    for text in map(Writing(turn).take, read(tx, thread_id, after, before, step=64 if limit else 1000)):
-        parts.append(text)
-        size += len(text)
+    for piece in words(read(tx, thread_id, after, before, step=64 if limit else 1000), turn):
+        parts.append(piece)
+        size += len(piece)
         if limit and size >= limit:
             break
     return "".join(parts)[:limit]
