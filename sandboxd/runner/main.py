@@ -37,6 +37,7 @@ class Runner:
         self._threads: dict[str, Thread] = {}
         self._results: dict[int, asyncio.Task[dict[str, Any]]] = {}
         self._sending: asyncio.Task[None] | None = None
+        self._stopped = False  # a stop has left no thread that could use a spare
         self._used = False  # since the last `status`
         if context.settings.isolated:
             context.system.protect()
@@ -90,20 +91,32 @@ class Runner:
     async def _command(self, command: dict[str, Any]) -> dict[str, Any]:
         self._used = True
         if command["id"] not in self._results:
-            from sandboxd.runner.threads import Thread
-
-            if (id := command["thread"]) not in self._threads:
-                self._threads[id] = Thread(self._context, self._spares, id)
-            self._results[command["id"]] = self._context.background(self._threads[id].command(command))
+            self._results[command["id"]] = self._context.background(self._obey(command))
             if len(self._results) > REMEMBERED:
                 del self._results[next(iter(self._results))]
         return await asyncio.shield(self._results[command["id"]])
+
+    async def _obey(self, command: dict[str, Any]) -> dict[str, Any]:
+        from sandboxd.runner.threads import Thread
+
+        if (id := command["thread"]) not in self._threads:
+            self._threads[id] = Thread(self._context, self._spares, id)
+        if command["op"] == "turn":
+            self._stopped = False
+            self._spares.expire_later()
+        result = await self._threads[id].command(command)
+        if command["op"] == "stop" and not any(each.running or each.seat.live for each in self._threads.values()):
+            self._stopped = True
+            await self._spares.clear()
+        return result
 
     async def _exec(self, params: dict[str, Any]) -> dict[str, Any]:
         self._used = True
         return await self._jobs.exec(params)
 
     async def _warm(self, params: dict[str, Any]) -> dict[str, Any]:
+        if self._stopped:
+            return {"ready": False}
         return {"ready": await asyncio.shield(self._context.background(self._spares.warm(params["provider"])))}
 
     async def _status(self, params: dict[str, Any]) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class Spares:
         self._spares: dict[str, Spare] = {}
         self._wanted: set[str] = set()
         self._starting = asyncio.Lock()
+        self._expiry: asyncio.TimerHandle | None = None
 
     @property
     def marks(self) -> list[int]:
@@ -42,7 +43,28 @@ class Spares:
         if not self._wanted:
             self._sweep()
         self._wanted.add(provider)
+        if self._expiry:
+            self.expire_later()
         return await self._fill(provider) is not None
+
+    def expire_later(self) -> None:
+        """Once a sandbox has threads, its spares last as long as their idle harnesses. Until then they are its use."""
+
+        def expire() -> None:
+            if self._context.turns_running:
+                self.expire_later()
+            else:
+                self._context.background(self.clear())
+
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_later(self._context.idle_seconds, expire)
+
+    async def clear(self) -> None:
+        """End every spare. None is started again until `warm` asks for it."""
+        self._wanted.clear()
+        spares, self._spares = self._spares, {}
+        await asyncio.gather(*map(self._discard, spares.values()))
 
     async def claim(self, spec: Spec, thread_id: str) -> tuple[Seat, Harness] | None:
         if spec.provider not in self._wanted:
@@ -69,7 +91,7 @@ class Spares:
                 if spare.seat.live:
                     return spare
                 await self._discard(self._spares.pop(provider))
-            if self._context.system.free_memory() < MEMORY_TO_SPARE:
+            if provider not in self._wanted or self._context.system.free_memory() < MEMORY_TO_SPARE:
                 return None
             spare = self._spares[provider] = Spare(self._context, provider)
             try:
@@ -77,18 +99,16 @@ class Spares:
                     await spare.seat.prepare(None, read_only=False)
                     await spare.harness.warm()
             except Exception:  # its thread will start cold, and report what is wrong
-                await self._discard(self._spares.pop(provider))
-                return None
+                self._spares.pop(provider, None)
             finally:
                 spare.ready.set()
+            if self._spares.get(provider) is not spare:  # it failed, or `clear` came meanwhile
+                await self._discard(spare)
             return spare if spare.seat.live else None
 
     async def _refill(self, provider: str) -> None:
         await asyncio.sleep(HEAD_START)
-        if spare := await self._fill(provider):
-            await asyncio.sleep(self._context.idle_seconds)
-            if self._spares.get(provider) is spare:
-                await self._discard(self._spares.pop(provider))
+        await self._fill(provider)
 
     async def _discard(self, spare: Spare) -> None:
         await self._context.processes.end([spare.seat.mark], grace=0)

@@ -27,6 +27,7 @@ async def test_a_spare_becomes_its_threads_own_and_rests_without_ending_its_jobs
     upstreams = {"anthropic": "anthropic", "openai": "openai"}
     spec = {"provider": provider, "instructions": "Be a walrus.", "upstreams": upstreams, **SPECS[provider]}
     await box.link.call("hello", {**box.hello, "harness_idle_seconds": 300})
+    await box.run("true")  # A sandbox whose threads were all stopped starts no spare.
     before = await processes()
     assert await box.link.call("warm", {"provider": provider}) == {"ready": True}
     spare = (await processes()).keys() - before.keys()
@@ -66,3 +67,22 @@ async def test_a_five_megabyte_event_arrives_whole(box, model):
     await box.until(lambda: box.log(thread, "tool.started"))
     assert box.log(thread, "tool.started")[0]["input"]["content"] == content
     await box.stop(thread)
+
+
+async def test_spares_end_with_the_last_stop_or_after_the_idle_time(box):
+    async def no_spare():
+        return "claude -p" not in await box.sh("ps -eo args=")
+
+    await box.link.call("hello", {**box.hello, "harness_idle_seconds": 300})
+    thread = (await box.run("true"))["thread"]
+    assert await box.link.call("warm", {"provider": "claude"}) == {"ready": True}
+    assert not await no_spare()
+    await box.stop(thread)
+    assert await no_spare()
+    assert await box.link.call("warm", {"provider": "claude"}) == {"ready": False}
+
+    await box.run("true", thread)
+    assert await box.link.call("warm", {"provider": "claude"}) == {"ready": True}
+    await box.link.call("hello", {**box.hello, "harness_idle_seconds": 0.5})
+    await box.run("true", thread)
+    await eventually(no_spare)
