@@ -71,6 +71,18 @@ async def test_a_stopped_container_is_seen_and_started_again(site):
     await up(site, id)
 
 
+async def test_what_has_our_labels_is_listed_and_removed_whatever_its_name(site, sandbox_image):
+    ours, id = f"--label=sandboxd.installation={site.installation}", new_id()
+    labels = [ours, f"--label=sandboxd.sandbox={id}"]
+    await docker("volume", "create", *labels)
+    await docker("create", "--network=none", *labels, sandbox_image)
+    no_sandbox = (await docker("volume", "create", ours)).strip()
+    assert {id: seen.state for id, seen in (await site.runtime.list()).items()} == {id: "starting"}
+    await site.runtime.remove(id)
+    assert await site.runtime.list() == {}
+    await docker("volume", "rm", no_sandbox)
+
+
 async def test_a_start_that_was_given_up_is_still_removed(site):
     await site.runtime.check(site.image)
     starting = asyncio.create_task(site.start(id := new_id()))

@@ -122,15 +122,16 @@ class DockerRuntime:
 
     async def list(self) -> dict[str, Observed]:
         def work(api: APIClient) -> dict[str, Observed]:
-            ours: Any = {"label": f"{INSTALLATION_LABEL}={self._installation}"}
+            ours = self._labelled()
             volumes = api.volumes(ours)["Volumes"] or []
             seen = {volume["Labels"][SANDBOX_LABEL]: Observed("missing", has_volume=True) for volume in volumes}
             for entry in api.containers(all=True, filters=ours):
                 id = entry["Labels"][SANDBOX_LABEL]
                 if entry["State"] == "running":
                     seen[id] = Observed("running", has_volume=True)
-                elif found := self._inspect(api, id):
-                    seen[id] = _observed(found["State"])
+                else:
+                    with suppress(NotFound):
+                        seen[id] = _observed(api.inspect_container(entry["Id"])["State"])
             return seen
 
         return await self._engine.run(work)
@@ -142,9 +143,9 @@ class DockerRuntime:
     async def remove(self, id: str) -> None:
         def work(api: APIClient) -> None:
             self._discard(api, id)
-            if self._has_volume(api, id):
+            for volume in api.volumes(self._labelled(id))["Volumes"] or []:
                 with suppress(NotFound):
-                    api.remove_volume(self._name(id))
+                    api.remove_volume(volume["Name"])
 
         self._detach(id)
         await self._change(id, work)
@@ -194,6 +195,11 @@ class DockerRuntime:
 
         await self._engine.run(locked)
 
+    def _labelled(self, id: str | None = None) -> Any:
+        """The engine's filter for what belongs to one of our sandboxes, or to any."""
+        sandbox = SANDBOX_LABEL if id is None else f"{SANDBOX_LABEL}={id}"
+        return {"label": [f"{INSTALLATION_LABEL}={self._installation}", sandbox]}
+
     def _ours(self, labels: dict[str, str] | None) -> bool:
         return (labels or {}).get(INSTALLATION_LABEL) == self._installation
 
@@ -208,7 +214,8 @@ class DockerRuntime:
         return False
 
     def _discard(self, api: APIClient, id: str) -> None:
-        if found := self._inspect(api, id):
+        """The labels decide, as they do in `list`: a container may have been renamed, or copied."""
+        for found in api.containers(all=True, quiet=True, filters=self._labelled(id)):
             with suppress(NotFound):
                 api.remove_container(found["Id"], force=True, v=True)  # `v` is for an image's own volumes, not ours
 
