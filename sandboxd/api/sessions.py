@@ -5,17 +5,16 @@ cookie to every port of a host, so a sandbox's forwarded port on 127.0.0.1 sees 
 The store holds the token encrypted with that secret, and not the secret.
 """
 
-import base64
 import hmac
 import secrets
 
-from cryptography.fernet import Fernet
 from fastapi import Response
 from fastapi.requests import HTTPConnection
 from yarl import URL
 
 from sandboxd.control import identity
 from sandboxd.control.plane import Plane
+from sandboxd.control.sealing import seal, unseal
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.model import access
 from sandboxd.store import sessions
@@ -34,13 +33,13 @@ def _digest(secret: str) -> str:
     return _derive(secret, b"find").hex()
 
 
-def _cipher(secret: str) -> Fernet:
-    return Fernet(base64.urlsafe_b64encode(_derive(secret, b"seal")))
+def _opened(secret: str, sealed: str | None) -> str | None:
+    return sealed and unseal(_derive(secret, b"seal"), sealed)
 
 
 async def _keep(plane: Plane, secret: str, token: str, seconds: float) -> None:
     access.require_person(await identity.authenticate(plane, token), "sign in to the console")
-    await plane.store.write(sessions.add, _digest(secret), _cipher(secret).encrypt(token.encode()).decode(), seconds)
+    await plane.store.write(sessions.add, _digest(secret), seal(_derive(secret, b"seal"), token), seconds)
 
 
 def _origin(text: str) -> tuple[str, str | None, int | None]:
@@ -81,9 +80,9 @@ async def ticket_path(plane: Plane, token: str) -> str:
 async def redeem(plane: Plane, ticket: str) -> str:
     """The token that the ticket was made from."""
     secret = f"ticket {ticket}"
-    if not (sealed := await plane.store.write(sessions.take, _digest(secret))):
+    if not (token := _opened(secret, await plane.store.write(sessions.take, _digest(secret)))):
         raise Unauthorized("bad_ticket", "this sign-in link is used or has expired; run `sandboxd console` again")
-    return _cipher(secret).decrypt(sealed).decode()
+    return token
 
 
 def _cookie_name(plane: Plane) -> str:
@@ -113,9 +112,9 @@ async def token_of(connection: HTTPConnection) -> str | None:
     if not (secret := _secret(connection)):
         return None
     require_our_origin(connection)
-    if not (sealed := await connection.app.state.plane.store.read(sessions.find, _digest(secret))):
+    if not (token := _opened(secret, await connection.app.state.plane.store.read(sessions.find, _digest(secret)))):
         raise Unauthorized("bad_session", "the session has ended; sign in again")
-    return _cipher(secret).decrypt(sealed).decode()
+    return token
 
 
 async def end(connection: HTTPConnection, response: Response) -> None:

@@ -132,6 +132,17 @@ def test_a_long_transcript_scrolls_both_ways_with_no_gap_and_stays_small(server,
     expect(page.locator(".target")).to_be_in_viewport()
 
 
+def test_an_answer_is_whole_across_pages_and_the_next_reply_starts_afresh(server, page):
+    def said(text):
+        return {"type": "output", "stream": "assistant", "text": text}
+
+    table = [said("| word |\n|---|\n| "), *[said("la ")] * 450, said("|")]
+    thread = with_log(server, "replies", [*table, {"type": "message.consumed", "message_id": "1"}, said("\nNext")])
+    page.goto(link(server, f"threads/{thread}"))
+    expect(page.locator(".markdown p")).to_have_text(["Next"])
+    expect(page.locator(".markdown td")).to_have_text(["la " * 450])
+
+
 def test_a_flood_shows_its_end_and_its_middle_when_asked(server, page):
     lines = "".join(f"line {number}\n" for number in range(5000))
     thread = with_log(server, "flood", [{"type": "output", "stream": "stdout", "text": lines}] * 200)

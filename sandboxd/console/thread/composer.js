@@ -58,7 +58,7 @@ export function composer(signal, id, onSent) {
     refill(note, [question, waiting, status], () => {
       if (question) return callout("warn", h("b", "It is waiting for an answer"), h("p.plain", question));
       if (status === "queued") return h(".working", h(".spinner"), sentence(waiting ? `queued: ${waiting}` : "queued"));
-      if (status === "running") return h(".working", h(".spinner"), "Working");
+      if (status === "running") return h(".working", h(".spinner"), sentence(waiting ?? "working"));
       return (
         status === "archived" && h(".working", icon("archive"), "This thread is archived, and takes no more messages.")
       );

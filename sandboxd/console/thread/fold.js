@@ -5,7 +5,7 @@ const TERMINAL = new Set(["stdout", "stderr"]);
 
 /** A terminal's output is cut where the events themselves say, so the cuts stay put as the window moves. */
 function continues(block, event) {
-  if (block?.type !== "output" || block.turn !== event.turn) return false;
+  if (block?.type !== "output" || block.ended || block.turn !== event.turn) return false;
   if (block.stream !== event.stream && !(TERMINAL.has(block.stream) && TERMINAL.has(event.stream))) return false;
   if (event.stream === "assistant" || event.stream === "thinking") return true;
   const { text } = block.parts.at(-1);
@@ -27,6 +27,10 @@ export function fold(events, isShown) {
         block.last = event.seq;
         break;
       }
+      case "message.consumed":
+        // What follows is a new reply, which must not run on in the last one's list or table.
+        if (blocks.at(-1)?.stream === "assistant") blocks.at(-1).ended = true;
+        break;
       case "tool.started":
         open.set(`tool ${event.call_id}`, add(event));
         break;
