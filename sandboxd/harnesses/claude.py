@@ -25,6 +25,8 @@ _ENV = {
     "BASH_DEFAULT_TIMEOUT_MS": "3600000",
     "BASH_MAX_TIMEOUT_MS": "3600000",
 }
+# Or it would put another model in the place of an old one, or of one that fails.
+_EXACT_MODEL_ENV = {"CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1", "CLAUDE_CODE_NO_MODEL_FALLBACK": "1"}
 _SANDBOX_ENV = {
     "IS_SANDBOX": "1",
     "DISABLE_AUTOUPDATER": "1",
@@ -47,7 +49,7 @@ class Claude(Agent):
         argv = ["claude", "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
         argv += ["--include-partial-messages", "--system-prompt-snapshot", "off", *self._conversation()]
         argv += ["--permission-prompt-tool", "stdio"] if host.local else ["--permission-mode", "bypassPermissions"]
-        env = _ENV | self._gateway_env()
+        env = _ENV | self._gateway_env() | (_EXACT_MODEL_ENV if spec.model or not host.local else {})
         if not host.local:
             # Without these, the repository's .claude/ could run hooks and send the token elsewhere.
             argv += ["--setting-sources", "user"]
