@@ -60,7 +60,7 @@ def _page(tx: Tx, query: Select[Any], thread_id: str, after: int, before: int, l
     options = {"yield_per": 64} if tx.connection.dialect.name != "sqlite" else {}
     with tx.connection.execute(query, params, execution_options=options) as rows:
         for row in rows:
-            found.append(Line(*row))
+            found.append(Line._make(row))
             size += len(row.line)
             if size >= PAGE_BYTES:
                 break
