@@ -65,7 +65,7 @@ class ThreadView(View):
     reason: str | None
     detail: str | None
     waiting: str | None
-    """Why it is queued, or why a running turn is not heard from."""
+    """Why it is queued, or what holds up its running turn."""
     question: str | None
     done: bool
     """It has settled, nothing that would start a turn is waiting, and no descendant is queued or running."""

@@ -75,7 +75,7 @@ _SHAPES: dict[str, TypeAdapter[Any]] = {
     for name, fields in _FIELDS.items()
 }
 _REPORT, _BATCH = TypeAdapter(_Report), TypeAdapter(_Batch)
-_LOG_ONLY = ("output", "tool.started", "tool.finished", "permission.requested")
+_LOG_ONLY = ("output", "tool.started", "tool.finished")
 
 
 def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: dict[str, Any]) -> None:
@@ -131,6 +131,8 @@ def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: _Report, fiel
         fields = _self_reported(plane, fields)
         budgets.charge(tree, thread, fields)
         spend.record(tree.tx, thread, fields, tree.now)
+    elif kind == "permission.requested" and current:
+        thread.waiting = "needs permission; see `thread logs`"
     elif kind == "harness.started" and current and thread.agent:
         thread.model, thread.thinking = fields["model"] or thread.model, fields["thinking"]
     tree.log_reported(thread, kind, report["at"], min(report["turn"], thread.turn), fields, size)

@@ -10,6 +10,7 @@ from sandboxd.control.watching import until
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
 from sandboxd.model import access, messages, stopping
 from sandboxd.model.access import Principal
+from sandboxd.model.sandbox import OFFLINE
 from sandboxd.model.thread import EXTERNAL, Thread
 from sandboxd.store import events, hub, idempotency, sandboxes, threads
 from sandboxd.store.base import Tx
@@ -119,7 +120,7 @@ async def stop(plane: Plane, thread: Thread, by: Thread | None = None) -> Stop:
             return stopping.Halt(), []
         top = tree.threads[thread.id]
         tree.load_unread(seqs=[message.seq for message in threads.open_messages(tree.tx, top.id, "notice", "question")])
-        return stopping.stop(tree, top, by and by.id), tree.subtree(top)
+        return stopping.stop(tree, top, by.id if by else None), tree.subtree(top)
 
     report, members = await plane.change(thread.root_id, halt)
     return Stop(report, await _processes_left(plane, members))
@@ -137,7 +138,11 @@ async def _processes_left(plane: Plane, members: list[Thread]) -> dict[str, str]
     places = {member.sandbox_id for member in members if member.sandbox_id}
     ids = [member.id for member in members]
     topics = [hub.sandbox(place) for place in places]
-    unfinished = await until(plane, topics, lambda tx: sandboxes.unfinished_stops(tx, places, ids), _none, STOP_SECONDS)
+    offline = await plane.store.read(lambda tx: {id for id in places if sandboxes.get(tx, id).reason == OFFLINE})
+    unheard = {member.id for member in members if member.sandbox_id in offline}
+    unfinished = await until(
+        plane, topics, lambda tx: sandboxes.unfinished_stops(tx, places, ids), unheard.issuperset, STOP_SECONDS
+    )
 
     def survivors(tx: Tx) -> dict[str, str]:
         found = ((member.id, events.of_types(tx, member.id, ["stop.failed"], member.last_seq)) for member in members)
@@ -147,17 +152,13 @@ async def _processes_left(plane: Plane, members: list[Thread]) -> dict[str, str]
     return {**await plane.store.read(survivors), **silent}
 
 
-def _none(found: list[str]) -> bool:
-    return not found
-
-
 async def archive(plane: Plane, thread: Thread, by: Thread | None = None) -> None:
     """Returns once each sandbox that this leaves with no thread has had its work saved, and is gone."""
 
     def put_away(tree: StoredTree) -> tuple[list[Thread], set[str]]:
         if thread.id not in tree.threads:
             return [], set()
-        members = stopping.archive(tree, tree.threads[thread.id], by and by.id)
+        members = stopping.archive(tree, tree.threads[thread.id], by.id if by else None)
         return members, {member.sandbox_id for member in members if member.sandbox_id}
 
     def commit(tx: Tx) -> tuple[list[Thread], list[str]]:

@@ -14,11 +14,12 @@ from sandboxd.runner.processes import Child, Piped
 from sandboxd.runner.system import Entry
 
 
-def _spellings(folder: Path) -> list[str]:
+def _spellings(folder: Path, *, local: bool) -> list[str]:
     """The absolute paths by which a command would name this folder."""
-    real, home = folder.resolve(), Path.home().resolve()
-    from_home = ("~", "$HOME", "${HOME}") if real.is_relative_to(home) else ()
-    return sorted({str(folder), str(real), *(str(start / real.relative_to(home)) for start in map(Path, from_home))})
+    paths = [folder, real := folder.resolve()]
+    if local and real.is_relative_to(home := Path.home().resolve()):
+        paths += [start / real.relative_to(home) for start in map(Path, ("~", "$HOME", "${HOME}"))]
+    return [str(path) for path in paths]
 
 
 class Seat:
@@ -67,7 +68,7 @@ class Seat:
             checkout = settings.checkout_of(self.cwd)
             self._protected.append(checkout)
             if not self._context.system.landlock:
-                self.off_limits = _spellings(checkout)
+                self.off_limits = _spellings(checkout, local=self.local)
                 await self._refresh_copy(checkout)
                 self.cwd = self._copy / self.cwd.resolve().relative_to(checkout.resolve())
 

@@ -25,7 +25,7 @@ def test_a_local_agent_carries_work_to_a_cloud_agent_hears_of_it_and_pulls_it(se
     )
     server.post("/projects", repo=remote.as_uri())
     machine.start("--bypass-permissions")
-    own_diff = "sandboxd thread diff $SANDBOXD_THREAD_ID"
+    own_diff = "sandboxd thread pull $SANDBOXD_THREAD_ID && sandboxd thread diff $SANDBOXD_THREAD_ID"
     task = script(Run(f"echo cloud >> notes; git commit -qam Cloud; {own_diff}"))
 
     def pull_on_notice(request):
@@ -37,6 +37,7 @@ def test_a_local_agent_carries_work_to_a_cloud_agent_hears_of_it_and_pulls_it(se
     lead = server.run(script(spawn, Say("started")), provider="claude", where="local")
     (notice,) = server.events(lead, "notice")
     assert (lead["status"], notice["status"]) == ("completed", "completed")
+    assert "here already" in notice["text"]
     assert "+cloud" in notice["text"] and "+loose" not in notice["text"]
     assert sh(machine, "git log --format=%s theirs").split() == ["Cloud", "Unpushed", "Pushed"]
     assert sh(machine, "git show theirs:notes").split() == ["pushed", "unpushed", "loose", "cloud"]
@@ -47,9 +48,10 @@ def test_a_local_agent_carries_work_to_a_cloud_agent_hears_of_it_and_pulls_it(se
 def test_without_landlock_a_read_only_role_keeps_to_its_copy(server, machines, provider):
     machine = machines()
     machine.env["SANDBOXD_LANDLOCK"] = "off"
+    machine.work = machine.work.rename(machine.home / "shop")
     machine.start("--bypass-permissions")
     server.post("/agents", files={"looker.md": "---\nread_only: true\n---\n"})
-    real = [Write(f"{machine.work}/a", "x\n"), Run(f"touch '{machine.work}/b'")]
+    real = [Write(f"{machine.work}/a", "x\n"), Run("touch ~/shop/b")]
     steps = script(*real, Write("c", "x\n"), Run("echo found $(ls)"))
     assert "found c" in server.run(steps, provider=provider, agent="looker", where="local")["text"]
     assert not list(machine.work.iterdir())

@@ -1,6 +1,7 @@
 """`sandboxd host` and local threads, through a real server."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -24,9 +25,9 @@ def local(server, prompt, **body):
     return server.spawn(prompt, where="local", **body)
 
 
-def sleeping(server):
+def sleeping(server, **body):
     """A running thread, and its process."""
-    thread = local(server, "echo $$; exec sleep 600")
+    thread = local(server, "echo $$; exec sleep 600", **body)
     server.until_output(thread, "\n")
     return thread, psutil.Process(int(server.output(thread)["text"]))
 
@@ -86,6 +87,7 @@ def test_a_harness_uses_its_own_login_and_asks_a_person(server, machine, model, 
     thread = local(server, script(Run("touch allowed"), Say("over")), provider=provider)
     [asked] = eventually(lambda: server.events(thread, "permission.requested"))
     assert "touch allowed" in json.dumps(asked["input"]) and not list(machine.work.iterdir())
+    assert "needs permission" in server.thread(thread)["waiting"]
     assert server.cli("thread", "permit", thread["id"], asked["request_id"]).returncode == 0
     done = server.wait(thread)
     assert (done["status"], server.output(thread)["text"]) == ("completed", "over")
@@ -135,6 +137,24 @@ def test_a_host_that_was_killed_loses_its_turns_when_it_joins_again(server, mach
     machine.start()
     assert server.wait(thread)["reason"] == "sandbox_lost"
     assert server.run("echo again", where="local")["text"] == "again\n"
+
+
+def test_the_emergency_stop_goes_on_past_a_host_that_was_killed(server, machine):
+    root = server.spawn(provider="external")
+    finished = server.run("echo kept", where="local", parent_id=root["id"])
+    unreachable, process = sleeping(server, parent_id=root["id"])
+    machine.end(signal.SIGKILL)
+    process.kill()
+    cloud = server.spawn("echo up; sleep 600", parent_id=root["id"])
+    server.until_output(cloud, "up")
+    assert "not connected" in eventually(lambda: server.thread(unreachable)["waiting"])
+    stop = server.cli("subagents", "stop", root["id"], "--yes")
+    machine.start()
+    discarded, undelivered, failed = re.split("Results not delivered|Could not stop", stop.stdout)
+    assert stop.returncode and cloud["id"] in discarded and cloud["id"] not in failed
+    assert finished["id"] in undelivered and unreachable["id"] in failed
+    assert server.output(finished)["text"] == "kept\n"
+    server.archive(root)
 
 
 def test_a_turn_outlives_the_server_and_a_machine_that_sleeps(server, machine):

@@ -10,7 +10,7 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
+from sandboxd.cli import connect, own_thread, terminal
 from sandboxd.errors import Invalid, NotFound
 
 
@@ -27,6 +27,8 @@ def run(args: Namespace) -> None:
         raise NotFound("no_checkout", "run this in a checkout of the thread's repository, or after `git init`")
     client = connect()
     threads = {thread.sandbox_id: thread for thread in map(client.thread, args.ids)}
+    if (own := own_thread()) and (beside := threads.pop(client.thread(own).sandbox_id, None)):
+        terminal.note(f"Thread {beside.id} works in your folder, so its changes are here already.")
     if args.branch and len(threads) > 1:
         raise Invalid("usage", "--branch takes the work of one sandbox; these threads are in several")
     results = []
