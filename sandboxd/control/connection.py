@@ -14,7 +14,7 @@ from sandboxd.link import pumps
 from sandboxd.link.session import Link, LinkClosed
 from sandboxd.link.stream import Stream
 from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.store import projects
+from sandboxd.store import projects, users
 
 _HELLO_SECONDS = 30
 _STATUS_SECONDS = 5
@@ -71,7 +71,7 @@ class Connection:
         return sandbox, project
 
     async def _follow_secrets(self, project_id: str) -> None:
-        with self._plane.store.hub.watch(secrets.topic(project_id)) as watch:
+        with self._plane.store.hub.watch(secrets.topic(project_id), users.CHANGED) as watch:
             try:
                 while self.greeted_as:
                     async with self._telling:

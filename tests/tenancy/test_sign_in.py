@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import subprocess
 import uuid
@@ -118,20 +119,24 @@ def test_refusals(gitea, site):
     assert namesake["role"] == "member"
 
 
-def test_sandboxd_login(gitea, site, tmp_path):
+@pytest.mark.parametrize("pasted", [False, True])
+def test_sandboxd_login(gitea, site, tmp_path, pasted):
     browser = Browser(gitea, site, STAFF)
     env = {**site.base_env, "SANDBOXD_DATA_DIR": str(tmp_path), "BROWSER": "true"}
-    argv = [SANDBOXD, "login", site.url, "--browser", "--json"]
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    argv = [SANDBOXD, "login", site.url, "--json", *([] if pasted else ["--browser"])]
+    keyboard, tty = os.openpty()
+    pipes = {"stdin": tty if pasted else subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(argv, env=env, text=True, **pipes) as login:
         try:
             url = next(line.strip() for line in login.stderr if site.url in line)
             landing = browser.http.get(browser.approve(url)).headers["location"]
             (code,) = parse_qs(urlsplit(landing).query)["code"]
             assert site.refused("POST", "/auth/token", code=code, verifier="guess")["code"] == "sign_in_failed"
-            assert browser.http.get(landing).is_success
+            assert os.write(keyboard, f"{landing}\n".encode()) if pasted else browser.http.get(landing).is_success
             assert json.loads(login.communicate(timeout=60)[0])["user"] == browser.name
         finally:
             login.kill()
+            os.close(keyboard)
+            os.close(tty)
     token = json.loads((tmp_path / "login.json").read_text())["token"]
     assert [each["label"] for each in site.as_token(token).get("/tokens")["items"]] == ["sandboxd login"]
