@@ -4,12 +4,13 @@ import json
 import re
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from sandboxd import __version__
 from sandboxd.harnesses import files, guard
 from sandboxd.harnesses.agent import RETRIES, nearest_level, text_of
-from sandboxd.harnesses.channel import Json
+from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.rpc import RpcAgent
 from sandboxd.harnesses.turn import Turn
 from sandboxd.model.failures import classify
@@ -73,6 +74,20 @@ class Codex(RpcAgent):
         await self.call("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
         self.notify("initialized", {})
 
+    async def warm(self) -> None:
+        """Codex makes its history database when a conversation is first written to, so one is written and deleted."""
+        await super().warm()
+        if not self.host.local:
+            with suppress(Refused):  # Another version may lack one of these calls.
+                # Not in the workspace, which may yet move to another commit: Codex would keep what it read there.
+                opened = await self.call("thread/start", {"cwd": str(self.host.state / "codex")})
+                await self._inject(opened["thread"]["id"], "Nobody reads this.")
+                await self.call("thread/delete", {"threadId": opened["thread"]["id"]})
+
+    async def _inject(self, thread: str, instructions: str) -> None:
+        item = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": instructions}]}
+        await self.call("thread/inject_items", {"threadId": thread, "items": [item]})
+
     def _settings(self) -> Json:
         """Nothing here names `cwd`: Codex would write it into config.toml as trusted, and load its .codex/."""
         spec = self.spec
@@ -122,8 +137,7 @@ class Codex(RpcAgent):
         text = settings["developerInstructions"] or ""
         self._told = text
         if known and text and known["told"] != self._told:  # Resume and fork accept instructions, and drop them.
-            item = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
-            await self.call("thread/inject_items", {"threadId": self._thread, "items": [item]})
+            await self._inject(self._thread, text)
         self._effort = spec.thinking and nearest_level(spec.thinking, await self._efforts())
 
     def _copy_history(self, theirs: Path) -> None:
