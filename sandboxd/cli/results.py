@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sandboxd.client import Client, Event, Output, Thread
 
 NEEDS_ATTENTION = ("turn.waiting", "permission.requested", "failover", "egress.refused", "limit.warning", "log.cut")
-PROGRESS = ("sandbox.step", "thread.spawned", "notice", "tool.started")
+PROGRESS = ("sandbox.step", "thread.spawned", "notice", "tool.started", "model.call")
 
 
 def stream(client: Client, thread: Thread, timeout: float | None, *, as_json: bool) -> int:
@@ -95,6 +95,8 @@ def conclude(client: Client, thread: Thread, *, as_json: bool, streamed: bool = 
         elif headed:
             terminal.say(f"== {transcript.heading(thread.raw)}")
         terminal.say(output.text)
+    if output.reason and not as_json:
+        terminal.note(_way_on(thread, output.reason))
     thread.ack(thread.turn)
     return exits.OK if output.complete else exits.FAILED
 
@@ -102,6 +104,17 @@ def conclude(client: Client, thread: Thread, *, as_json: bool, streamed: bool = 
 def unfinished(thread: Thread, output: Output) -> str:
     detail = f": {output.detail.rstrip().rstrip('.')}" if output.detail else ""
     return f"== {transcript.heading(thread.raw)}{detail}. There is no finished report."
+
+
+def _way_on(thread: Thread, reason: str) -> str:
+    from sandboxd.model.failures import FAILOVER
+
+    if reason not in FAILOVER:
+        return ""
+    return (
+        f'Its work is kept. Once the model answers again: sandboxd thread tell {thread.id} "Go on"\n'
+        "A thread with a pool goes on with another model by itself: see `--pool`, or `sandboxd pool set --help`."
+    )
 
 
 def timed_out(threads: list[Thread], reattach: str, *, as_json: bool) -> int:

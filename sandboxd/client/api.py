@@ -195,7 +195,7 @@ class _Retries:
         elif isinstance(error, errors.Problem):
             raise error
         elif unsent:
-            fix = "start one with `sandboxd serve`, or name yours with SANDBOXD_URL or `sandboxd login`"
+            fix = "run `sandboxd init` or `sandboxd serve`, or name yours with SANDBOXD_URL or `sandboxd login`"
             raise Unreachable("unreachable", f"no server answers at {api.url} ({error}); {fix}") from error
         else:
             doubt = "" if safe else "; the request may have taken effect"

@@ -4,7 +4,7 @@ import json
 import re
 import signal
 
-from sandboxd.scripted import Run, Say, script
+from sandboxd.scripted import Fail, Run, Say, script
 from tests.support.server import eventually
 
 
@@ -108,3 +108,16 @@ def test_parent_self_is_one_external_root_for_a_checkout(server, checkout):
     assert second["id"] in notices and "unpushed" in notices and first["id"] not in notices
     eventually(lambda: server.thread(root)["unread"] == 0)
     server.archive(root)
+
+
+def test_a_run_that_the_model_fails_shows_each_failed_call_and_the_way_on(server, model):
+    done = server.cli("run", "--provider", "pi", script(Fail(429, "insufficient_quota")))
+    id = re.search(r"th-\w+", done.stderr)[0]
+    assert done.returncode == 1 and "failed (rate_limit)" in done.stdout
+    assert f'sandboxd thread tell {id} "Go on"' in done.stderr and "--pool" in done.stderr
+    assert ": rate_limit\n" in done.stderr and "None" not in done.stderr
+
+    server.cli("thread", "tell", id, script(Say("recovered")))
+    again = server.cli("thread", "wait", id)
+    assert (again.returncode, again.stdout, again.stderr) == (0, "recovered\n", "")
+    server.archive(id)

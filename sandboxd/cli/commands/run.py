@@ -18,6 +18,7 @@ from sandboxd.client import Client, Event, Thread
 from sandboxd.client.waiting import merge
 
 FREE_TEXT = True
+_SHOWN = results.NEEDS_ATTENTION + results.PROGRESS
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -57,5 +58,5 @@ def _follow(client: Client, lead: Thread) -> None:
             for event in item:
                 if event.stream == "setup":
                     display.note((event.text or "").rstrip())
-                elif event.type in results.NEEDS_ATTENTION + results.PROGRESS:
-                    display.note(f"· {transcript.describe(event.raw, lead.id)}")
+                elif event.type in _SHOWN and (text := transcript.describe(event.raw, lead.id)):
+                    display.note(f"· {text}")
