@@ -45,8 +45,8 @@ optional, and an unknown key is an error. A size is a number of bytes or text su
 CHART = """\
 # Chart values
 
-These are the values of `charts/sandboxd`, which refuses a name that it does not know. [The install guide](kubernetes.md)
-shows them in use.
+These are the values of `charts/sandboxd`, which refuses a name that it does not know. The
+[install guide](kubernetes.md) shows them in use.
 """
 
 _KINDS = {str: "text", int: "integer", float: "number", bool: "true or false", Path: "path", ByteSize: "size"}

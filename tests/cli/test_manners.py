@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import shlex
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ import pytest
 from sandboxd import cli
 from sandboxd.cli import dispatch
 from scripts import reference
+from tests.cli.lines import parse_line
 from tests.support.docker import free_port
 from tests.support.server import SANDBOXD
 
@@ -27,11 +27,7 @@ def test_each_command_has_an_example_that_parses(words, module):
     examples = [line for line in module.__doc__.partition("Example:\n")[2].splitlines() if " ".join(words) in line]
     assert examples
     for example in examples:
-        lexer = shlex.shlex(example[example.index(" ".join(words)) :], posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        argv = list(lexer)
-        end = next((at for at, word in enumerate(argv) if word in ("|", ">", "<", "&&", "&", ")")), None)
-        dispatch.parse(module, words, argv[len(words) : end])
+        parse_line(example[example.index(" ".join(words)) :])
 
 
 def test_a_mistyped_command_or_value_is_named(capsys):
