@@ -111,8 +111,9 @@ class Thread(Record):
                 return self
         raise WaitTimeout("timeout", f"thread {self.id} is still {self.status} after {timeout:g} s")
 
-    def output(self) -> Output:
-        return Output(self._api.get("/threads/{}/output", self.id))
+    def output(self, offset: int | None = None, limit: int | None = None) -> Output:
+        """The latest turn's text, or `limit` characters of it from `offset`."""
+        return Output(self._api.get("/threads/{}/output", self.id, offset=offset, limit=limit))
 
     def result(self, timeout: float | None = None) -> str:
         """Waits, and returns the finished report. Partial text is never returned: it is in `Unfinished.output`."""

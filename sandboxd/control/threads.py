@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sandboxd.control import lifecycle
 from sandboxd.control.plane import Plane
@@ -182,19 +182,33 @@ class Output:
     detail: str | None
 
 
-def output(tx: Tx, thread: Thread) -> Output:
+def output(tx: Tx, thread: Thread, most: int = LONG) -> Output:
     """What the latest turn said: an agent's last message once it has settled, and else what it has written.
 
-    That can be a whole log, so a text of LONG characters may be only the start: `long_output` has all of it.
+    That can be a whole log, so a text of `most` characters may be only the start: `long_output` has all of it.
     """
     turn = threads.turn(tx, thread.id, thread.turn)
     if turn and turn.answer is not None:
         text = turn.answer
     else:
-        text = events.written(tx, thread.id, thread.turn, thread.turn_seq, turn.last_seq if turn else events.END, LONG)
+        text = events.written(tx, thread.id, thread.turn, thread.turn_seq, turn.last_seq if turn else events.END, most)
     if turn is None:
         return Output(text, False, thread.turn, thread.status, thread.reason, thread.detail)
     return Output(text, turn.status == "completed" and thread.done, turn.number, turn.status, turn.reason, turn.detail)
+
+
+async def output_part(plane: Plane, thread: Thread, offset: int, limit: int) -> Output:
+    """`output` with only `limit` characters from `offset`. It never holds the rest."""
+    start = await plane.store.read(output, thread, min(offset + limit, LONG))
+    if offset + limit <= LONG or len(start.text) < LONG:
+        return replace(start, text=start.text[offset : offset + limit])
+    part = ""
+    async for text in long_output(plane, thread):
+        part += text[offset : offset + limit - len(part)]
+        offset = max(0, offset - len(text))
+        if len(part) == limit:
+            break
+    return replace(start, text=part)
 
 
 async def long_output(plane: Plane, thread: Thread) -> AsyncIterator[str]:

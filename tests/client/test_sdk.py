@@ -133,3 +133,13 @@ def test_a_stream_and_a_wait_ride_out_a_crash_and_a_clean_restart(start_server):
             server.exec(thread.sandbox_id, f"touch /tmp/{step}")
         assert result.result() == "1\n2\nend\n"
         assert seen.result(120) == server.events(thread.id)
+
+
+def test_a_part_of_a_long_output_is_exact(server):
+    whole = "".join(f"é{number}\n" for number in range(1, 400_001))
+    with Client(server.url, server.token) as client:
+        thread = client.spawn("seq 400000 | sed s/^/é/", provider="shell").wait()
+        for offset, limit in ((0, 5), (7, 20_001), (2**20 - 3, 6), (2**21, 2**19), (len(whole) - 2, 9), (2**40, 1)):
+            part = thread.output(offset, limit)
+            assert part.complete and part.text == whole[offset : offset + limit]
+        thread.archive()

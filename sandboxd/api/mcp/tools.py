@@ -213,11 +213,11 @@ def _one(thread: Thread) -> results.One:
 
 
 def _report(thread: Thread, offset: int, *, take: bool = False) -> results.Report:
-    output, end = thread.output(), offset + TEXT_CHARACTERS
+    output = thread.output(offset, TEXT_CHARACTERS + 1)  # The one more shows whether the text goes on.
     if take and thread.done:
         thread.ack(thread.turn)
-    rest = end if end < len(output.text) else None
-    return results.Report.of(thread, complete=output.complete, text=output.text[offset:end], next_offset=rest)
+    rest = offset + TEXT_CHARACTERS if len(output.text) > TEXT_CHARACTERS else None
+    return results.Report.of(thread, complete=output.complete, text=output.text[:TEXT_CHARACTERS], next_offset=rest)
 
 
 def build(delegator_of: Callable[[Ctx], Delegator]) -> MCPServer[Any]:

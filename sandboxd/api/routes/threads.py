@@ -90,8 +90,15 @@ async def get_tree(plane: ThePlane, who: Who, thread: SeenThread, archived: bool
 
 
 @router.get("/threads/{id}/output", response_model=control.Output)
-async def get_output(plane: ThePlane, thread: ReadThread) -> control.Output | Response:
+async def get_output(
+    plane: ThePlane,
+    thread: ReadThread,
+    offset: Annotated[int, Query(ge=0, description="The first character of a part of the text.")] = 0,
+    limit: Annotated[int | None, Query(ge=1, le=control.LONG, description="The most characters of that part.")] = None,
+) -> control.Output | Response:
     """The latest turn's text. It is a finished report only if `complete`."""
+    if offset or limit:
+        return await control.output_part(plane, thread, offset, limit or control.LONG)
     output = await plane.store.read(control.output, thread)
     if len(output.text) < control.LONG:
         return output
