@@ -15,7 +15,7 @@ def locked(directory: Path) -> Iterator[None]:
     """Two servers on one directory would both attach to its containers, and each get half of what they say."""
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (directory / "lock").open("w")
+        lock = (directory / "lock").open("a")
     except OSError as error:
         raise Invalid("data_dir", f"cannot use {directory} as the data directory: {error.strerror}") from error
     with lock:
@@ -23,7 +23,14 @@ def locked(directory: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Conflict("data_dir", f"another server is using {directory}; stop it, or pass --data-dir") from None
+        lock.truncate(0)
+        print(os.getpid(), file=lock, flush=True)
         yield
+
+
+def holder(directory: Path) -> str:
+    """The process id of the server that last locked the directory."""
+    return (directory / "lock").read_text().strip()
 
 
 def admin_token(directory: Path) -> str:

@@ -45,7 +45,10 @@ def test_init_asks_and_starts_a_server_that_doctor_proves(server, model, checkou
         assert KEYS["anthropic"] not in config + done.stderr + done.stdout
         assert stat.S_IMODE((data / "keys/anthropic").stat().st_mode) == 0o600
 
-        again = json.loads(server.cli("init", "--yes", "--json", env=local(data), cwd=checkout).stdout)
+        assert "another server" in server.cli("serve", "--port", 0, env=local(data)).stderr
+        second = server.cli("init", "--yes", "--json", env=local(data), cwd=checkout)
+        assert f"`kill {result['pid']}` stops it" in second.stderr
+        again = json.loads(second.stdout)
         assert (again["pid"], again["project"], (data / "config.toml").read_text()) == (None, result["project"], config)
 
         model.rules.append(lambda request: Fail(401) if request.harness == "pi" else None)

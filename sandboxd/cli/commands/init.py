@@ -51,6 +51,7 @@ def arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from sandboxd.config import load
     from sandboxd.gateway.catalog import Catalog
+    from sandboxd.server import datadir
 
     data = Path(discovery.data_dir())
     terminal.note(f"{doctor.KEYS_OR_LOGINS}\n")
@@ -65,8 +66,9 @@ def run(args: Namespace) -> None:
 
     pid = None
     if client := background.local_client():
-        again = " Restart it, so that it reads the new configuration." if reconfigured else ""
-        terminal.note(f"\nThe server already runs at {client.url}.{again}")
+        terminal.note(f"\nThe server already runs at {client.url}. `kill {datadir.holder(data)}` stops it.")
+        if reconfigured:
+            terminal.note("It has not read the new configuration: stop it, and run `sandboxd init --yes`.")
     else:
         client, pid = background.start(data / "server.log")
         terminal.note(f"\nThe server runs at {client.url}, and logs to {data / 'server.log'}. `kill {pid}` stops it.")
