@@ -12,6 +12,7 @@ database:
   existingSecret: ""
   key: url
 persistence:
+  # Of SQLite's volume, which also holds the git mirrors.
   size: 20Gi
 # For that volume and for workspaces. Empty is the cluster's default.
 storageClass: ""
@@ -30,10 +31,13 @@ keys: {}
 network: isolated
 
 sandbox:
+  # The image of a sandbox whose project names none.
   image: sandboxd:latest
   # The default is RELEASE-sandboxes.
   namespace: ""
+  # If false, the namespace must exist.
   createNamespace: true
+  # A RuntimeClass for sandboxes' pods, such as gVisor's or Kata's.
   runtimeClass: ""
   # Merged over each sandbox's pod: `metadata` and `spec`. The container's name is `sandbox`.
   podTemplate: {}
@@ -54,17 +58,23 @@ config: {}
 caBundle:
   existingConfigMap: ""
   key: ca.crt
+# Added to the control plane's `env`.
 extraEnv: []
+# Added to its `envFrom`.
 extraEnvFrom: []
+# Added to its `volumes`.
 extraVolumes: []
+# Added to its `volumeMounts`.
 extraVolumeMounts: []
 
+# The control plane's. Sandboxes get no token.
 serviceAccount:
   annotations: {}
 rbac:
   # A ClusterRole that lists storage classes, so that a missing one is named rather than waited for.
   listStorageClasses: true
 
+# This and the next six are for the control plane's pods. For sandboxes, see `sandbox.podTemplate`.
 resources:
   requests: {cpu: 250m, memory: 384Mi}
   limits: {memory: 2Gi}
@@ -75,9 +85,11 @@ tolerations: []
 affinity: {}
 priorityClassName: ""
 
+# The API and the console, on port 7420.
 service:
   type: ClusterIP
   annotations: {}
+# An Ingress to that Service. It must pass WebSockets, and must not buffer event streams.
 ingress:
   enabled: false
   className: ""
@@ -85,6 +97,7 @@ ingress:
   # A Secret with the host's certificate.
   tlsSecret: ""
   annotations: {}
+# Has the Prometheus operator scrape `/metrics` with the administrator's token.
 serviceMonitor:
   enabled: false
   interval: 30s
