@@ -244,6 +244,6 @@ def database_env(request):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, sandbox_image, session_model):
-    """Shared by many tests, with the scripted model behind all three upstreams. Leave its settings as you found them."""
+    """Shared by many tests, with the scripted model behind all three upstreams. Leave its settings unchanged."""
     with servers(tmp_path_factory, sandbox_image) as start:
         yield start({"upstreams": upstreams(session_model), "sandbox": {"max": 1000}}, KEY_ENV)

@@ -119,5 +119,7 @@ async def list_turns(plane: ThePlane, thread: ReadThread, limit: Limit = 100, cu
     before = int(cursor) if cursor and cursor.isdecimal() and len(cursor) < 10 else None
     turns = await plane.store.read(threads.turns_before, thread.id, before, limit)
     times = ("queued_at", "settled_at")
-    views = [TurnView(**asdict(turn) | {name: timestamp(getattr(turn, name)) for name in times}) for turn in turns]
+    views = [
+        TurnView.model_validate(asdict(turn) | {at: timestamp(getattr(turn, at)) for at in times}) for turn in turns
+    ]
     return Items(items=views, next_cursor=str(turns[-1].number) if turns and turns[-1].number > 1 else None)
