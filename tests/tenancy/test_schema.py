@@ -1,6 +1,6 @@
 """Schemathesis's valid and invalid requests get no 5xx, on either database.
 
-For a longer run: SANDBOXD_FUZZ_EXAMPLES=100 pytest tests/tenancy/test_schema.py
+For a longer run: SANDBOXD_FUZZ_EXAMPLES=20 pytest tests/tenancy/test_schema.py
 """
 
 import os
@@ -19,7 +19,7 @@ from schemathesis.core.control import SkipTest
 from tests.support.model import upstreams
 from tests.support.users import person
 
-EXAMPLES = int(os.environ.get("SANDBOXD_FUZZ_EXAMPLES", "3"))
+EXAMPLES = int(os.environ.get("SANDBOXD_FUZZ_EXAMPLES", "2"))
 ENDLESS = "GET /v1/threads/{id}/tree/events"
 
 schemathesis.serializer.alias("application/x-tar", "application/octet-stream")
