@@ -70,7 +70,8 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
             limit = plane.config.sandbox.setup_timeout_seconds
             try:
                 async with asyncio.timeout(limit):
-                    await workspaces.setup(link, project.setup, plane.signer.sign("setup", sandbox.id), show)
+                    token = plane.signer.sign("setup", sandbox.id)
+                    await workspaces.setup(link, project.setup, token, show, ahead=sandbox.user is None)
             except TimeoutError:
                 raise Invalid(
                     "setup", f"set-up ran for over {limit:g} seconds (sandbox.setup_timeout_seconds)"

@@ -54,8 +54,10 @@ class Workspaces:
         if carry:
             await saving.apply(link, carry, carry=True)
 
-    async def setup(self, link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]]) -> bool:
-        return await setup.run(link, command, token, on_output)
+    async def setup(
+        self, link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]], *, ahead: bool = False
+    ) -> bool:
+        return await setup.run(link, command, token, on_output, ahead=ahead)
 
     async def save(self, link: Link, source: Source | None, into: Sink) -> None:
         await saving.pack(link, source, into, everything=True, lasting=True)

@@ -48,6 +48,8 @@ fi
 exit 1
 """
 # Refreshing the index now spares a later move, or the agent's first `git status`, from reading every file.
+# Unlike pip, uv leaves compiling to the first import, which would be in the thread's first test run.
+_AHEAD = {"UV_COMPILE_BYTECODE": "1"}
 _RECORD = """
 read -r at <.git/sandboxd/files && echo "$1 $at" >.git/sandboxd/setup
 git update-index -q --refresh
@@ -78,7 +80,10 @@ def inputs(command: str) -> list[str] | None:
     return [*_ANYWHERE, *named]
 
 
-async def run(link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]]) -> bool:
+async def run(
+    link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]], *, ahead: bool = False
+) -> bool:
+    """Whether it had to run. `ahead` says that nobody waits for it."""
     digest = hashlib.sha256(command.encode()).hexdigest()
     check = ["sh", "-c", _CHECK, "setup", digest, _BUILDS, *(inputs(command) or ())]
     if (await link.call("exec", {"argv": check}))["exit_code"] == 0:
@@ -93,7 +98,8 @@ async def run(link: Link, command: str, token: str, on_output: Callable[[str], A
 
     # With -e, a failed line of a longer script is not hidden by the lines after it.
     argv = ["sh", "-c", 'exec "$(command -v bash || echo sh)" -ec "$1" 2>&1', "setup", command]
-    if status := await remote.run(link, argv, env={"SANDBOXD_PROXY_TOKEN": token}, proxy="setup", on_stdout=output):
+    env = {"SANDBOXD_PROXY_TOKEN": token, **(_AHEAD if ahead else {})}
+    if status := await remote.run(link, argv, env=env, proxy="setup", on_stdout=output):
         raise Problem("setup", f"The set-up command ended with status {status}.\n{tail.last_lines()}".strip())
     await link.call("exec", {"argv": ["sh", "-c", _RECORD, "setup", digest]})
     return True

@@ -118,6 +118,16 @@ def test_a_spare_moves_to_the_current_commit_and_sets_up_again_only_if_it_must(s
         assert any(event["stream"] == "setup" for event in server.events(thread, "output")) == sets_up
 
 
+def test_only_a_spare_takes_the_time_to_compile_what_uv_installs(start_server, github, repo):
+    server = start_server({"github": github, "sandbox": {"spares": 1}})
+    project = server.post("/projects", repo=repo.url, setup='echo "compile=$UV_COMPILE_BYTECODE" >>/tmp/runs')["id"]
+    assert completed(server, "cat /tmp/runs", project=project)["text"] == "compile=\n"
+    spare = (project, None, "ready")
+    listed = lambda: server.get("/sandboxes", spares=True)["items"]  # noqa: E731
+    eventually(lambda: spare in [(s["project_id"], s["user"], s["state"]) for s in listed()])
+    assert completed(server, "cat /tmp/runs", project=project)["text"] == "compile=1\n"
+
+
 def test_a_repository_on_the_servers_disk_has_its_submodule_and_lfs_files(server, clone, clones, repo):
     library = clones(repo)
     clone.sh(f"""
