@@ -19,7 +19,9 @@ GROUPS = {
     "overheads.command overheads.logs overheads.gateway overheads.cli footprints.memory",
     "width": "history.history crowd.crowd checkouts.repositories",
     "interfaces": "interfaces.sdk interfaces.mcp interfaces.transfers",
+    "cluster": "cluster.kubernetes",
 }
+_USUAL = ("table", "width", "interfaces")
 _MEASURES = {
     path.partition(".")[2]: (group, path.partition(".")[0]) for group, paths in GROUPS.items() for path in paths.split()
 }
@@ -36,7 +38,9 @@ def _arguments():
         epilog=f"groups and their measurements:\n{listing}\n\nThe exit status is 1 if one could not be taken.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="a group or a measurement; the default is all")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="a group or a measurement; the default is all but cluster"
+    )
     parser.add_argument("--effort", type=float, default=1, help="multiplies the number of samples")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*GROUPS, *_MEASURES}:
@@ -46,7 +50,7 @@ def _arguments():
 
 def main():
     arguments, tables, failed = _arguments(), {}, []
-    chosen = [name for name, (group, _) in _MEASURES.items() if {name, group} & set(arguments.names or GROUPS)]
+    chosen = [name for name, (group, _) in _MEASURES.items() if {name, group} & set(arguments.names or _USUAL)]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Rig(arguments.effort) as rig:
         machine = f"{os.cpu_count()} cores ({platform.machine()}), {psutil.virtual_memory().total / 2**30:.0f} GiB"

@@ -23,11 +23,11 @@ def _project(server, name, url, **settings):
     server.delete(f"/projects/{name}")
 
 
-def _fresh(rig, server, project, spawn, *, agent):
+def _fresh(rig, server, project, spawn):
     """One sample of `spawn(project_name) -> (seconds, thread)`, checked to have started from the newest commit."""
     server.await_spares(project)
     commit = rig.origin.advance(project["name"])
-    if agent and server is rig.server:
+    if server is rig.server:
         conversations.think()
     seconds, thread = spawn(server, project["name"])
     assert server.wait(thread)["status"] == "completed", server.output(thread)
@@ -38,12 +38,12 @@ def _fresh(rig, server, project, spawn, *, agent):
     return seconds
 
 
-def _compare(rig, name, size, spawn, peers, rounds, *, agent, **settings):
+def _compare(rig, name, size, spawn, peers, rounds, **settings):
     url = rig.origin.repository(name, size)
     with _project(rig.server, name, url, **settings) as one, _project(rig.cold_server, name, url, **settings) as two:
         ours = {
-            "spare": partial(_fresh, rig, rig.server, one, spawn, agent=agent),
-            "cold": partial(_fresh, rig, rig.cold_server, two, spawn, agent=agent),
+            "spare": partial(_fresh, rig, rig.server, one, spawn),
+            "cold": partial(_fresh, rig, rig.cold_server, two, spawn),
         }
         return interleave(rig.rounds(rounds), {peer: partial(run, url) for peer, run in peers.items()} | ours)
 
@@ -74,7 +74,7 @@ def fresh(rig):
             return plain.first_request(rig.model, run, "claude", plain.clone(url))
 
     peers = {"docker run, clone, harness": docker, "Omnigent": lambda _: rig.omnigent.measure("start")}
-    taken = _compare(rig, "fresh", FILES, ours, peers, 5, agent=True)
+    taken = _compare(rig, "fresh", FILES, ours, peers, 5)
     for name in peers:
         yield Row("fresh from git to first model request", taken["spare"], name, taken[name], faster(5))
     name = next(iter(peers))
@@ -87,7 +87,7 @@ def tests(rig):
     name = "docker run, clone, install, test"
     peers = {name: partial(_plain_shell, rig, f"{rig.origin.setup('127.0.0.1')} && {TEST}")}
     setup = rig.origin.setup(INDEX_HOST)
-    taken = _compare(rig, "tested", FILES, partial(_shell, TEST), peers, 3, agent=False, setup=setup)
+    taken = _compare(rig, "tested", FILES, partial(_shell, TEST), peers, 3, setup=setup)
     yield Row("fresh from git to passing tests", taken["spare"], name, taken[name], faster(5))
     yield Row("the same with no spare", taken["cold"], name, taken[name])
 
@@ -97,6 +97,6 @@ def repositories(rig):
     name = "docker run, clone"
     for size, rounds in ((30, 3), (30_000, 1)):
         peers = {name: partial(_plain_shell, rig, "true")}
-        taken = _compare(rig, f"files{size}", size, partial(_shell, "true"), peers, rounds, agent=False)
+        taken = _compare(rig, f"files{size}", size, partial(_shell, "true"), peers, rounds)
         yield Row(f"fresh from git to first command, {size:,} files", taken["spare"], name, taken[name])
         yield Row("the same with no spare", taken["cold"], name, taken[name])

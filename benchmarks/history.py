@@ -13,12 +13,12 @@ from sandboxd.scripted import Say, script
 _SMALL, _LARGE, _EVENTS_EACH = 400, 100_000, 100
 _FLAT = Goal("within 1.5x", 1.5)
 _SEED_THREADS = 20
-# Each copy of the seed has its number in every id, and is older by that many times 100 minutes.
+# Each copy of the seed has its number in every id, and is two days older than the one before.
 _ID = "substr({0}, 1, 3) || printf('%05x', n) || substr({0}, 9)"
 _IDS = ("id", "root_id", "parent_id", "sandbox_id", "thread_id")
 
 _READS = """
-/threads /threads?roots=true /threads?archived=true /threads?status=running /threads?status=failed
+/threads /threads?roots=true&limit=20 /threads?archived=true /threads?status=running /threads?status=failed
 /threads?parent_id={root} /threads?root_id={root} /threads?project=history /threads?run={run} /threads/{prefix}
 /threads/{root} /threads/{root}/tree /threads/{root}/trace /threads/{root}/inbox /threads/{child}/output
 /threads/{child}/turns /threads/{child}/log /threads/{child}/events?follow=false /threads/{child}/wait
@@ -65,6 +65,8 @@ def _multiply(seed, threads, data_dir):
             store.execute(f"CREATE TEMP TABLE seed_{table} AS SELECT * FROM {table} ORDER BY 1, 2")
             copies = f"({count.format(threads // _SEED_THREADS - 1)}) CROSS JOIN seed_{table}"
             store.execute(f"INSERT INTO {table} SELECT {', '.join(map(_copied, columns))} FROM {copies}")
+        # Two servers of one installation would remove each other's containers.
+        store.execute("DELETE FROM settings WHERE key = 'installation'")
         store.commit()
 
 
@@ -72,8 +74,8 @@ def _copied(column):
     if column in _IDS:
         return _ID.format(column)
     if column == "day":
-        return "date(day, printf('-%d days', n / 14))"
-    return f"{column} - n * 6000" if column in ("created_at", "updated_at", "changed_at") else f'"{column}"'
+        return "date(day, printf('-%d days', 2 * n))"
+    return f"{column} - n * 2 * 86400" if column in ("created_at", "updated_at", "changed_at") else f'"{column}"'
 
 
 @contextmanager

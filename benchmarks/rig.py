@@ -23,6 +23,13 @@ NOTHING_AHEAD = {"spares": 0, "warm_harnesses": False}
 INDEX_HOST = "index.example.test"
 
 
+def spares_ready(server, setting, project=None):
+    listed = server.get("/sandboxes", spares=True, limit=1000)["items"]
+    spares = [each for each in listed if each["user"] is None]
+    count = sum(each["project_id"] == (project and project["id"]) for each in spares)
+    return count >= (min(setting, 1) if project else setting) and all(each["state"] == "ready" for each in spares)
+
+
 class Sandboxd(Server):
     """A real server. `api` is the connection for timed requests."""
 
@@ -35,14 +42,7 @@ class Sandboxd(Server):
         return Http(self.port, {"Authorization": f"Bearer {self.token}"}, prefix)
 
     def await_spares(self, project=None):
-        def ready():
-            listed = self.get("/sandboxes", spares=True, limit=1000)["items"]
-            spares = [each for each in listed if each["user"] is None]
-            count = sum(each["project_id"] == (project and project["id"]) for each in spares)
-            wanted = min(self.config["sandbox"]["spares"], 1 if project else 1000)
-            return count >= wanted and all(each["state"] == "ready" for each in spares)
-
-        until(ready)
+        until(lambda: spares_ready(self, self.config["sandbox"]["spares"], project))
 
     def discard(self, sandbox_id):
         self.delete(f"/sandboxes/{sandbox_id}", force=True)

@@ -51,7 +51,7 @@ def start(rig):
 
 def burst(rig):
     """Twenty sandboxes asked for at once."""
-    server = rig.server
+    server, _ = rig.server, rig.peers_image  # Neither is made inside a sample.
 
     def all_at_once(begin, end):
         with ThreadPoolExecutor(20) as pool:
