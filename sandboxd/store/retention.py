@@ -12,7 +12,7 @@ _EVENTS_AT_ONCE = 2000
 
 
 def remove_some(tx: Tx, before: float) -> bool:
-    """Remove part of a tree that was archived before that time, or else old removed sandboxes. False if none is left."""
+    """Remove part of a tree archived before that time, or else old removed sandboxes. False if none is left."""
     old = (threads.c.status == "archived", threads.c.created_at < before, threads.c.updated_at < before)
     root_id = tx.execute(select(threads.c.id).where(*old, threads.c.parent_id.is_(None)).limit(1)).scalar()
     if root_id is None:

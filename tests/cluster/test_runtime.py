@@ -13,7 +13,7 @@ from sandboxd.runtimes.kubernetes.pods import Pods
 from tests.cluster.enforcer import enforcing
 from tests.cluster.forwarder import Forwarder
 from tests.runtimes.sites import kubernetes
-from tests.runtimes.sites.base import new_id, until
+from tests.runtimes.sites.base import failure, new_id, until, up
 from tests.support.cluster import MACHINE_IP, NODE_IP
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
@@ -28,20 +28,6 @@ async def site():
 async def configure(site, **settings):
     site.settings |= settings
     await site.restart()
-
-
-async def up(site, id):
-    await site.start(id)
-    link = await site.runtime.connect(id)
-    link.serve({}, {})
-    await link.call("hello", {})
-    return link
-
-
-async def failure(attempt):
-    with pytest.raises(Unavailable) as caught:
-        await attempt
-    return caught.value
 
 
 def only(site, kind):

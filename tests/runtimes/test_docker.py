@@ -18,7 +18,7 @@ from sandboxd.runtimes import SandboxSpec
 from sandboxd.runtimes.docker import endpoint
 from tests.runtimes.relay import relay
 from tests.runtimes.sites import docker as docker_site
-from tests.runtimes.sites.base import new_id, until
+from tests.runtimes.sites.base import failure, new_id, until, up
 from tests.runtimes.sites.docker import DockerSite, docker
 from tests.support.certificates import write_certificates
 
@@ -27,20 +27,6 @@ from tests.support.certificates import write_certificates
 async def site(sandbox_image):
     async with docker_site.site() as site:
         yield site
-
-
-async def up(site, id):
-    await site.start(id)
-    link = await site.runtime.connect(id)
-    link.serve({}, {})
-    await link.call("hello", {})
-    return link
-
-
-async def failure(attempt):
-    with pytest.raises(Unavailable) as caught:
-        await attempt
-    return caught.value
 
 
 async def test_a_container_has_its_limits_and_labels_and_no_network(site):

@@ -3,6 +3,9 @@
 import asyncio
 import uuid
 
+import pytest
+
+from sandboxd.errors import Unavailable
 from sandboxd.runtimes import SandboxSpec
 from tests.support.dialin import credential
 
@@ -15,6 +18,20 @@ async def until(condition, seconds=60):
     async with asyncio.timeout(seconds):
         while not await condition():
             await asyncio.sleep(0.02)
+
+
+async def up(site, id):
+    await site.start(id)
+    link = await site.runtime.connect(id)
+    link.serve({}, {})
+    await link.call("hello", {})
+    return link
+
+
+async def failure(attempt):
+    with pytest.raises(Unavailable) as caught:
+        await attempt
+    return caught.value
 
 
 class Site:
