@@ -36,7 +36,9 @@ async def cast(plane: Plane, request: Spawn, user: str, project: Project | None,
     refusals: list[Problem] = []
     for name in names or [""]:
         try:
-            entry = pool_entry(plane, name, local=local) if name else _single(plane, provider, request.model, role, local)
+            entry = (
+                pool_entry(plane, name, local=local) if name else _single(plane, provider, request.model, role, local)
+            )
             if role:
                 enforceable(role, entry["provider"])
         except Problem as refusal:
