@@ -176,9 +176,20 @@ def _values(
             yield [f"`{name}`", kind, "" if default in ("", [], {}) else f"`{json.dumps(default)}`", meaning]
 
 
+def chart_settings() -> str:
+    """The names that the chart accepts under `config`. A table of the operator's own names has no list."""
+    names = {
+        key: [] if typing.get_origin(field.annotation) is dict else list(section.model_fields)
+        for key, field in Config.model_fields.items()
+        if (section := _section_in(field.annotation))
+    }
+    return f"# {GENERATED.strip('<!-> ')}\n{yaml.safe_dump(names, default_flow_style=None, width=110)}"
+
+
 def pages() -> dict[Path, str]:
     texts = {"cli.md": cli(), "configuration.md": configuration(), "chart.md": chart()}
-    return {DOCS / name: f"{GENERATED}\n{text}" for name, text in texts.items()}
+    references = {DOCS / name: f"{GENERATED}\n{text}" for name, text in texts.items()}
+    return references | {CHART_FOLDER / "settings.yaml": chart_settings()}
 
 
 if __name__ == "__main__":

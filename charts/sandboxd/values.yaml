@@ -18,7 +18,7 @@ persistence:
 storageClass: ""
 
 # The administrator's token. Without a Secret, one is made at install and kept; name one if Helm only renders the chart.
-# On PostgreSQL, project secrets are encrypted with the same Secret's `secrets-key`, of 32 characters or more.
+# Project secrets are encrypted with the same Secret's `secrets-key`, of 32 characters or more.
 token:
   existingSecret: ""
   key: token

@@ -34,6 +34,8 @@ def test_no_values_give_one_replica_on_a_volume_that_uninstalling_keeps():
     assert (spec["replicas"], spec["strategy"]["type"]) == (1, "Recreate")
     for kind in ("PersistentVolumeClaim", "Namespace", "NetworkPolicy", "ResourceQuota", "Secret"):
         assert rendered[kind]["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+    # The key stays out of the volume's snapshots.
+    assert "SANDBOXD_SECRETS_KEY" in {variable["name"] for variable in spec["template"]["spec"]["containers"][0]["env"]}
     config = config_of(rendered)
     assert (config.sandbox.runtime, config.kubernetes.network) == ("kubernetes", "isolated")
     assert config.kubernetes.namespace == rendered["Namespace"]["metadata"]["name"]
@@ -78,6 +80,8 @@ def test_every_option_reaches_the_server_and_its_pods():
     [
         ({"replicaCount": 2}, "replicaCount"),
         ({"sandbox": {"imag": "x"}}, "imag"),
+        ({"config": {"limit": {"running": 8}}}, "config.limit is unknown"),
+        ({"config": {"limits": {"runing": 8}}}, "config.limits.runing is unknown"),
         ({"network": "closed"}, "isolated"),
         ({"replicas": 2}, "needs PostgreSQL"),
         ({"keys": {"anthropic": "sk-pasted"}}, "anthropic"),

@@ -27,8 +27,22 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* The server would refuse these names too, but on SQLite only after the running one has stopped. */}}
+{{- define "sandboxd.checkConfig" -}}
+{{- $known := .Files.Get "settings.yaml" | fromYaml -}}
+{{- range $table, $settings := .Values.config -}}
+  {{- if not (hasKey $known $table) -}}
+    {{- fail (printf "config.%s is unknown; there are %s" $table (keys $known | sortAlpha | join ", ")) -}}
+  {{- end -}}
+  {{- with $names := get $known $table }}{{ range keys $settings }}{{ if not (has . $names) -}}
+    {{- fail (printf "config.%s.%s is unknown; there are %s" $table . (join ", " $names)) -}}
+  {{- end }}{{ end }}{{ end -}}
+{{- end -}}
+{{- end }}
+
 {{/* The server's configuration: `config`, under what the other values say. */}}
 {{- define "sandboxd.config" -}}
+{{- include "sandboxd.checkConfig" . -}}
 {{- $kubernetes := dict "namespace" (include "sandboxd.sandboxNamespace" .) "network" .Values.network -}}
 {{- $_ := set $kubernetes "control_url" (printf "http://%s.%s.svc:7420" (include "sandboxd.name" .) .Release.Namespace) -}}
 {{- $template := deepCopy .Values.sandbox.podTemplate -}}

@@ -57,13 +57,13 @@ spec:
             - name: SANDBOXD_TOKEN
               valueFrom:
                 secretKeyRef: {name: {{ include "sandboxd.tokenSecret" . | quote }}, key: {{ quote .Values.token.key }}}
+            - name: SANDBOXD_SECRETS_KEY
+              valueFrom:
+                secretKeyRef: {name: {{ include "sandboxd.tokenSecret" . | quote }}, key: secrets-key, optional: true}
             {{- if $postgres }}
             - name: SANDBOXD_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: {{ quote $postgres }}, key: {{ quote .Values.database.key }}}
-            - name: SANDBOXD_SECRETS_KEY
-              valueFrom:
-                secretKeyRef: {name: {{ include "sandboxd.tokenSecret" . | quote }}, key: secrets-key, optional: true}
             {{- end }}
             {{- if .Values.caBundle.existingConfigMap }}
             - {name: SSL_CERT_FILE, value: /etc/ssl/certs/ca-certificates.crt}
