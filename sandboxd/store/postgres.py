@@ -6,11 +6,12 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
 import psycopg
-from sqlalchemy import create_engine, make_url, text
-from sqlalchemy.exc import ArgumentError, OperationalError
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
+from sqlalchemy import create_engine, event, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from sandboxd.errors import Invalid, Unavailable
 from sandboxd.store.base import Store, T, Tx
@@ -23,8 +24,10 @@ _MIGRATION_LOCK = 0x73626478
 _WRITERS = 8
 _OUTAGE_SECONDS = 45
 _TOPICS_PER_NOTIFY = 150  # A payload holds less than 8,000 bytes.
-# A peer that vanishes must not hold a tree's lock, or a caller, for ever.
+# A database that vanishes must not hold a caller for ever.
 _CONNECTION = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
+# Nor may a replica that vanishes hold its locks: PostgreSQL's own keepalives would notice after two hours.
+ABANDONED_SECONDS = 20
 _SEAL = text(
     "SELECT pg_current_xact_id_if_assigned()::text, "
     "(SELECT count(pg_notify(:channel, payload)) FROM unnest(CAST(:payloads AS text[])) AS payload)"
@@ -33,6 +36,17 @@ _SEAL = text(
 
 class _Undecided(Exception):
     """The server does not yet know whether a commit went through."""
+
+
+def _passing(error: BaseException) -> bool:
+    cut_off = isinstance(error, DBAPIError) and error.connection_invalidated
+    return cut_off or isinstance(error, OperationalError | _Undecided)
+
+
+def _limit_silence(connection: psycopg.Connection[Any], _: object) -> None:
+    """A statement, since poolers refuse this setting among a connection's options."""
+    connection.execute(f"SET idle_in_transaction_session_timeout = {ABANDONED_SECONDS * 1000}")
+    connection.commit()
 
 
 class PostgresStore(Store):
@@ -44,6 +58,7 @@ class PostgresStore(Store):
         except (ArgumentError, ValueError):
             raise Invalid("config", "the database URL must look like postgresql://USER:PASSWORD@HOST/NAME") from None
         super().__init__(create_engine(self._url, pool_size=_WRITERS + 4, connect_args=_CONNECTION))
+        event.listen(self.engine, "connect", _limit_silence)
         self._writers = ThreadPoolExecutor(_WRITERS, "store-write")
         self._origin = os.urandom(4).hex()
 
@@ -66,11 +81,13 @@ class PostgresStore(Store):
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
         """Ride out a deadlock, or a restart of the database."""
-        retry = retry_if_exception_type((OperationalError, _Undecided))
+        retry = retry_if_exception(_passing)
         wait = wait_random_exponential(0.01, 1)
         try:
             return Retrying(retry=retry, stop=stop_after_delay(_OUTAGE_SECONDS), wait=wait, reraise=True)(attempt)
-        except (OperationalError, _Undecided) as error:
+        except (DBAPIError, _Undecided) as error:
+            if not _passing(error):
+                raise
             cause = getattr(error, "orig", "a commit is in doubt")
             raise Unavailable("store", f"PostgreSQL at {self._url.host} does not answer: {cause}") from error
 

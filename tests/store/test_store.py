@@ -1,6 +1,7 @@
 """The store itself, on SQLite and on a real PostgreSQL."""
 
 import asyncio
+import threading
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -120,3 +121,25 @@ async def test_a_commit_whose_answer_was_lost_is_not_repeated_and_wakes_other_re
         assert await watch.wait(10)
     assert lost and await second.read(settings.get, "test", "count") == 1
     await asyncio.gather(first.close(), second.close())
+
+
+async def test_a_replica_that_goes_silent_loses_its_locks_and_its_change_happens_once(postgres_url, monkeypatch):
+    monkeypatch.setattr("sandboxd.store.postgres.ABANDONED_SECONDS", 2)
+    silent, other = PostgresStore(postgres_url), PostgresStore(postgres_url)
+    await asyncio.gather(silent.open(), other.open())
+    locked, back = threading.Event(), threading.Event()
+
+    def bump_and_freeze(tx):
+        bump(tx)
+        locked.set()
+        back.wait(60)
+
+    frozen = asyncio.ensure_future(silent.write(bump_and_freeze))
+    await asyncio.to_thread(locked.wait)
+    try:
+        await asyncio.wait_for(other.write(bump), 30)
+    finally:
+        back.set()
+    await frozen
+    assert await other.read(settings.get, "test", "count") == 2
+    await asyncio.gather(silent.close(), other.close())
