@@ -13,7 +13,15 @@ if TYPE_CHECKING:
 
     from sandboxd.client import Client, Event, Output, Thread
 
-NEEDS_ATTENTION = ("turn.waiting", "permission.requested", "failover", "egress.refused", "limit.warning", "log.cut")
+NEEDS_ATTENTION = (
+    "turn.waiting",
+    "permission.requested",
+    "failover",
+    "egress.refused",
+    "limit.warning",
+    "log.cut",
+    "sandbox.rebuilt",
+)
 PROGRESS = ("sandbox.step", "thread.spawned", "notice", "tool.started", "model.call")
 
 

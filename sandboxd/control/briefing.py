@@ -15,6 +15,9 @@ from sandboxd.model.thread import Thread
 from sandboxd.store import events, projects, threads
 from sandboxd.store.base import Tx
 
+_RETOLD = ("failover", "sandbox.rebuilt")
+"""After these, a harness does not know the thread so far."""
+
 
 @dataclass(frozen=True)
 class Order:
@@ -41,9 +44,8 @@ def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]
     if thread is None or not reports.is_current(thread, body["attempt"]):
         return Order(command_id, op, body, thread_id)
     logged = events.at(tx, thread_id, body["messages"])
-    messages = tuple(
-        {"id": str(seq), "text": _text(tx, thread, logged[seq], body["messages"])} for seq in body["messages"]
-    )
+    seqs = sorted(body["messages"], key=lambda seq: logged[seq]["type"] not in _RETOLD)
+    messages = tuple({"id": str(seq), "text": _text(tx, thread, logged[seq], seqs)} for seq in seqs)
     if op == "steer" or not thread.is_agent:
         return Order(command_id, op, body, thread_id, thread, messages)
     builtin = preferences.builtin_subagents(tx, thread.user, thread.provider)
@@ -52,10 +54,10 @@ def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]
 
 
 def _text(tx: Tx, thread: Thread, event: dict[str, Any], beside: list[int]) -> str:
-    if event["type"] != "failover":
+    if event["type"] not in _RETOLD:
         return str(event["text"])
-    history = events.read(tx, thread.id, before=event["seq"])
-    return prompts.handover(earlier for earlier in history if earlier["seq"] not in beside)
+    history = (earlier for earlier in events.read(tx, thread.id, before=event["seq"]) if earlier["seq"] not in beside)
+    return prompts.handover(history) if event["type"] == "failover" else prompts.rebuilt(event["message"], history)
 
 
 async def brief(plane: Plane, order: Order) -> dict[str, Any] | None:

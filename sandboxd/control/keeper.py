@@ -156,7 +156,7 @@ class Keeper:
             while not link.closed:
                 self.sandbox, orders = await self._store.read(look)
                 sandbox = self.sandbox
-                await connection.courier.send(orders)
+                connection.courier.send(orders)
                 if sandbox.state == "sleeping":
                     return None
                 if sandbox.removal:

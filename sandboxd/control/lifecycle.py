@@ -10,7 +10,7 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.watching import until
 from sandboxd.errors import Problem
 from sandboxd.model.sandbox import Sandbox
-from sandboxd.model.settling import fail_sandbox, lose_sandbox
+from sandboxd.model.settling import fail_sandbox, lose_sandbox, lose_volume
 from sandboxd.model.tree import Tree
 from sandboxd.store import blobs, hub, sandboxes, threads, trees
 from sandboxd.store.base import Tx
@@ -64,7 +64,12 @@ def log_to_waiting(tx: Tx, plane: Plane, sandbox_id: str, type: str, **fields: A
 
 def greet(tx: Tx, plane: Plane, kept: Sandbox, boot: str, spool: str) -> Sandbox:
     """A runner has answered. A new boot has lost the old one's turns, and a new spool is on an empty volume."""
+    roots = sorted({thread.root_id for thread in threads.live_in(tx, kept.id)}) if spool != kept.spool else []
+    for root_id in roots:
+        trees.lock(tx, root_id)
     sandbox = _locked(tx, kept)
+    held_work = sandbox.kind == "cloud" and sandbox.prepared and sandbox.used and not sandbox.released
+    emptied, saved = held_work and spool != sandbox.spool, sandbox.saved is not None
     if spool != sandbox.spool:
         sandboxes.update(tx, sandbox, spool=spool, acked=0, prepared=False)
     if boot != sandbox.boot:
@@ -73,6 +78,11 @@ def greet(tx: Tx, plane: Plane, kept: Sandbox, boot: str, spool: str) -> Sandbox
             in_trees(tx, plane, sandbox.id, lambda tree: lose_sandbox(tree, sandbox.id, "sandbox_lost", LOST))
         sandboxes.update(tx, sandbox, boot=boot)
         sandboxes.drop_commands(tx, sandbox.id)
+    if emptied:
+        sandboxes.update(tx, sandbox, released=saved)  # Or a removal would save the empty volume over the last save.
+        for root_id in roots:
+            with plane.tree(tx, root_id) as tree:
+                lose_volume(tree, sandbox.id, saved=saved)
     return sandbox
 
 

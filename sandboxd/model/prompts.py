@@ -59,6 +59,20 @@ def first_message(prompt: str | None, contract: str | Mapping[str, str | None] |
 
 def handover(history: Iterable[Mapping[str, Any]]) -> str:
     """What a pool's next entry is told of the thread so far; empty if nothing has happened."""
+    story = _story(history)
+    return story and (
+        "[sandboxd] The model that had this thread failed, and you take over in the same folder. Its edits are still "
+        f"there. Finish the work, and do not repeat what is done. The thread so far:\n\n{story}"
+    )
+
+
+def rebuilt(loss: str, history: Iterable[Mapping[str, Any]]) -> str:
+    """What an agent is told whose files and conversation are gone. The log is all that is left of them."""
+    warning = f"[sandboxd] Warning: {loss}. Check the files before you rely on earlier work."
+    return f"{warning} The thread so far:\n\n{story}" if (story := _story(history)) else warning
+
+
+def _story(history: Iterable[Mapping[str, Any]]) -> str:
     steps: list[str] = []
     speaking = False
     for event in history:
@@ -80,7 +94,4 @@ def handover(history: Iterable[Mapping[str, Any]]) -> str:
     later = "\n\n".join(steps[1:])
     if len(later) > HANDOVER_CHARACTERS:
         later = "[earlier steps left out]\n" + later[-HANDOVER_CHARACTERS:]
-    return (
-        "[sandboxd] The model that had this thread failed, and you take over in the same folder. Its edits are still "
-        f"there. Finish the work, and do not repeat what is done. The thread so far:\n\n{steps[0]}\n\n{later}"
-    )
+    return f"{steps[0]}\n\n{later}"

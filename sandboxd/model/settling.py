@@ -111,6 +111,15 @@ def lose_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
             settle(tree, thread, "failed", reason, detail)
 
 
+def lose_volume(tree: Tree, sandbox_id: str, *, saved: bool) -> None:
+    """Say so in each thread's log. An agent also hears it with its next prompt."""
+    start = "its last save" if saved else "the beginning"
+    message = f"the sandbox's volume is gone, so it starts again from {start}; later files and conversations are lost"
+    for thread in tree.threads.values():
+        if thread.sandbox_id == sandbox_id:
+            tree.post(thread, "warning", "sandbox.rebuilt", None, message=message)
+
+
 def fail_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
     """The sandbox cannot start, so the turns that wait for it never will."""
     lose_sandbox(tree, sandbox_id, reason, detail)

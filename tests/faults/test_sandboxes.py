@@ -37,6 +37,42 @@ def test_a_deleted_sandbox_is_rebuilt_from_its_saved_work(server):
     server.archive(thread)
 
 
+def remove_volume(server, thread):
+    """As an engine's clean-up would. A turn is running, so that the server has seen the loss when this returns."""
+    server.tell(thread, "echo later > file; echo up; sleep 600")
+    server.until_output(thread, "up")
+    server.containers(thread["sandbox_id"])[0].remove(force=True)
+    eventually(lambda: state(server, thread) == "asleep")
+    server.volumes(thread["sandbox_id"])[0].remove()
+
+
+def test_a_removed_volume_is_told_to_each_thread_and_to_an_agents_next_prompt(server, model):
+    shell = server.run("true")
+    agent = server.run("remember the word quince", provider="pi", sandbox_id=shell["sandbox_id"])
+    remove_volume(server, shell)
+    assert server.exec(shell, "ls")["stdout"] == ""
+    for thread in (shell, agent):
+        (event,) = server.events(thread, "sandbox.rebuilt")
+        assert "from the beginning" in event["message"]
+    assert server.thread(agent)["turn"] == 1, "the news alone starts no turn"
+    server.tell(agent, "which word?")
+    assert server.wait(agent)["status"] == "completed"
+    told = model.wait("which word?").news
+    assert told.index("conversations are lost") < told.index("quince") < told.index("which word?")
+    server.archive(agent)
+    server.archive(shell)
+
+
+def test_an_empty_volume_is_not_saved_over_the_last_save(server):
+    thread = server.run("echo kept > file")
+    server.delete(f"/sandboxes/{thread['sandbox_id']}")
+    thread = server.wait(server.tell(thread, "true") and thread)
+    assert not server.events(thread, "sandbox.rebuilt"), "nothing was lost"
+    remove_volume(server, thread)
+    server.archive(thread)
+    assert "+kept" in server.get(f"/threads/{thread['id']}/diff")["text"]
+
+
 def test_work_that_cannot_be_saved_keeps_its_volume_until_that_is_forced(start_server):
     server = start_server({"limits": {"upload": "10KiB"}})
     thread = server.run("head -c 200000 /dev/urandom > big")

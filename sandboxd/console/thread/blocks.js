@@ -136,6 +136,7 @@ const BLOCKS = new Map(
     "message.undelivered": (block) => line("alert", `A message was not delivered: ${words(block.cause)}`),
     "egress.refused": (block) => warning(`Refused a connection to ${block.host}:${block.port}`, block.message),
     "limit.warning": (block) => warning("Near a limit", block.message),
+    "sandbox.rebuilt": (block) => warning("Files were lost", block.message),
     "log.cut": (block) => warning("The log is cut", block.message),
     "stop.failed": (block) => warning("Some processes may still run", block.message, "bad"),
     "thread.stopped": () => line("stop", "Stopped"),

@@ -1,0 +1,34 @@
+"""The order in which commands leave for a runner, when a briefing waits for a git host."""
+
+import asyncio
+from unittest.mock import AsyncMock, Mock
+
+from sandboxd.control import briefing
+from sandboxd.control.courier import Courier
+
+
+async def test_a_slow_briefing_holds_up_only_its_own_thread_and_no_stop(monkeypatch):
+    host_answers, sent = asyncio.Event(), asyncio.Queue()
+
+    async def brief(plane, order):
+        if order.op == "turn":
+            await host_answers.wait()
+        return {"id": order.id}
+
+    async def call(method, params):
+        sent.put_nowait(params["id"])
+
+    async def next_ids(count):
+        return [await asyncio.wait_for(sent.get(), 30) for _ in range(count)]
+
+    monkeypatch.setattr(briefing, "brief", brief)
+    store = AsyncMock()
+    courier = Courier(Mock(store=store), Mock(), Mock(call=call))
+    commands = [("turn", "a"), ("steer", "a"), ("stop", "b"), ("turn", "c"), ("stop", "c")]
+    courier.send([briefing.Order(id, op, {}, thread) for id, (op, thread) in enumerate(commands)])
+    assert sorted(await next_ids(2)) == [2, 4]
+    host_answers.set()
+    assert await next_ids(2) == [0, 1]
+    await courier.drain(30)
+    assert sent.empty(), "the turn that was stopped never left"
+    assert sorted(done.args[1].id for done in store.write.await_args_list) == [0, 1, 2, 3, 4]
