@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -22,6 +23,7 @@ from sandboxd.workspaces.urls import origin
 
 ANSWER_SECONDS = 20
 _LARGEST_JSON = 16 * 2**20
+_API_VERSION = "2022-11-28"  # The one that every GitHub Enterprise Server has too.
 
 
 def retrying() -> AsyncRetrying:
@@ -47,6 +49,23 @@ async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
     return bytes(body)
 
 
+def _rest_seconds(response: aiohttp.ClientResponse, content: bytes) -> float | None:
+    """How long GitHub wants no more calls, if this answer is one of its rate limits."""
+    after, reset = (response.headers.get(name, "") for name in ("Retry-After", "X-RateLimit-Reset"))
+    if response.status not in (403, 429):
+        return None
+    if after.isdecimal():
+        return int(after)
+    if response.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
+        return int(reset) - time.time()
+    return 60 if response.status == 429 or b"rate limit" in content.lower() else None
+
+
+def _limited(url: str, seconds: float) -> Unavailable:
+    fix = f"Try again in {max(1, math.ceil(seconds))} seconds."
+    return Unavailable("remote_limit", f"{origin(url)} says that the server is over its rate limit. {fix}")
+
+
 class Hosts:
     def __init__(self, config: GitHubConfig, egress: EgressConfig) -> None:
         self.egress = egress
@@ -54,6 +73,7 @@ class Hosts:
         self._outbound = Outbound(egress)
         self._installed: dict[str, tuple[str | None, float]] = {}  # repository -> token, and when to renew it
         self._minting = asyncio.Lock()
+        self._resting: dict[tuple[str, str], float] = {}  # host and account -> the end of its rate limit
 
     def of(self, url: str) -> GitHost | None:
         return next((host for host in self.all if origin(host.url) == origin(url)), None)
@@ -78,7 +98,10 @@ class Hosts:
         if (host := self.of(repo)) is None and origin(repo) != "https://github.com":
             raise Invalid("no_api", f"Pull requests need a GitHub API. Name the host of {repo} under [github].")
         url = f"{_api_url(host or GitHost())}/repos/{full_name(repo)}{path}"
-        return await self._rest(method, url, await self.token(repo), body)
+        status, answer = await self._rest(method, url, await self.token(repo), body)
+        if status == 401:
+            self.forget(repo)
+        return status, answer
 
     @asynccontextmanager
     async def request(
@@ -93,8 +116,17 @@ class Hosts:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise down(origin(url), explain(error)) from None
 
-    async def call(self, method: str, url: str, headers: Mapping[str, str], body: object = None) -> tuple[int, Any]:
-        """One JSON call. A renamed repository redirects, which is followed on the same host only."""
+    async def call(
+        self, method: str, url: str, headers: Mapping[str, str], body: object = None, account: str | None = None
+    ) -> tuple[int, Any]:
+        """One JSON call. A renamed repository redirects, which is followed on the same host only.
+
+        GitHub may ban an account that calls on past its rate limit. The default `account` is the credential.
+        """
+        key, now = (origin(url), account or headers.get("Authorization", "")), time.monotonic()
+        self._resting = {known: until for known, until in self._resting.items() if until > now}
+        if key in self._resting:
+            raise _limited(url, self._resting[key] - now)
         data = None if body is None else json.dumps(body).encode()
         for _ in range(3):
             async with self.request(method, url, headers, data) as response:
@@ -103,6 +135,9 @@ class Hosts:
             if response.status not in (301, 302, 307, 308) or origin(target) != origin(url):
                 break
             url = target
+        if (seconds := _rest_seconds(response, content)) is not None:
+            self._resting[key] = time.monotonic() + min(seconds, 3600)
+            raise _limited(url, seconds)
         if response.status >= 500:
             raise down(origin(url), f"status {response.status}")
         try:
@@ -110,12 +145,15 @@ class Hosts:
         except ValueError:
             return response.status, {}
 
-    async def _rest(self, method: str, url: str, token: str | None, body: object = None) -> tuple[int, Any]:
+    async def _rest(
+        self, method: str, url: str, token: str | None, body: object = None, account: str | None = None
+    ) -> tuple[int, Any]:
         headers = {"Accept": "application/vnd.github+json", "Content-Type": "application/json"}
+        headers |= {"X-GitHub-Api-Version": _API_VERSION, "User-Agent": "sandboxd"}
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
         if method == "GET":
-            return await retrying()(self.call, method, url, headers)
-        return await self.call(method, url, headers, body)
+            return await retrying()(self.call, method, url, headers, None, account)
+        return await self.call(method, url, headers, body, account)
 
     async def _installation_token(self, host: GitHost, repo: str) -> str | None:
         def fresh() -> bool:
@@ -130,14 +168,16 @@ class Hosts:
     async def _mint(self, host: GitHost, repo: str) -> tuple[str | None, float]:
         """A token for this repository alone; None where the App is not installed."""
         api, name, proof = _api_url(host), full_name(repo), _app_proof(host)
-        status, answer = await self._rest("GET", f"{api}/repos/{name}/installation", proof)
+        status, answer = await self._rest("GET", f"{api}/repos/{name}/installation", proof, account="app")
         if status == 404:
             return None, time.time() + 60
         if status == 200:
             url = f"{api}/app/installations/{answer['id']}/access_tokens"
-            status, answer = await self._rest("POST", url, proof, {"repositories": [name.partition("/")[2]]})
+            status, answer = await self._rest("POST", url, proof, {"repositories": [name.partition("/")[2]]}, "app")
         if status != 201:
             fix = "Check app_id, the App's key and the server's clock."
+            if status == 422:  # The look-up follows a renamed repository, and the token's scope does not.
+                fix = f"If {name} has been renamed, add the project again under its new name."
             raise Unavailable("github_app", f"{host.url} gave the App no token ({status} {said(answer)}). {fix}")
         return answer["token"], datetime.fromisoformat(answer["expires_at"]).timestamp() - 600
 

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote
 
 from tenacity import AsyncRetrying, retry_if_result, stop_after_attempt, wait_exponential
 
@@ -113,7 +114,7 @@ async def propose(
 async def _open_request(remote: Remote, branch: str) -> Any:
     owner = full_name(remote.url).partition("/")[0]
     for page in range(1, 100):  # GitHub filters by head; compatible hosts may not
-        path = f"/pulls?state=open&head={owner}:{branch}&page={page}"
+        path = f"/pulls?state=open&head={owner}:{quote(branch)}&page={page}"
         if not (requests := _accepted(remote, *await remote.hosts.api(remote.url, "GET", path))):
             break
         for request in requests:

@@ -1,6 +1,7 @@
 """Where tokens come from and go. The mock of GitHub's two App endpoints hands out tokens that are good at gitea."""
 
 import time
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Problem
 from sandboxd.workspaces import Workspaces
+from sandboxd.workspaces.hosts import Hosts
 
 
 def new_key(path):
@@ -107,3 +109,30 @@ async def test_a_token_does_not_follow_a_redirect_to_another_host(tmp_path):
             await workspaces.resolve(workspaces.normalize("acme/app"), None)
         await workspaces.close()
         assert any(sent[home.port]) and sent[other.port] == {None}
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "message", "wait"),
+    [
+        (403, {"Retry-After": "120"}, "", "120 seconds"),
+        (403, {"X-RateLimit-Remaining": "0"}, "API rate limit exceeded", r"(8\d\d|900) seconds"),
+        (403, {"X-RateLimit-Remaining": "7"}, "You have exceeded a secondary rate limit", "60 seconds"),
+        (429, {}, "", "60 seconds"),
+        (403, {"X-RateLimit-Remaining": "7"}, "Resource not accessible by integration", None),
+    ],
+)
+async def test_a_rate_limit_is_named_and_ends_the_calls_until_it_is_over(status, headers, message, wait):
+    versions = []
+
+    async def answer(request):
+        versions.append(request.headers["X-GitHub-Api-Version"])
+        reset = {"X-RateLimit-Reset": str(int(time.time()) + 900)}
+        return web.json_response({"message": message}, status=status, headers=headers | reset)
+
+    async with RawTestServer(answer) as github:
+        hosts, repo = Hosts(GitHubConfig(url=str(github.make_url(""))), EgressConfig()), str(github.make_url("/a/b"))
+        for expected in (wait, "rate limit"):
+            with pytest.raises(Problem, match=expected) if wait else nullcontext():
+                await hosts.api(repo, "GET", "/pulls/1")
+        await hosts.close()
+    assert versions == ["2022-11-28"] * (1 if wait else 2)
