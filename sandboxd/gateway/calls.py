@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import aiohttp
 from aiohttp import web
@@ -22,7 +23,7 @@ _MAX_ERROR = 2**16
 _BROKEN = (aiohttp.ClientError, TimeoutError)
 
 
-def model_of(body: bytearray) -> str:
+def _checked(body: bytearray) -> dict[str, Any]:
     try:
         request = json.loads(body)
     except (ValueError, RecursionError):
@@ -32,7 +33,15 @@ def model_of(body: bytearray) -> str:
         raise Invalid("invalid_request", "the body must be a JSON object that names a `model`")
     if request.get("background"):
         raise Invalid("invalid_request", "a `background` response could be neither counted nor stopped; stream it")
-    return model
+    return dict(request)
+
+
+def _with_usage(request: dict[str, Any]) -> bytearray | None:
+    """A Chat stream reports no usage unless it is asked to, and an estimate misses hidden reasoning."""
+    options = request.get("stream_options") or {}
+    if not request.get("stream") or not isinstance(options, dict) or options.get("include_usage"):
+        return None
+    return bytearray(json.dumps(request | {"stream_options": options | {"include_usage": True}}).encode())
 
 
 class Call:
@@ -41,8 +50,11 @@ class Call:
     ) -> None:
         self._upstream = upstream
         self._endpoint = endpoint
-        self._body = body
-        self._model = model_of(body)
+        request = _checked(body)
+        # OpenRouter always reports it, and a server that is only compatible may refuse the option.
+        must_ask = endpoint == "chat/completions" and upstream.protocol == "openai"
+        self._body = (must_ask and _with_usage(request)) or body
+        self._model: str = request["model"]
         self._record = record
         self._settled = endpoint == "messages/count_tokens"  # It is free, and many proxies lack it.
         self._started = time.monotonic()
@@ -174,18 +186,19 @@ class Call:
         prices = (self._upstream.price(name) for name in (*names, meter.model or self._model, self._model))
         price = next((price for price in prices if price is not UNKNOWN), UNKNOWN)
         charged = meter.cost if meter.counted and self._upstream.protocol == "openrouter" else None
-        cost = price.cost(usage) if charged is None else charged
+        parts = [(price, usage), *((self._upstream.price(name) if name else price, own) for name, own in meter.extras)]
+        cost = sum(rates.cost(own) for rates, own in parts) if charged is None else charged
         await self._record(
             ModelCall(
                 upstream=self._upstream.name,
                 protocol=self._upstream.protocol,
                 model=self._model,
-                input_tokens=usage.input,
-                output_tokens=usage.output,
-                cache_read_tokens=usage.cache_read,
-                cache_write_tokens=usage.cache_write,
+                input_tokens=sum(own.input for _, own in parts),
+                output_tokens=sum(own.output for _, own in parts),
+                cache_read_tokens=sum(own.cache_read for _, own in parts),
+                cache_write_tokens=sum(own.cache_write for _, own in parts),
                 cost_usd=cost,
-                estimated=guessed or (price.estimated and charged is None and cost > 0),
+                estimated=guessed or (any(rates.estimated for rates, _ in parts) and charged is None and cost > 0),
                 cut=cut or bool(guessed and meter.failure),
                 http_status=self._status,
                 failure=meter.failure,

@@ -34,6 +34,8 @@ class Meter:
 
     def __init__(self) -> None:
         self.usage = Usage()
+        self.extras: list[tuple[str | None, Usage]] = []
+        """Anthropic's compactions and advisors, each with its own model if it has one. `usage` leaves them out."""
         self.model: str | None = None
         self.cost: float | None = None
         """What the upstream says that it charged."""
@@ -93,28 +95,38 @@ class Meter:
         return True
 
     def _usage(self, reported: dict[str, Any], tier: object) -> None:
-        """Counts are running totals, and a later report may leave some out."""
-        usage = self.usage
-        details = _table(reported.get("input_tokens_details") or reported.get("prompt_tokens_details"))
-        if details or "prompt_tokens" in reported:
-            usage.input = _count(reported, "prompt_tokens") or _count(reported, "input_tokens")
-            usage.cache_read = _count(details, "cached_tokens")
-            usage.cache_write = _count(details, "cache_write_tokens") or _count(reported, "cache_creation_input_tokens")
-        else:
-            # Anthropic's `input_tokens` leaves out the cached ones.
-            fresh = _count(reported, "input_tokens") or usage.input - usage.cache_read - usage.cache_write
-            usage.cache_read = _count(reported, "cache_read_input_tokens") or usage.cache_read
-            usage.cache_write = _count(reported, "cache_creation_input_tokens") or usage.cache_write
-            hour = _count(_table(reported.get("cache_creation")), "ephemeral_1h_input_tokens")
-            usage.cache_write_1h = hour or usage.cache_write_1h
-            usage.input = max(fresh, 0) + usage.cache_read + usage.cache_write
-        usage.output = _count(reported, "output_tokens") or _count(reported, "completion_tokens") or usage.output
+        usage = _tally(self.usage, reported)
+        if isinstance(steps := reported.get("iterations"), list):
+            self.extras = [
+                (step["model"] if isinstance(step.get("model"), str) else None, _tally(Usage(), step))
+                for step in map(_table, steps)
+                if step.get("type") in ("compaction", "advisor_message")
+            ]
         if isinstance(speed := reported.get("speed") or tier, str):
             usage.speed = speed
         if (cost := _number(reported, "cost")) is not None:
             # With the user's own key at OpenRouter, `cost` is only OpenRouter's fee.
             vendor = _number(_table(reported.get("cost_details")), "upstream_inference_cost")
             self.cost = cost + (vendor if vendor and reported.get("is_byok") else 0)
+
+
+def _tally(usage: Usage, reported: dict[str, Any]) -> Usage:
+    """Counts are running totals, and a later report may leave some out."""
+    details = _table(reported.get("input_tokens_details") or reported.get("prompt_tokens_details"))
+    if details or "prompt_tokens" in reported:
+        usage.input = _count(reported, "prompt_tokens") or _count(reported, "input_tokens")
+        usage.cache_read = _count(details, "cached_tokens")
+        usage.cache_write = _count(details, "cache_write_tokens") or _count(reported, "cache_creation_input_tokens")
+    else:
+        # Anthropic's `input_tokens` leaves out the cached ones.
+        fresh = _count(reported, "input_tokens") or usage.input - usage.cache_read - usage.cache_write
+        usage.cache_read = _count(reported, "cache_read_input_tokens") or usage.cache_read
+        usage.cache_write = _count(reported, "cache_creation_input_tokens") or usage.cache_write
+        hour = _count(_table(reported.get("cache_creation")), "ephemeral_1h_input_tokens")
+        usage.cache_write_1h = hour or usage.cache_write_1h
+        usage.input = max(fresh, 0) + usage.cache_read + usage.cache_write
+    usage.output = _count(reported, "output_tokens") or _count(reported, "completion_tokens") or usage.output
+    return usage
 
 
 def error_message(body: str) -> str:

@@ -163,6 +163,30 @@ async def test_usage_and_cost_in_each_api(rig, vendor, path, model, reply, arriv
     assert (call.cost_usd * 1e6, call.estimated) == (pytest.approx(cost), estimated)
 
 
+async def test_compactions_and_advisors_are_charged_beside_the_reply(rig, vendor):
+    own = {"input_tokens": 23_000, "output_tokens": 1000}
+    steps = [
+        {"type": "compaction", "input_tokens": 180_000, "output_tokens": 3500},
+        {"type": "advisor_message", "model": "claude-haiku-4-5", "input_tokens": 2000, "output_tokens": 100},
+        {"type": "message", **own},
+    ]
+    vendor.reply = sse({"type": "message_delta", "usage": own | {"iterations": steps}}, END[1])
+    async with rig.post(MESSAGES, CLAUDE) as reply:
+        await reply.read()
+    call = await rig.recorded()
+    assert (call.input_tokens, call.output_tokens, call.estimated) == (205_000, 4600, False)
+    assert call.cost_usd * 1e6 == pytest.approx(203_000 * 3 + 4500 * 15 + 2000 * 1 + 100 * 5)
+
+
+@pytest.mark.parametrize("options", [None, {"include_usage": False}])
+async def test_a_chat_stream_is_asked_for_its_usage(rig, vendor, options):
+    vendor.reply = sse(CHAT_TEXT, {"choices": [], "usage": CHAT_USED}, "[DONE]")
+    request = {"model": "gpt-6.2-sol", "stream": True, "stream_options": options}
+    async with rig.post("openai/v1/chat/completions", request) as reply:
+        await reply.read()
+    assert json.loads(vendor.requests[0][1]) == request | {"stream_options": {"include_usage": True}}
+
+
 async def test_a_reply_with_no_usage_is_estimated(rig, vendor):
     vendor.reply = sse(CHAT_TEXT)
     async with rig.post("openai/v1/chat/completions", {"model": "gpt-6.2-sol", "input": "y" * 4000}) as reply:
