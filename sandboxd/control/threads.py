@@ -66,7 +66,7 @@ async def acknowledge(plane: Plane, who: Principal, child: Thread, turn: int) ->
 
     def take(tree: StoredTree) -> None:
         if child.id in tree.threads and is_parent(tree.tx, who, child):
-            tree.load_unread(child.id)
+            tree.load_unread(child.parent_id, child.id)
             messages.take_result(tree, tree.threads[child.id], turn)
 
     await plane.change(child.root_id, take)
@@ -75,7 +75,7 @@ async def acknowledge(plane: Plane, who: Principal, child: Thread, turn: int) ->
 async def mark_read(plane: Plane, thread: Thread, ids: list[str]) -> None:
     def take(tree: StoredTree) -> None:
         if thread.id in tree.threads:
-            tree.load_unread(seqs=[int(id) for id in ids])
+            tree.load_unread(thread.id, seqs=[int(id) for id in ids])
             messages.take(tree, tree.threads[thread.id], ids)
 
     await plane.change(thread.root_id, take)
@@ -119,7 +119,8 @@ async def stop(plane: Plane, thread: Thread, by: Thread | None = None) -> Stop:
         if thread.id not in tree.threads:
             return stopping.Halt(), []
         top = tree.threads[thread.id]
-        tree.load_unread(seqs=[message.seq for message in threads.open_messages(tree.tx, top.id, "notice", "question")])
+        unread = threads.open_messages(tree.tx, top.id, "notice", "question")
+        tree.load_unread(top.id, seqs=[message.seq for message in unread])
         return stopping.stop(tree, top, by.id if by else None), tree.subtree(top)
 
     report, members = await plane.change(thread.root_id, halt)

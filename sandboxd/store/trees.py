@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import bindparam, or_, select, text
+from sqlalchemy import bindparam, select, text
 
-from sandboxd.model.thread import EXTERNAL, Message, Thread
+from sandboxd.model.thread import Message, Thread
 from sandboxd.model.tree import Limits, Surroundings, Tree
 from sandboxd.store import events, hub
 from sandboxd.store.base import Tx
@@ -51,16 +51,18 @@ class StoredTree(Tree):
         super().__init__((Thread(**row) for row in self._threads.values()), (), limits, around, now)
         if not only and self.threads:
             self._load_messages(tx.execute(_OPEN, {"root": root_id}).mappings())
-            for child in self.children[root_id]:
-                if child.question is not None:  # Whatever closes it takes it out of the root's inbox.
-                    self.load_unread(child.id)
+            for child in self.threads.values():
+                if child.question is not None:  # Whatever closes it takes it out of its parent's inbox.
+                    self.load_unread(child.parent_id, child.id)
 
-    def load_unread(self, sender_id: str | None = None, seqs: Collection[int] = ()) -> None:
-        """An external root's unread messages can be many, so only those that a change is about are loaded."""
-        root = self.threads.get(self.root_id)
-        if root and root.provider == EXTERNAL and root.unread:
-            about = or_(messages.c.sender_id == (sender_id or ""), messages.c.seq.in_(seqs))
-            query = messages.select().where(messages.c.thread_id == self.root_id, about)
+    def load_unread(self, reader_id: str | None, sender_id: str | None = None, seqs: Collection[int] = ()) -> None:
+        """An external thread's unread messages can be many, so only those that a change is about are loaded."""
+        reader = self.threads.get(reader_id or "")
+        if reader and reader.unread:
+            if sender_id:  # By its sender alone, so that the database does not go through the whole inbox.
+                query = messages.select().where(messages.c.sender_id == sender_id)
+            else:
+                query = messages.select().where(messages.c.thread_id == reader.id, messages.c.seq.in_(seqs))
             self._load_messages(self.tx.execute(query).mappings())
 
     def _load_messages(self, rows: Any) -> None:

@@ -92,6 +92,16 @@ def test_an_external_root_reads_each_notice_once(server, box):
     assert server.thread(root)["unread"] == 0
 
 
+def test_an_external_thread_can_be_a_child_and_counts_against_the_depth(server, box):
+    chain = [server.spawn(provider="external")]
+    for _ in range(3):
+        chain.append(server.spawn(provider="external", parent_id=chain[-1]["id"]))
+    assert server.refused("POST", "/threads", provider="external", parent_id=chain[3]["id"])["code"] == "depth_limit"
+    child = server.spawn("true", parent_id=chain[1]["id"], **box)
+    assert [notice["child_id"] for notice in server.wait(chain[1])["notices"]] == [child["id"]]
+    assert [server.thread(thread)["unread"] for thread in chain[:2]] == [0, 0]
+
+
 def test_a_key_names_one_live_external_root(server):
     with ThreadPoolExecutor(8) as pool:
         roots = list(pool.map(lambda _: server.spawn(provider="external", key="my checkout"), range(8)))
