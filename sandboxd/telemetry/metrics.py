@@ -6,14 +6,22 @@ A label that an agent or a sandbox can influence, such as the model, takes a bou
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from sandboxd.model.failures import FAILOVER
 from sandboxd.model.thread import Event, Thread
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _VALUES_PER_LABEL = 100
-_PENDING_NOTICES = 10_000
+_REMEMBERED = 10_000
 _TOKENS = ("input", "output", "cache_read", "cache_write")
 
 
@@ -27,8 +35,15 @@ class Levels:
     unsent_spans: int
 
 
+def _remember(times: dict[tuple[str, object], float], key: tuple[str, object], at: float) -> None:
+    times[key] = at
+    if len(times) > _REMEMBERED:
+        del times[next(iter(times))]
+
+
 class Metrics:
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]  # They would double the counters' series.
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -51,12 +66,13 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens. Input includes the cached ones.", "upstream", "model", "type")
         self._cost = counter("cost_usd", "Cost of model calls, in US dollars.", "upstream", "model")
         self._failovers = counter("failovers", "Moves to a pool's next entry.", "reason")
-        self._start = seconds("turn_start", "From a turn's opening to its dispatch to a ready sandbox.")
+        self._start = seconds("turn_start", "From a turn's opening until its harness takes the prompt.")
         self._notice = seconds("notice", "From a child's settling until its parent's harness takes the notice.")
         self._steps = seconds("sandbox_step", "Time to start a sandbox, check out, or run set-up.", "step")
         self._call_time = seconds("model_call", "Length of model calls.", "upstream")
         self._seen: dict[str, set[str]] = {}
-        self._notices: dict[tuple[str, str], float] = {}
+        self._notices: dict[tuple[str, object], float] = {}
+        self._begun: dict[tuple[str, object], float] = {}
         for reason in FAILOVER:  # A series that is born at 1 shows no increase.
             self._failovers.labels(reason)
 
@@ -65,9 +81,8 @@ class Metrics:
         for event in events:
             fields, thread = event.fields, threads[event.thread_id]
             match event.type:
-                case "turn.started":
-                    self._start.observe(event.at - thread.turn_at)
                 case "turn.settled":
+                    self._begun.pop((thread.id, event.turn), None)
                     self._turns.labels(thread.provider, fields["status"], self._label("reason", fields["reason"])).inc()
                 case "model.call":
                     self._count_call(event)
@@ -76,12 +91,18 @@ class Metrics:
                 case "sandbox.step":
                     self._steps.labels(fields["step"]).observe(fields["duration"])
                 case "notice" if thread.is_agent:
-                    self._notices[thread.id, fields["message_id"]] = event.at
-                    if len(self._notices) > _PENDING_NOTICES:
-                        del self._notices[next(iter(self._notices))]
+                    _remember(self._notices, (thread.id, fields["message_id"]), event.at)
                 case "message.consumed":
-                    if posted := self._notices.pop((thread.id, fields["message_id"]), None):
-                        self._notice.observe(event.at - posted)
+                    self._count_taking(event, thread)
+
+    def _count_taking(self, event: Event, thread: Thread) -> None:
+        message_id, turn = event.fields["message_id"], (thread.id, event.turn)
+        if posted := self._notices.pop((thread.id, message_id), None):
+            self._notice.observe(event.at - posted)
+        opened_the_turn = event.turn == thread.turn and int(message_id) < thread.turn_seq
+        if opened_the_turn and turn not in self._begun:
+            _remember(self._begun, turn, event.at)
+            self._start.observe(event.at - thread.turn_at)
 
     def _count_call(self, event: Event) -> None:
         call = event.fields

@@ -23,7 +23,7 @@ def promtool(*args, stdin=None):
 def scrape(*log):
     metrics = Metrics()
     events = [Event("t", seq, type, seq, 1, fields) for seq, (type, fields) in enumerate(log, 1)]
-    metrics.count(events, {"t": Thread("t", "t", "ada", "claude", "", 0)})
+    metrics.count(events, {"t": Thread("t", "t", "ada", "claude", "", 0, turn=1, turn_seq=3, turn_at=3)})
     return metrics.render(Levels({"queued": 0}, {"ready": 0}, 0, 0)).decode()
 
 
@@ -42,6 +42,13 @@ def test_an_agent_cannot_multiply_the_series():
     text = scrape(*(("model.call", {**CALL, "upstream": "u", "model": f"m{number}"}) for number in range(300)))
     assert text.count("sandboxd_cost_usd_total{") == 101
     assert 'sandboxd_cost_usd_total{model="other",upstream="u"} 200.0' in text
+
+
+def test_start_latency_ends_when_the_harness_takes_the_first_prompt():
+    before = [("message", {}), ("message", {}), ("turn.queued", {}), ("turn.started", {}), ("message", {})]
+    text = scrape(*before, *(("message.consumed", {"message_id": id}) for id in "125"))
+    assert "sandboxd_turn_start_seconds_count 1.0\nsandboxd_turn_start_seconds_sum 3.0" in text
+    assert "_created" not in text
 
 
 def test_notice_latency_ends_when_the_parent_takes_the_notice():
