@@ -112,5 +112,5 @@ def dispatch(tree: Tree, thread: Thread) -> None:
 def _hand_over(thread: Thread, message: Message, *, opening: bool) -> None:
     message.state = "opening" if opening else "steering"
     cause = {"thread_id": message.sender_id, "turn": message.sender_turn}
-    if message.kind == "notice" and cause not in thread.causes:
+    if message.kind in ("notice", "question") and cause not in thread.causes:
         thread.causes = [*thread.causes, cause]

@@ -182,7 +182,7 @@ class _Builder:
 
     def _model_call(self, event: Event) -> None:
         call = event.fields
-        model = _word(call.get("model"))
+        model, written = _word(call.get("model")), int(_amount(call.get("cache_write_tokens")))
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": _word(call.get("upstream")),
@@ -190,7 +190,8 @@ class _Builder:
             "gen_ai.usage.input_tokens": int(_amount(call.get("input_tokens"))),
             "gen_ai.usage.output_tokens": int(_amount(call.get("output_tokens"))),
             "gen_ai.usage.cache_read.input_tokens": int(_amount(call.get("cache_read_tokens"))),
-            "gen_ai.usage.cache_creation.input_tokens": int(_amount(call.get("cache_write_tokens"))),
+            "gen_ai.usage.cache_write.input_tokens": written,
+            "gen_ai.usage.cache_creation.input_tokens": written,  # Its former name, the only one that Phoenix reads.
             "http.response.status_code": int(_amount(call.get("http_status"))) or None,
             "sandboxd.cost_usd": _amount(call.get("cost_usd")),
             **{f"sandboxd.usage.{flag}": True for flag in ("estimated", "cut", "self_reported") if call.get(flag)},

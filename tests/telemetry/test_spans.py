@@ -75,6 +75,7 @@ def test_a_turn_with_its_calls_follows_the_genai_conventions():
     assert json.loads(turn.content["gen_ai.input.messages"])[0]["parts"][0]["content"] == "SECRET prompt"
     assert json.loads(tool.content["gen_ai.tool.call.arguments"]) == {"command": "SECRET"}
     published = {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
+    published.add("gen_ai.usage.cache_write.input_tokens")  # Newer than the package's constants.
     assert {key for span in spans for key in span.attributes | span.content if key.startswith("gen_ai")} <= published
 
 
@@ -87,6 +88,25 @@ def test_a_turn_that_a_notice_started_links_to_the_childs_turn():
     story.start(lead)
     settling.settle(story.tree, lead, "completed")
     assert story.spans(lead)[-1].links == [span_id(child.id, "turn", 1)] == [story.spans(child)[-1].span_id]
+
+
+def test_a_turn_that_a_question_started_links_to_the_turn_that_asked():
+    story = Story()
+    lead = story.spawn(None)
+    child = story.spawn(lead, "codex")
+    story.start(child, "go")
+    messages.ask(story.tree, child, "Which port?")
+    story.start(lead)
+    settling.settle(story.tree, lead, "completed")
+    assert story.spans(lead)[-1].links == [span_id(child.id, "turn", 1)]
+
+
+def test_cache_writes_have_the_present_name_and_the_former_one():
+    story = Story()
+    lead = story.spawn(None)
+    story.log(lead, "model.call", cache_write_tokens=7)
+    facts = story.spans(lead)[-1].attributes
+    assert [facts[f"gen_ai.usage.cache_{name}.input_tokens"] for name in ("write", "creation")] == [7, 7]
 
 
 ACTS = ["spawn", "queue", "start", "settle", "stop", "model.call", "tool.started", "tool.finished", "sandbox.step"]
