@@ -15,6 +15,7 @@ from sandboxd.errors import Conflict, Invalid, NotFound, Unavailable
 from sandboxd.link.session import Link
 from sandboxd.model import access
 from sandboxd.model.access import Principal
+from sandboxd.model.ids import caller_span
 from sandboxd.model.sandbox import Sandbox, SandboxState
 from sandboxd.model.stopping import evict
 from sandboxd.store import hub, idempotency, sandboxes
@@ -106,7 +107,8 @@ def _unreachable(sandbox: Sandbox) -> Unavailable:
 
 def command_env(traceparent: str | None) -> dict[str, str]:
     """What a command that a caller runs in a sandbox gets: the caller's trace, or a new one."""
-    return {"TRACEPARENT": traceparent or f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"}
+    given = traceparent if caller_span(traceparent) else None
+    return {"TRACEPARENT": given or f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"}
 
 
 async def execute(plane: Plane, sandbox: Sandbox, params: dict[str, Any]) -> Any:

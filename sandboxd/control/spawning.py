@@ -1,7 +1,6 @@
 """Starts a thread: checks everything that can be checked, then commits it in one transaction."""
 
 import os
-import re
 import time
 from dataclasses import dataclass, replace
 
@@ -13,15 +12,13 @@ from sandboxd.control.threads import check_size
 from sandboxd.errors import Conflict, Forbidden, Invalid
 from sandboxd.model import access, messages, prompts, reports, spawning
 from sandboxd.model.access import Principal
-from sandboxd.model.ids import new_id
+from sandboxd.model.ids import caller_span, new_id
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.model.thread import EXTERNAL, SHELL, PoolEntry, Thread, Where
 from sandboxd.model.tree import Tree
 from sandboxd.store import idempotency, projects, sandboxes, settings, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.threads import threads as table
-
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
 
 
 @dataclass(frozen=True)
@@ -173,6 +170,6 @@ def _draft(
         thread.delegates = None if role.delegates is None else list(role.delegates)
     if sandbox and setting.where == "local":
         thread.cwd = hosts.folder(sandbox, request.cwd or (parent.cwd if parent else None), thread.provider)
-    if caller := _TRACEPARENT.fullmatch(traceparent or ""):
-        thread.trace_id, thread.parent_span_id = caller[1], caller[2]
+    if caller := caller_span(traceparent):
+        thread.trace_id, thread.parent_span_id = caller
     return thread

@@ -128,6 +128,10 @@ def test_a_timeout_fails_the_thread_and_only_a_person_goes_on(server, box):
 def test_exec_runs_in_the_workspace_with_a_trace(server, box):
     result = server.exec(box["sandbox_id"], 'pwd; echo "$TRACEPARENT" >&2; exit 4')
     assert (result["exit_code"], result["stdout"], len(result["stderr"])) == (4, "/workspace\n", 56)
+    caller = f"00-{'a' * 32}-{'b' * 16}-00"
+    show = {"url": f"/sandboxes/{box['sandbox_id']}/exec", "json": {"argv": ["printenv", "TRACEPARENT"]}}
+    kept, fresh = (server.http.post(**show, headers={"traceparent": sent}).json()["stdout"] for sent in (caller, "x"))
+    assert (kept, len(fresh)) == (f"{caller}\n", 56)
 
 
 @pytest.mark.parametrize(
