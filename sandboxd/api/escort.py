@@ -5,7 +5,6 @@ import logging
 import re
 import time
 from contextlib import suppress
-from urllib.parse import quote
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -14,14 +13,12 @@ from sandboxd.api.visits import Visit, Visits
 from sandboxd.control import audit
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem, Unauthorized
-from sandboxd.model.ids import new_id
 
 logger = logging.getLogger(__name__)
 
 _UNRECORDED = ("/ack", "/inbox/read", "/mcp", "/console/markdown")
 """Marking as read and rendering text are no deeds, and an MCP tool is recorded by the requests that it makes."""
 _NEW_ID = re.compile(rb'\{"id":"([a-z]{2}-[0-9a-f]{14})"')
-_TOKEN = re.compile(r"sbx_\w+")
 _POLICY_VIOLATION = 1008
 
 
@@ -70,19 +67,7 @@ class Escort:
         changes = method not in ("GET", "HEAD") and not getattr(route, "path", "").endswith(_UNRECORDED)
         if who is None or route is None or not (changes or visit.audited):
             return
-        entry = audit.Entry(
-            id=new_id("au"),
-            created_at=at,
-            user=who.user,
-            thread_id=who.thread.id if who.thread else None,
-            token_id=who.token_id,
-            action=route.name,
-            request=f"{method} {_TOKEN.sub('***', quote(scope['path'][:300], safe='/@', errors='replace'))}",
-            target=visit.target,
-            status=status,
-            address=scope["client"][0][:100] if scope.get("client") else None,
-            facts=visit.facts,
-        )
+        entry = visit.entry(who, route.name, visit.target, at, status)
         plane: Plane = scope["app"].state.plane
         try:
             await plane.store.write(audit.record, entry)

@@ -2,23 +2,27 @@
 
 import asyncio
 import logging
+import re
 import time
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
 from starlette.types import Scope
 
-from sandboxd.control import identity
+from sandboxd.control import audit, identity
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem, TooMany, Unauthorized, Unavailable
 from sandboxd.model import access
 from sandboxd.model.access import Principal
+from sandboxd.model.ids import new_id
 from sandboxd.store import users
 
 logger = logging.getLogger(__name__)
 
 _LASTING = {"events", "wait", "answer", "exec", "files", "work", "patch", "uploads"}
 _BUCKETS_KEPT = 10_000
+_TOKEN = re.compile(r"sbx_\w+")
 
 
 @dataclass(eq=False)
@@ -40,6 +44,24 @@ class Visit:
     @property
     def lasts(self) -> bool:
         return self.scope["type"] == "websocket" or self.scope["path"].rpartition("/")[2] in _LASTING
+
+    def entry(self, who: Principal, action: str, target: str | None, at: float, status: int | None) -> audit.Entry:
+        """A line for the audit log."""
+        scope = self.scope
+        path = _TOKEN.sub("***", quote(scope["path"][:300], safe="/@", errors="replace"))
+        return audit.Entry(
+            id=new_id("au"),
+            created_at=at,
+            user=who.user,
+            thread_id=who.thread.id if who.thread else None,
+            token_id=who.token_id,
+            action=action,
+            request=f"{scope.get('method', 'GET')} {path}",
+            target=target,
+            status=status,
+            address=scope["client"][0][:100] if scope.get("client") else None,
+            facts=self.facts,
+        )
 
     def end(self, cause: Problem) -> None:
         if not self.cutoff.expired():

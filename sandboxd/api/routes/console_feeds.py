@@ -14,7 +14,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import Field, ValidationError
 from sqlalchemy import select
 
-from sandboxd.api import sessions
+from sandboxd.api import sessions, visits
 from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.routes.events import log_changes, tree_changes
 from sandboxd.api.views import ThreadView, thread_facts
@@ -23,7 +23,6 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.errors import Problem
 from sandboxd.model.access import Principal
-from sandboxd.model.ids import new_id
 from sandboxd.model.thread import Thread
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
@@ -82,18 +81,7 @@ async def _feed(socket: WebSocket, plane: Plane, who: Principal, wish: Wish) -> 
         return tree_changes(plane, who, await plane.store.read(reach.thread, who, "see", wish.thread))
     thread = await plane.store.read(reach.thread, who, "read", wish.thread)
     if thread.user != who.user:
-        entry = audit.Entry(
-            id=new_id("au"),
-            created_at=time.time(),
-            user=who.user,
-            thread_id=who.thread.id if who.thread else None,
-            token_id=who.token_id,
-            action="follow_log",
-            request=f"GET {socket.url.path}",
-            target=thread.id,
-            status=101,
-            address=socket.client.host[:100] if socket.client else None,
-        )
+        entry = visits.of(socket.scope).entry(who, "follow_log", thread.id, time.time(), 101)
         await plane.store.write(audit.record, entry)
     return log_changes(plane, thread, wish.after, follow=True, until_done=False)
 
