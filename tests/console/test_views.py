@@ -42,12 +42,27 @@ def test_an_operator_gets_the_trace_but_no_transcript_until_the_token_is_revoked
     operator = person(server, "operator")
     page.goto(link(operator, f"threads/{thread['id']}"))
     expect(page.get_by_role("heading", name="This transcript is private")).to_be_visible()
+    expect(page.locator(".tree-row[aria-selected=true]")).to_have_text(f"{thread['id']}admin")
     page.get_by_role("link", name="Open the trace").click()
     backend = page.get_by_role("link", name="Open in your backend")
     expect(backend).to_have_attribute("href", f"https://traces.example.test/{thread['trace_id']}")
     assert "secret" not in page.content() and page.get_by_label("New thread").count() == 0
     server.delete(f"/tokens/{operator.token_id}")
     expect(page.get_by_text("Your session has ended")).to_be_visible()
+
+
+def test_a_sandbox_leads_to_its_thread_and_a_refresh_keeps_the_focus(server, page):
+    thread = server.spawn("while :; do sleep .2; done", title="the occupant")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(link(server, "sandboxes"))
+    row = page.get_by_role("row", name=thread["sandbox_id"])
+    expect(row).to_contain_text("MiB of")
+    assert page.locator(".scrolls").evaluate("card => card.scrollWidth <= card.clientWidth")
+    focused = row.get_by_role("link", name="the occupant").evaluate_handle("link => (link.focus(), link)")
+    eventually(lambda: not focused.evaluate("link => link.isConnected"))
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("the occupant")
+    server.archive(thread)
 
 
 def test_settings_are_saved_and_a_bad_pool_entry_says_why(server, page):

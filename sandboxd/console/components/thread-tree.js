@@ -3,7 +3,7 @@
 import { h, refill, within } from "../lib/dom.js";
 import { follow } from "../lib/feeds.js";
 import { here, onNavigate, openThread, threadUrl } from "../lib/router.js";
-import { childrenOf, learn, onChange, threads, watchTree } from "../lib/state.js";
+import { childrenOf, learn, onChange, session, threads, watchTree } from "../lib/state.js";
 import { button, iconButton } from "./controls.js";
 import { icon } from "./icons.js";
 import { Rows } from "./rows.js";
@@ -76,7 +76,7 @@ export function threadTree(signal) {
     return true;
   }
 
-  function row({ id, title, state, provider, depth, folds, open, current, beside }) {
+  function row({ id, title, state, aside, depth, folds, open, current, beside }) {
     const toggle = (event) => {
       event.preventDefault();
       fold(id, !open);
@@ -101,7 +101,7 @@ export function threadTree(signal) {
       h("span.twisty", { onclick: folds && toggle }, folds && icon("chevron")),
       dot(state),
       h("span.clip", title),
-      h("span.provider", provider),
+      h("span.provider.clip", aside),
     );
   }
 
@@ -119,7 +119,7 @@ export function threadTree(signal) {
       id,
       title,
       state: stateOf(thread),
-      provider: thread.side ? "side chat" : provider,
+      aside: thread.side ? "side chat" : !depth && thread.user !== session.me.user ? thread.user : provider,
       depth,
       folds,
       open,

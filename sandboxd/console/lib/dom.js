@@ -27,11 +27,15 @@ export function fill(element, ...children) {
 
 const drawn = new WeakMap();
 
-/** Redraw only when `facts` differ from last time, so that a live update takes no focus or selection away. */
+/** Redraw only when `facts` differ from last time. A link or button that had the focus passes it to its like. */
 export function refill(element, facts, draw) {
   const version = JSON.stringify(facts);
-  if (drawn.get(element) !== version) fill(element, draw());
+  if (drawn.get(element) === version) return;
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  fill(element, draw());
   drawn.set(element, version);
+  const alike = focused ? [...element.querySelectorAll("a, button")].filter((one) => one.isEqualNode(focused)) : [];
+  if (alike.length === 1) alike[0].focus({ preventScroll: true });
 }
 
 /** Make these the parent's children, without touching those that already are. */

@@ -14,6 +14,9 @@ export const onChange = (signal, listener) => changes.addEventListener("change",
 export const mayWork = () => session.me.role !== "operator";
 export const isWorking = (thread) => thread.status === "running" || thread.status === "queued";
 
+/** An operator who may not read a title gets the provider in its place, which tells no two threads apart. */
+export const nameOf = ({ id, title, provider }) => (mayWork() || title !== provider ? title : id);
+
 export function learn(views) {
   for (const thread of views) {
     const known = threads.get(thread.id);
@@ -25,7 +28,7 @@ export function learn(views) {
       siblings.splice(later, 0, thread.id);
       children.set(thread.parent_id, siblings);
     }
-    threads.set(thread.id, thread);
+    threads.set(thread.id, { ...thread, title: nameOf(thread) });
   }
   changes.dispatchEvent(new Event("change"));
 }

@@ -6,7 +6,7 @@ import { get } from "../lib/api.js";
 import { h, refill, repeat } from "../lib/dom.js";
 import { clock, cost, count, plural, words } from "../lib/format.js";
 import { threadUrl } from "../lib/router.js";
-import { mayWork } from "../lib/state.js";
+import { mayWork, nameOf } from "../lib/state.js";
 import { emergencyStop } from "../thread/actions.js";
 
 const SHOWN_TREES = 50;
@@ -15,10 +15,11 @@ const figure = (label, value, note) => h(".card.figure", h("span.label", label),
 
 function figures(trees, today) {
   const sum = (name) => trees.reduce((total, tree) => total + tree[name], 0);
+  const recent = sum("recent_cost_usd");
   return [
     figure("Running threads", sum("running"), `in ${plural(trees.filter((tree) => tree.running).length, "tree")}`),
     figure("Queued threads", sum("queued"), "waiting for their turn"),
-    figure("Last 10 minutes", cost(sum("recent_cost_usd")), `${cost(sum("recent_cost_usd") * 6)} an hour at this pace`),
+    figure("Live trees, last 10 min", cost(recent), `${cost(recent * 6)} an hour at this pace`),
     figure(
       "Today (UTC)",
       cost(today.cost_usd),
@@ -45,7 +46,10 @@ function ranking(trees) {
     [running && `${running} running`, queued && `${queued} queued`].filter(Boolean).join(", ");
   const stop = (tree) =>
     tree.running + tree.queued > 0 &&
-    button("Stop", () => emergencyStop(tree.root_id, tree.title), { symbol: "halt", kind: "quiet" });
+    Object.assign(
+      button("Stop", () => emergencyStop(tree.root_id, tree.title), { symbol: "halt", kind: "quiet" }),
+      { title: `Emergency stop of ${tree.root_id}` },
+    );
   return table(
     [
       ["Tree", (tree) => titled(tree.root_id, tree.title), "wide"],
@@ -62,10 +66,11 @@ function ranking(trees) {
 
 function failures(threads) {
   const columns = [
-    ["Thread", (thread) => titled(thread.id, thread.title), "half"],
+    ["Thread", (thread) => titled(thread.id, nameOf(thread)), "half"],
+    ["Owner", (thread) => thread.user],
     ["Reason", (thread) => h("span.tag", { "data-tone": "bad" }, words(thread.reason))],
     ["Detail", (thread) => h("span.clip", { title: thread.detail }, thread.detail), "half"],
-    ["When", (thread) => clock(thread.updated_at), "number"],
+    ["Updated", (thread) => clock(thread.updated_at), "number"],
   ];
   return threads.length > 0 && section("Recent failures", null, table(columns, threads));
 }

@@ -2,20 +2,32 @@ import { button, meter, page, table } from "../components/controls.js";
 import { empty, failure, loading } from "../components/states.js";
 import { badge } from "../components/status.js";
 import { get } from "../lib/api.js";
-import { fill, h, repeat } from "../lib/dom.js";
+import { h, refill, repeat } from "../lib/dom.js";
 import { bytes, clock, duration } from "../lib/format.js";
+import { threadUrl } from "../lib/router.js";
+import { threads } from "../lib/state.js";
 
 const PAGE = 50;
 
-const named = (sandbox) => [
-  h("span.mono.strong", sandbox.id),
-  h("span.hint.clip", sandbox.kind === "host" ? "a user's machine" : sandbox.image),
+/** With the topmost of its threads that the page knows of. */
+function named({ id, kind, image }) {
+  const [thread] = [...threads.values()].filter((one) => one.sandbox_id === id).sort((a, b) => a.depth - b.depth);
+  const note = kind === "host" ? "a user's machine" : image;
+  return [
+    h("span.mono.strong", { title: note }, id),
+    thread ? h("a.hint.clip", { href: threadUrl({ id: thread.id }) }, thread.title) : h("span.hint.clip", note),
+  ];
+}
+
+const state = ({ state, detail, created_at }) => [
+  badge(state),
+  h("span.hint.clip", { title: detail }, detail ?? `created ${clock(created_at)}`),
 ];
-const state = ({ state, detail }) => [badge(state), detail && h("span.hint.clip", { title: detail }, detail)];
-const project = ({ project, ref, commit }) => [
-  project ?? "–",
-  commit && h("span.hint.clip", `${ref ?? ""} ${commit.slice(0, 7)}`),
-];
+
+function owner({ user, project, ref, commit }) {
+  const source = [project, ref, commit?.slice(0, 7)].filter(Boolean).join(" · ");
+  return [h("div.clip", { title: user }, user ?? "spare"), source && h("span.hint.clip", { title: source }, source)];
+}
 
 function memory({ stats }) {
   if (!stats?.memory_limit_bytes) return "–";
@@ -53,12 +65,10 @@ export function sandboxes(signal) {
     const columns = [
       ["Sandbox", named, "half"],
       ["State", state, "half"],
-      ["Owner", (sandbox) => sandbox.user ?? "spare"],
-      ["Project", project],
+      ["Owner and project", owner, "half"],
       ["Memory", memory, "number"],
       ["CPU", cpu, "number"],
       ["Processes", ({ stats }) => stats?.pids ?? "–", "number"],
-      ["Created", (sandbox) => clock(sandbox.created_at), "number"],
     ];
     const turn = (change) => () => (change(), load());
     const pager = [
@@ -80,9 +90,11 @@ export function sandboxes(signal) {
     const cursor = cursors.at(-1);
     try {
       const found = await get("/sandboxes", { stats: true, spares: true, limit: PAGE, cursor });
-      if (cursor === cursors.at(-1)) fill(list, draw(withLoad(found.items), found.next_cursor));
+      if (cursor !== cursors.at(-1)) return;
+      const items = withLoad(found.items);
+      refill(list, [items, cursor, found.next_cursor, threads.size], () => draw(items, found.next_cursor));
     } catch (error) {
-      fill(list, h(".card", failure(error)));
+      refill(list, error.message, () => h(".card", failure(error)));
     }
   }
 
