@@ -20,6 +20,11 @@ from tests.support.model import KEY_ENV, upstreams
 SANDBOXD = str(Path(sys.executable).with_name("sandboxd"))
 TOKEN = "test-admin-token"
 _INHERITED = ("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH", "KUBECONFIG")
+SAY_TOKEN = 'echo "token=${SANDBOXD_TOKEN#sbx_}"'  # A whole one is masked.
+
+
+def token_in(output):
+    return "sbx_" + output.partition("token=")[2].split()[0]
 
 
 def eventually(check, seconds=60, what="the condition"):
@@ -162,8 +167,8 @@ class Server(Api):
 
     def token_of(self, thread):
         """A shell thread's own token, by asking it."""
-        self.tell(thread, 'printf %s "$SANDBOXD_TOKEN"')
-        return self.output(self.wait(thread))["text"]
+        self.tell(thread, SAY_TOKEN)
+        return token_in(self.output(self.wait(thread))["text"])
 
     def containers(self, sandbox_id=None):
         with _engine() as engine:

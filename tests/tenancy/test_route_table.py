@@ -10,6 +10,7 @@ from websockets.sync.client import connect
 
 from sandboxd.api import app
 from sandboxd.config import Config
+from tests.support.server import SAY_TOKEN, token_in
 from tests.support.users import person
 
 ROUTES = sorted(
@@ -61,8 +62,8 @@ def owner(server):
 @pytest.fixture(scope="module")
 def strangers(server, owner):
     # The same user's thread in the same sandbox: as near as an unrelated thread can be.
-    unrelated = owner.run('printf %s "$SANDBOXD_TOKEN"', sandbox_id=owner.sandbox_id)
-    yield {"nobody": None, "user": person(server).token, "thread": unrelated["text"]}
+    unrelated = owner.run(SAY_TOKEN, sandbox_id=owner.sandbox_id)
+    yield {"nobody": None, "user": person(server).token, "thread": token_in(unrelated["text"])}
     owner.archive(unrelated)
 
 

@@ -10,7 +10,7 @@ from sandboxd.control import secrets
 from sandboxd.errors import Conflict
 from sandboxd.model.access import Principal
 from sandboxd.model.sandbox import Project
-from tests.support.server import eventually
+from tests.support.server import SAY_TOKEN, eventually, token_in
 from tests.support.users import person
 
 VALUE, NEWER = "npm-0123456789-first", "npm-9876543210-second"
@@ -32,14 +32,14 @@ def test_a_secret_reaches_its_projects_members_and_no_record(server, repo):
     assert "set-up has ***" in json.dumps(member.events(thread))
     server.call("PUT", "/projects/with-secrets/secrets/NPM_TOKEN", json={"value": NEWER})
     eventually(lambda: member.exec(thread, "printf %s $NPM_TOKEN")["stdout"] == NEWER)
-    member.tell(thread, 'echo "$NPM_TOKEN ${#NPM_TOKEN}"; echo $SANDBOXD_TOKEN; sleep 600')
-    member.until_output(thread, "sbx_thread")
+    member.tell(thread, 'echo "$NPM_TOKEN ${#NPM_TOKEN}"; ' + f"{SAY_TOKEN}; sleep 600")
+    member.until_output(thread, "token=")
     masked, token = member.output(thread)["text"].splitlines()
     assert masked == f"*** {len(NEWER)}"
 
     assert server.cli("project", "member", "remove", "with-secrets", member.name).returncode == 0
     assert member.thread(thread)["status"] == "stopped" and member.events(thread)
-    assert server.as_token(token).refused("GET", "/me")["status"] == 401
+    assert server.as_token(token_in(token)).refused("GET", "/me")["status"] == 401
     assert member.refused("POST", f"/threads/{thread['id']}/messages", text="env")["status"] == 403
     assert member.refused("POST", f"/sandboxes/{thread['sandbox_id']}/exec", argv=["env"])["code"] == "no_access"
     member.archive(thread)
