@@ -12,6 +12,7 @@ from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.model.thread import Thread
 from sandboxd.store import projects, sandboxes, threads
 from sandboxd.store.base import Tx
+from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
 from sandboxd.store.tables.threads import threads as table
 
 
@@ -35,7 +36,7 @@ def visible_threads(who: Principal) -> list[ColumnElement[bool]]:
 
 def sandbox(tx: Tx, who: Principal, action: Literal["see", "use", "delete"], given: str) -> Sandbox:
     access.require_person(who, "reach sandboxes")
-    found = sandboxes.get(tx, given)
+    found = sandboxes.get(tx, given, *([] if who.sees_everyone else [sandbox_table.c.user == who.user]))
     access.check_sandbox(who, action, found)
     if found.state == "removed":
         raise NotFound("unknown_sandbox", f"sandbox {found.id} has been removed")

@@ -98,7 +98,7 @@ async def change(plane: Plane, who: Principal, name: str, request: UserChange) -
 
 
 async def end_forbidden_work(plane: Plane, name: str) -> None:
-    """Stop the user's threads wherever they may no longer work, and remove the machines of one who may not at all."""
+    """End what the user runs wherever they may no longer work, and remove the machines of one who may not at all."""
 
     def forbidden(tx: Tx) -> list[Thread]:
         owner = users.principal(tx, name)
@@ -113,8 +113,18 @@ async def end_forbidden_work(plane: Plane, name: str) -> None:
         for machine in () if identity.may_work(tx, name, None) else sandboxes.where(tx, *own):
             lifecycle.request_removal(tx, sandboxes.get(tx, machine.id, lock=True), "discard")
 
+    def close_sandboxes(tx: Tx) -> None:
+        """A job that `exec` left behind belongs to no thread, and would hold the project's secrets for ever."""
+        own = (sandbox_table.c.user == name, sandbox_table.c.kind == "cloud", sandbox_table.c.state == "ready")
+        for found in sandboxes.where(tx, *own):
+            if not identity.may_work(tx, name, found.project_id):
+                sandbox = sandboxes.get(tx, found.id, lock=True)
+                if sandbox.state == "ready" and not sandbox.removal:
+                    lifecycle.start_sleeping(tx, sandbox)
+
     await asyncio.gather(*(threads.stop(plane, top) for top in await plane.store.read(forbidden)))
     await plane.store.write(remove_machines)
+    await plane.store.write(close_sandboxes)
 
 
 def mint(tx: Tx, name: str, label: str, expires_at: float) -> tuple[Token, str]:

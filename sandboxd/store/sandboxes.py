@@ -26,9 +26,9 @@ def find(tx: Tx, sandbox_id: str, *, lock: bool = False) -> Sandbox | None:
     return Sandbox(**row) if row else None
 
 
-def get(tx: Tx, given: str, *, lock: bool = False) -> Sandbox:
+def get(tx: Tx, given: str, *visible: ColumnElement[bool], lock: bool = False) -> Sandbox:
     """By id or prefix. A change that locks a tree too locks that first."""
-    return find(tx, given, lock=lock) or Sandbox(**by_prefix(tx, sandboxes, "sb", "sandbox", given))
+    return find(tx, given, lock=lock) or Sandbox(**by_prefix(tx, sandboxes, "sb", "sandbox", given, *visible))
 
 
 def where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Sandbox]:

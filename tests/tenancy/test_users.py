@@ -10,7 +10,7 @@ import pytest
 from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
-from tests.support.server import eventually
+from tests.support.server import SAY_TOKEN, eventually, token_in
 from tests.support.users import person, with_new_token
 
 
@@ -83,7 +83,7 @@ def test_an_operator_reads_only_with_the_grant(server, busy):
         assert "confidential" not in json.dumps(operator.get(seen)), seen
     assert operator.refused("POST", "/threads", provider="shell", prompt="true")["status"] == 403
     server.call("PATCH", f"/users/{operator.name}", json={"reads_transcripts": True})
-    assert "token=" in operator.output(busy.work)["text"]
+    assert operator.output(busy.work)["text"] == "token=***\n", "a reader must not get the thread's powers"
     with operator.http.stream("GET", f"{path}/events") as events:
         server.call("PATCH", f"/users/{operator.name}", json={"reads_transcripts": False})
         with pytest.raises(httpx.RemoteProtocolError):
@@ -106,9 +106,10 @@ def test_the_audit_log_has_deeds_and_no_text(server, busy):
 
 def test_disabling_ends_tokens_machines_and_trees(server):
     member = person(server)
-    thread = member.spawn('echo "$SANDBOXD_TOKEN"; sleep 600')
+    thread = member.spawn(f"{SAY_TOKEN}; sleep 600")
     member.until_output(thread, "\n")
-    agent = server.as_token(member.output(thread)["text"].strip())
+    agent = server.as_token(token_in(member.output(thread)["text"]))
+    member.exec(thread, "setsid sleep 600 >/dev/null 2>&1 &")
     machine = member.post("/hosts", name="laptop", folders=["/home/work"], providers=["shell"])
     assert agent.get("/me")["user"] == member.name
 
@@ -116,8 +117,17 @@ def test_disabling_ends_tokens_machines_and_trees(server):
     assert server.thread(thread)["status"] == "stopped"
     assert [client.refused("GET", "/me")["status"] for client in (member, agent)] == [401, 401]
     eventually(lambda: server.http.get(f"/sandboxes/{machine['id']}").status_code == 404)
+    eventually(lambda: not server.containers(thread["sandbox_id"]), what="the end of her background job")
+    assert server.volumes(thread["sandbox_id"])
     assert server.refused("POST", "/tokens", user=member.name)["code"] == "disabled"
 
     server.call("PATCH", f"/users/{member.name}", json={"disabled": False})
     assert member.refused("GET", "/me")["status"] == 401
     with_new_token(server, member.name).archive(thread)
+
+
+def test_a_prefix_tells_nothing_of_anothers_sandbox(server, busy):
+    sandbox_id = busy.work["sandbox_id"]
+    assert busy.get(f"/sandboxes/{sandbox_id[:4]}")["id"] == sandbox_id
+    refusal = person(server).refused("GET", f"/sandboxes/{sandbox_id[:10]}")
+    assert refusal["status"] == 404 and sandbox_id not in refusal["detail"]
