@@ -5,6 +5,7 @@ Objects are plain JSON: importing the client's typed models would add 130 MB to 
 
 import asyncio
 import json
+import math
 import os
 import time
 from collections.abc import AsyncIterator
@@ -26,6 +27,7 @@ _RETRY_SECONDS = 5
 _PAGE = 200
 # The client runs a kubeconfig's credential plugin only on loading, and such tokens last about a quarter of an hour.
 _RELOAD_SECONDS = 300
+_FRESH_SECONDS = 2
 
 
 class Refused(Unavailable):
@@ -123,6 +125,7 @@ class Api:
         self, method: str, path: str, body: Json | None, query: dict[str, object], seconds: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         api = await self._connect()
+        began, loaded_at = time.monotonic(), self._loaded_at
         if not path.startswith("/"):
             path = f"/api/v1/namespaces/{self._settings.namespace}/{path}"
         headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
@@ -137,6 +140,10 @@ class Api:
         try:
             response = (await api.call_api(*request, _request_timeout=seconds)).response
             async with response:
+                if response.status == 401 and began - loaded_at > _FRESH_SECONDS:
+                    # A plugin may hand out a cached token that is near its end, so a refusal calls for a new one.
+                    self._loaded_at = -math.inf
+                    raise Down("401 Unauthorized")
                 if not response.ok:
                     raise await _failure(response)
                 yield response
