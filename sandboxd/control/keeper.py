@@ -52,6 +52,11 @@ class Keeper:
     def poke(self) -> None:
         self._store.hub.publish([self._topic])
 
+    @property
+    def in_use(self) -> bool:
+        """Whether a command or a model call would be cut with the link."""
+        return self._users > 0 or self._plane.gateway.is_calling(self.sandbox.id)
+
     @contextmanager
     def lent(self) -> Iterator[Link]:
         """The link, which the caller has just seen to be there. The sandbox does not sleep while it is lent."""

@@ -63,6 +63,10 @@ class Gateway:
         """Ends these threads' model calls and proxied connections."""
         self._flights.cut(thread_ids)
 
+    def is_calling(self, sandbox_id: str) -> bool:
+        """Whether a model call of this sandbox is in flight."""
+        return sandbox_id in self._held
+
     async def close(self) -> None:
         """Returns once every call in flight is cut and recorded."""
         self._closed = True

@@ -18,13 +18,14 @@ from sandboxd.api import app
 from sandboxd.client import discovery
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Conflict
-from sandboxd.server import datadir
+from sandboxd.server import datadir, links
 from sandboxd.server.assembly import assembled
 from sandboxd.telemetry import logs
 
 logger = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 15
+_REPLICA_DRAIN_SECONDS = 25  # The others serve meanwhile.
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -65,6 +66,7 @@ async def run(config_path: Path | None, data_dir: Path | None, port: int | None,
     with datadir.locked(directory), _listen(host, config.server.port if port is None else port) as listener:
         own, port = _LOOPBACK.get(host, host), int(listener.getsockname()[1])
         async with assembled(config, directory, (own, port)) as plane:
+            drain = _REPLICA_DRAIN_SECONDS if plane.store.shared else _DRAIN_SECONDS
             settings = uvicorn.Config(
                 app.create(plane),
                 lifespan="off",
@@ -72,7 +74,8 @@ async def run(config_path: Path | None, data_dir: Path | None, port: int | None,
                 access_log=False,
                 server_header=False,
                 timeout_keep_alive=75,
-                timeout_graceful_shutdown=_DRAIN_SECONDS,
+                timeout_graceful_shutdown=drain,
+                ws=links.draining_protocol(plane, drain - 2),
                 ws_per_message_deflate=False,
                 ws_ping_interval=None,
                 ws_max_size=4 * 2**20,

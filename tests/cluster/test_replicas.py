@@ -5,6 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 
 from sandboxd.client import Client
@@ -39,6 +40,7 @@ def remote(gitea):
 def chart(cluster, docker_client, remote):
     host, repo = remote
     with ScriptedModel(demo.play, host=MACHINE_IP) as model, enforcing(cluster), release(cluster, TREES + 6) as made:
+        made.model = model
         made.add_postgres(docker_client)
         made.secret("keys", **KEYS, github=repo.owner.token)
         made.values["replicas"] = 2
@@ -75,6 +77,31 @@ def test_the_demo_tree_runs_on_the_real_harnesses(chart, remote):
     assert not any(key in shown for key in [*KEYS.values(), repo.owner.token, chart.token])
     chart.archive(root)
     eventually(lambda: not chart.left_over(), 120, "an empty namespace")
+
+
+def test_a_replica_that_shuts_down_first_finishes_its_commands_and_model_calls(chart):
+    def listens(replica):
+        try:
+            return httpx.get(f"{replica.url}/healthz", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    agent, shell = chart.spawn(script(Say("A whole reply.", stall="drain")), "pi"), chart.run("true")
+    chart.model.wait_stalled("drain")
+    replicas = [Api(f"http://{pod['status']['podIP']}:7420", chart.token) for pod in chart.replicas()]
+    with ThreadPoolExecutor() as pool:
+        # One of the two borrows the other's link.
+        commands = [pool.submit(replica.exec, shell, "mktemp -p .; sleep 15") for replica in replicas]
+        eventually(lambda: chart.exec(shell, "ls")["stdout"].count("tmp.") == 2)
+        chart.kubectl("delete", "pods", "-l", SERVERS, "--wait=false")
+        eventually(lambda: not any(map(listens, replicas)))
+        chart.model.release("drain")
+        assert [command.result()["exit_code"] for command in commands] == [0, 0]
+    chart.rolled_out()
+    assert chart.output(chart.wait(agent))["text"] == "A whole reply."
+    assert [call["cut"] for call in chart.events(agent, "model.call")] == [False]
+    for thread in (agent, shell):
+        chart.archive(thread)
 
 
 def kill_a_replica(chart):

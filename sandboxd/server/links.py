@@ -1,0 +1,43 @@
+"""At shutdown uvicorn closes every WebSocket at once. A sandbox's link first finishes the work that it carries."""
+
+import asyncio
+import re
+from contextlib import suppress
+
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from sandboxd.control.plane import Plane
+
+_LINK = re.compile(r"/v1/(?:replica-)?links/([^/]+)")
+_LULL_SECONDS = 0.2
+
+
+def draining_protocol(plane: Plane, seconds: float) -> type[WebSocketsSansIOProtocol]:
+    """Closes a link at its first lull, or after `seconds`. Its sandbox then dials another replica."""
+
+    class Protocol(WebSocketsSansIOProtocol):
+        def shutdown(self) -> None:
+            link = self.handshake_complete and _LINK.fullmatch(self.scope["path"])
+            if link:
+                self._leaving = asyncio.create_task(self._leave(link[1]))
+            else:
+                super().shutdown()
+
+        async def _leave(self, sandbox_id: str) -> None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await _lull(plane, sandbox_id)
+            if not self.transport.is_closing():
+                super().shutdown()
+
+    return Protocol
+
+
+async def _lull(plane: Plane, sandbox_id: str) -> None:
+    """Two quiet looks in a row, as the end of a reply may still be on the link after the first."""
+    quiet = 0
+    while keeper := plane.keepers.get(sandbox_id):
+        quiet = 0 if keeper.in_use else quiet + 1
+        if quiet == 2:
+            return
+        await asyncio.sleep(_LULL_SECONDS)
