@@ -9,7 +9,7 @@ from sandboxd.control.casting import Cast, cast
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Contract, Spawn
 from sandboxd.control.threads import check_size
-from sandboxd.errors import Conflict, Forbidden, Invalid
+from sandboxd.errors import Conflict, Invalid
 from sandboxd.model import access, messages, prompts, reports, spawning
 from sandboxd.model.access import Principal
 from sandboxd.model.ids import caller_span, new_id
@@ -113,14 +113,15 @@ def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None)
     else:
         project = projects.find(tx, parent.project_id) if parent else None
 
-    if (request.provider or "").strip().lower() == EXTERNAL:
-        if parent or request.where or request.sandbox_id:
-            kind = Forbidden if who.thread else Invalid
-            raise kind("external", "an external thread is a root and has no sandbox")
-        same = _keyed_root(tx, who.user, request.key) if request.key else None
-        return (same, True) if same else _Setting(None, project, None, None)
-    if request.key:
+    external = (request.provider or "").strip().lower() == EXTERNAL
+    if request.key and (parent or not external):
         raise Invalid("key", "only an external root takes a key; to find a child again, give it a slug")
+    if external:
+        access.require_person(who, "start an external thread")
+        if request.where or request.sandbox_id or request.side_of:
+            raise Invalid("external", "an external thread has no sandbox, and is no side chat")
+        same = _keyed_root(tx, who.user, request.key) if request.key else None
+        return (same, True) if same else _Setting(parent, project, None, None)
     if parent and request.slug:
         alike = (table.c.parent_id == parent.id, table.c.slug == request.slug, table.c.done.is_(False))
         if live := [child for child in threads.where(tx, *alike) if child.status != "archived"]:

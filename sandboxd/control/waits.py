@@ -59,14 +59,15 @@ async def wait(plane: Plane, who: Principal, thread: Thread, timeout: float, pee
     return await until(plane, topics, look, over, timeout)
 
 
-async def _for_notices(plane: Plane, root: Thread, timeout: float, peek: bool) -> Waited:
+async def _for_notices(plane: Plane, reader: Thread, timeout: float, peek: bool) -> Waited:
     def look(tx: Tx) -> Waited:
-        current = threads.get(tx, root.id)
-        return Waited(current, notices=inbox(tx, root.id) if current.unread else [])
+        current = threads.get(tx, reader.id)
+        return Waited(current, notices=inbox(tx, reader.id) if current.unread else [])
 
-    seen = await until(plane, [hub.tree_of(root.id)], look, lambda seen: seen.notices or seen.thread.halted, timeout)
+    topics = [hub.tree_of(reader.root_id)]
+    seen = await until(plane, topics, look, lambda seen: seen.notices or seen.thread.halted, timeout)
     if seen.notices and not peek:
-        await mark_read(plane, root, [notice["id"] for notice in seen.notices])
+        await mark_read(plane, reader, [notice["id"] for notice in seen.notices])
     return seen
 
 
