@@ -39,7 +39,8 @@ def find(tx: Tx, who: Principal, wanted: Filter) -> Page[Thread]:
         "parent_id": wanted.parent_id and reach.thread(tx, who, "see", wanted.parent_id).id,
         "root_id": wanted.root_id and reach.thread(tx, who, "see", wanted.root_id).id,
         "project_id": wanted.project and reach.project(tx, who, wanted.project).id,
-        "user": wanted.key and who.user,
+        # A stem is made from the prompt's first words, which an operator must not be able to confirm.
+        "user": who.user if wanted.key or (wanted.run and who.role == "operator") else None,
         **wanted.model_dump(include={"status", "sandbox_id", "run", "key"}),
     }
     conditions = [*reach.visible_threads(who), *(table.c[name] == value for name, value in equal.items() if value)]

@@ -81,6 +81,7 @@ def test_an_operator_reads_only_with_the_grant(server, busy):
     assert operator.get(path)["status"] == "running"
     for seen in (path, f"{path}/tree", f"{path}/trace", "/threads", "/top", "/audit", "/sandboxes"):
         assert "confidential" not in json.dumps(operator.get(seen)), seen
+    assert operator.get("/threads", run=busy.work["run"])["items"] == [], "a stem would confirm the prompt's start"
     assert operator.refused("POST", "/threads", provider="shell", prompt="true")["status"] == 403
     server.call("PATCH", f"/users/{operator.name}", json={"reads_transcripts": True})
     assert operator.output(busy.work)["text"] == "token=***\n", "a reader must not get the thread's powers"
