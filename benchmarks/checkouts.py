@@ -38,14 +38,15 @@ def _fresh(rig, server, project, spawn):
     return seconds
 
 
-def _compare(rig, name, size, spawn, peers, rounds, **settings):
+def _compare(rig, name, size, spawn, peers, rounds, *, warm_up=False, **settings):
     url = rig.origin.repository(name, size)
     with _project(rig.server, name, url, **settings) as one, _project(rig.cold_server, name, url, **settings) as two:
         ours = {
             "spare": partial(_fresh, rig, rig.server, one, spawn),
             "cold": partial(_fresh, rig, rig.cold_server, two, spawn),
         }
-        return interleave(rig.rounds(rounds), {peer: partial(run, url) for peer, run in peers.items()} | ours)
+        theirs = {peer: partial(run, url) for peer, run in peers.items()}
+        return interleave(rig.rounds(rounds), theirs | ours, warm_up=warm_up)
 
 
 def _shell(command, server, project):
@@ -74,7 +75,7 @@ def fresh(rig):
             return plain.first_request(rig.model, run, "claude", plain.clone(url))
 
     peers = {"docker run, clone, harness": docker, "Omnigent": lambda _: rig.omnigent.measure("start")}
-    taken = _compare(rig, "fresh", FILES, ours, peers, 5)
+    taken = _compare(rig, "fresh", FILES, ours, peers, 5, warm_up=True)
     for name in peers:
         yield Row("fresh from git to first model request", taken["spare"], name, taken[name], faster(5))
     name = next(iter(peers))
@@ -95,7 +96,7 @@ def tests(rig):
 def repositories(rig):
     """A fresh thread's first command, in repositories of 30 and of 30,000 files."""
     name = "docker run, clone"
-    for size, rounds in ((30, 3), (30_000, 1)):
+    for size, rounds in ((30, 3), (30_000, 2)):
         peers = {name: partial(_plain_shell, rig, "true")}
         taken = _compare(rig, f"files{size}", size, partial(_shell, "true"), peers, rounds)
         yield Row(f"fresh from git to first command, {size:,} files", taken["spare"], name, taken[name])

@@ -111,7 +111,7 @@ def _running(rig, seed, threads, repository):
             **{f"GET {path.removeprefix('/..')}": (partial(get, path), 15) for path in _READS.split()},
             "POST /sandboxes/{sandbox}/exec": (partial(timed, server.exec, names["sandbox"], "true"), 15),
             "spawn, wait, tell, stop and archive": (partial(timed, life), 8),
-            **{f"sandboxd {line}": (partial(command, line), 3) for line in map(str.strip, _COMMANDS.split(","))},
+            **{f"sandboxd {line}": (partial(command, line), 5) for line in map(str.strip, _COMMANDS.split(","))},
         }
 
 

@@ -41,7 +41,7 @@ def start(rig):
     """A new sandbox to its first command, with a spare and without."""
     peers = {peer.name: partial(_theirs, rig, peer) for peer in (SANDBOX_AGENT, SWE_REX)}
     ours = {"spare": partial(_ours, rig.server), "cold": partial(_ours, rig.cold_server)}
-    taken = interleave(rig.rounds(10), ours | peers)
+    taken = interleave(rig.rounds(8), ours | peers)
     taken |= interleave(rig.rounds(2), {OPENHANDS.name: partial(_theirs, rig, OPENHANDS)})
     fastest = min((*peers, OPENHANDS.name), key=lambda name: statistics.median(taken[name]))
     yield Row("new sandbox to first command", taken["spare"], fastest, taken[fastest], faster(10))

@@ -66,10 +66,10 @@ def until(check, pause=0.05):
     raise TimeoutError(f"{check} did not hold within {PATIENCE} s")
 
 
-def rest(most=2.0):
+def rest(most=1.5):
     """Wait until the machine is quiet, so that no side pays for what another left running."""
     deadline = time.monotonic() + most
-    while psutil.cpu_percent(0.1) * psutil.cpu_count() > 25 and time.monotonic() < deadline:
+    while psutil.cpu_percent(0.1) * psutil.cpu_count() > 40 and time.monotonic() < deadline:
         pass
 
 
