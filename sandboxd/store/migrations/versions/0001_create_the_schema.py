@@ -118,6 +118,14 @@ def upgrade() -> None:
         batch_op.create_index("messages_by_sender", ["sender_id"], unique=False)
 
     op.create_table(
+        "open_calls",
+        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("replica", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("caller", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("call", sa.JSON(none_as_null=True), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "outbox",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("consumer", sa.Text(), nullable=False),
