@@ -3,18 +3,17 @@
 import time
 from dataclasses import asdict
 
-from sandboxd.control import quotas
+from sandboxd.control import charging, quotas
 from sandboxd.control.plane import Plane
 from sandboxd.control.surroundings import StoredSurroundings
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
-from sandboxd.model import budgets, reports
+from sandboxd.model import budgets
+from sandboxd.model.ids import new_id
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.model.thread import Thread
 from sandboxd.model.tree import Tree
-from sandboxd.model.users import scopes
 from sandboxd.store import projects, sandboxes, spend, threads
-from sandboxd.store import quotas as accounts
 from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree
 from sandboxd.workspaces import GitGrant
@@ -52,28 +51,15 @@ class PlaneAuthority:
         if gauge:
             await plane.change(thread.root_id, enforce)
             raise gauge.refusal()
-        return Caller(thread.id, thread.turn, thread.attempt)
+        return Caller(thread.id, thread.turn, thread.attempt, new_id("mc"))
+
+    async def note(self, caller: Caller, so_far: ModelCall) -> None:
+        await self._plane.store.write(
+            spend.note_open, caller.call_id, self._plane.replica, asdict(caller), asdict(so_far)
+        )
 
     async def record(self, caller: Caller, call: ModelCall) -> None:
-        fields = asdict(call)
-
-        def commit(tx: Tx) -> None:
-            known = threads.get(tx, caller.thread_id)
-            # A call that was cut by archiving has still cost money.
-            archived = [known.id, *threads.ancestors(tx, known)] if known.status == "archived" else []
-            with self._plane.tree(tx, known.root_id, archived) as tree:
-                if known.id not in tree.threads:
-                    return commit(tx)
-                thread = tree.threads[known.id]
-                budgets.charge(tree, thread, fields)
-                spend.record(tx, thread, fields, tree.now)
-                accounts.charge(tx, scopes(thread.user, thread.project_id), call.cost_usd)
-                tree.log_reported(thread, "model.call", tree.now, caller.turn, fields, 0)
-                # A harness's side calls on a smaller model say nothing about the pool's entry.
-                if reports.is_current(thread, caller.attempt) and (thread.model or "").endswith(call.model):
-                    reports.fail_over(tree, thread, call.failure, call.detail)
-
-        await self._plane.store.write(commit)
+        await self._plane.store.write(charging.record, self._plane, caller, call)
 
     def _place(self, tx: Tx, sandbox_id: str) -> tuple[Sandbox, Project | None]:
         sandbox = sandboxes.get(tx, sandbox_id)

@@ -16,6 +16,7 @@ class Caller:
     thread_id: str
     turn: int
     attempt: int
+    call_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class Authority(Protocol):
 
     async def admit(self, sandbox_id: str, token: str) -> Caller:
         """Lets one model call start, unless the token is unknown or its thread is stopped, paused or over budget."""
+
+    async def note(self, caller: Caller, so_far: ModelCall) -> None:
+        """What to record for a call in flight, should this process be killed before it ends."""
 
     async def record(self, caller: Caller, call: ModelCall) -> None:
         """Called once for each model call, before the end of its reply is passed on. Counting tokens is not one."""

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 import aiohttp
@@ -61,6 +62,11 @@ class Call:
         self._meter = Meter()
         self._status: int | None = None
         self._secrets: list[str] = []
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has yet to be recorded."""
+        return not self._settled
 
     async def run(self, request: web.BaseRequest, outbound: Outbound) -> web.StreamResponse:
         try:
@@ -175,7 +181,11 @@ class Call:
         if self._settled:
             return
         self._settled = True
-        meter, usage = self._meter, self._meter.usage
+        await self._record(self.so_far(cut=cut))
+
+    def so_far(self, *, cut: bool = True) -> ModelCall:
+        """The call's record, if it were to end now."""
+        meter, usage = self._meter, replace(self._meter.usage)
         # An upstream bills for what it began, but not for a call that it refused.
         guessed = not meter.counted and bool(usage.input or meter.generated or not meter.failure)
         if guessed:
@@ -188,21 +198,19 @@ class Call:
         charged = meter.cost if meter.counted and self._upstream.protocol == "openrouter" else None
         parts = [(price, usage), *((self._upstream.price(name) if name else price, own) for name, own in meter.extras)]
         cost = sum(rates.cost(own) for rates, own in parts) if charged is None else charged
-        await self._record(
-            ModelCall(
-                upstream=self._upstream.name,
-                protocol=self._upstream.protocol,
-                model=self._model,
-                input_tokens=sum(own.input for _, own in parts),
-                output_tokens=sum(own.output for _, own in parts),
-                cache_read_tokens=sum(own.cache_read for _, own in parts),
-                cache_write_tokens=sum(own.cache_write for _, own in parts),
-                cost_usd=cost,
-                estimated=guessed or (any(rates.estimated for rates, _ in parts) and charged is None and cost > 0),
-                cut=cut or bool(guessed and meter.failure),
-                http_status=self._status,
-                failure=meter.failure,
-                detail=meter.detail and self._clean(meter.detail),
-                duration=time.monotonic() - self._started,
-            )
+        return ModelCall(
+            upstream=self._upstream.name,
+            protocol=self._upstream.protocol,
+            model=self._model,
+            input_tokens=sum(own.input for _, own in parts),
+            output_tokens=sum(own.output for _, own in parts),
+            cache_read_tokens=sum(own.cache_read for _, own in parts),
+            cache_write_tokens=sum(own.cache_write for _, own in parts),
+            cost_usd=cost,
+            estimated=guessed or (any(rates.estimated for rates, _ in parts) and charged is None and cost > 0),
+            cut=cut or bool(guessed and meter.failure),
+            http_status=self._status,
+            failure=meter.failure,
+            detail=meter.detail and self._clean(meter.detail),
+            duration=time.monotonic() - self._started,
         )

@@ -19,6 +19,7 @@ from sandboxd.gateway.calls import MAX_BODY, Call
 from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.egress import EgressProxy
 from sandboxd.gateway.flights import Flights
+from sandboxd.gateway.progress import Progress
 from sandboxd.gateway.upstreams import ENDPOINTS
 from sandboxd.outbound import Outbound
 
@@ -104,7 +105,11 @@ class Gateway:
         try:
             with self._flights.track(caller.thread_id):
                 await self._read(sandbox_id, request, body)
-                return await Call(upstream, path[2], body, partial(self._record, caller)).run(request, self._outbound)
+                progress = Progress()
+                call = Call(upstream, path[2], body, partial(self._record, caller, progress))
+                if call.is_open:
+                    progress.start(lambda: self._authority.note(caller, call.so_far()))
+                return await call.run(request, self._outbound)
         finally:
             self._held[sandbox_id] -= len(body)
             if not self._held[sandbox_id]:
@@ -129,7 +134,7 @@ class Gateway:
         except (TimeoutError, web.RequestPayloadError):
             raise Invalid("invalid_request", "the request's body did not arrive whole") from None
 
-    async def _record(self, caller: Caller, call: ModelCall) -> None:
+    async def _record(self, caller: Caller, progress: Progress, call: ModelCall) -> None:
         """While the store is down, the end of the reply waits here, so its thread cannot go on spending unseen."""
         patiently = AsyncRetrying(
             retry=retry_if_exception_type(Unavailable),
@@ -137,7 +142,12 @@ class Gateway:
             stop=lambda _: self._closed,
             reraise=True,
         )
+
+        async def commit() -> None:
+            await progress.end()
+            await patiently(self._authority.record, caller, call)
+
         try:
-            await self._flights.finish(patiently(self._authority.record, caller, call))
+            await self._flights.finish(commit())
         except Exception:
             log.exception("A model call of thread %s was not recorded: %s", caller.thread_id, call)

@@ -35,6 +35,9 @@ class Notes:
             raise self.problem
         return Caller("t1", 1, 1)
 
+    async def note(self, caller, so_far):
+        pass
+
     async def record(self, caller, call):
         await asyncio.sleep(0.01)  # A commit takes time, in which no reply may end.
         self.calls.put_nowait(call)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -228,6 +230,8 @@ def test_turns_outlive_a_kill_of_the_server_in_mid_reply(plane, start, model):
     ]
     for child in children:
         plane.until_output(child, "first half")
+    with closing(sqlite3.connect(plane.data_dir / "sandboxd.db")) as database:
+        eventually(lambda: database.execute("SELECT count(*) FROM open_calls").fetchone() == (3,))
     plane.kill()
     for stall in stalls.values():
         model.release(stall)
@@ -239,4 +243,7 @@ def test_turns_outlive_a_kill_of_the_server_in_mid_reply(plane, start, model):
         assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
         types = [event["type"] for event in events]
         assert [types.count(type) for type in ("tool.finished", "turn.settled", "failover")] == [1, 1, 0]
+        calls = [event for event in events if event["type"] == "model.call"]
+        (cut,) = [call for call in calls if call["cut"]]
+        assert len(calls) == 3 and cut["estimated"] and cut["cost_usd"] > 0
     assert sorted(notice["child_id"] for notice in plane.events(parent, "notice")) == sorted(c["id"] for c in children)

@@ -80,7 +80,7 @@ def _mounted(path, *source):
     try:
         yield path
     finally:
-        subprocess.run(["umount", "--lazy", path], check=True)
+        subprocess.run(["umount", "--lazy", "--quiet", path], check=False)  # A stopping engine may have done it.
 
 
 def _small_disk(path, size):

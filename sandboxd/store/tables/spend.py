@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text
 
-from sandboxd.store.tables import Id, Serial, metadata, required
+from sandboxd.store.tables import Id, Json, Serial, metadata, required
 
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
@@ -29,4 +29,14 @@ daily_spend = Table(
     required("cost_usd", Double),
     required("estimated", Boolean),
     Index("daily_spend_by_root", "root_id"),
+)
+
+# Model calls in flight, each with what its record would be if it ended now.
+open_calls = Table(
+    "open_calls",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("replica", Id),
+    required("caller", Json),
+    required("call", Json),
 )
