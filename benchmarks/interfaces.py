@@ -109,8 +109,8 @@ def mcp(rig):
                 server.await_spares()
 
                 def same_facts(id=id, root=thread["root_id"]):
-                    """A tool's result has the thread's state, its text and the caller's unread notices."""
-                    for path in (f"/threads/{id}", f"/threads/{id}/output", f"/threads/{root}/inbox"):
+                    """A tool's result has the thread's state, one page of its text and the caller's unread notices."""
+                    for path in (f"/threads/{id}", f"/threads/{id}/output?limit=20000", f"/threads/{root}/inbox"):
                         api.get(path)
 
                 output = partial(_tool, ask, "output", id=id)

@@ -11,6 +11,7 @@ TYPE_CHECKING = False  # Importing `typing` would slow every command.
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from http.client import HTTPConnection, HTTPResponse
+    from typing import BinaryIO
 
 CONNECT_SECONDS = 10
 
@@ -157,11 +158,23 @@ class Transport:
             connection.sendall("\r\n".join([*lines, "", ""]).encode() + body)
             with connection.makefile("rb") as answer:
                 status = answer.readline().split()
-                length = -1
+                length, chunked = -1, False
                 while line := answer.readline().strip().lower():
                     if line.startswith(b"content-length:"):
                         length = int(line.partition(b":")[2])
-                content = answer.read(length)
+                    chunked |= line.startswith(b"transfer-encoding:")  # Uvicorn sends chunks to HTTP/1.0 too.
+                content = _read_chunks(answer) if chunked else answer.read(length)
         if len(status) < 2 or not status[1].isdigit() or len(content) < length:
             raise ConnectionError("the answer was cut off")
         return int(status[1]), content
+
+
+def _read_chunks(answer: BinaryIO) -> bytes:
+    chunks = []
+    try:
+        while size := int(answer.readline(), 16):
+            chunks.append(answer.read(size))
+            answer.readline()
+    except ValueError:
+        raise ConnectionError("the answer was cut off") from None
+    return b"".join(chunks)

@@ -143,3 +143,9 @@ def test_a_part_of_a_long_output_is_exact(server):
             part = thread.output(offset, limit)
             assert part.complete and part.text == whole[offset : offset + limit]
         thread.archive()
+
+
+def test_the_command_line_reads_an_output_so_long_that_it_is_streamed(server):
+    thread = server.run("yes 123456789 | head -c 3000000")
+    assert server.cli("thread", "output", thread["id"]).stdout == "123456789\n" * 300_000
+    server.archive(thread)
