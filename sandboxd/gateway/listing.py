@@ -11,6 +11,13 @@ from sandboxd.gateway.upstreams import MODEL_ID, Upstream
 from sandboxd.outbound import Outbound, explain
 
 _SECONDS = 5
+_RATES = {
+    "prompt": "input",
+    "completion": "output",
+    "input_cache_read": "cache_read",
+    "input_cache_write": "cache_write",
+    "input_cache_write_1h": "cache_write_1h",
+}
 
 
 async def list_models(outbound: Outbound, upstream: Upstream) -> dict[str, Known]:
@@ -39,11 +46,19 @@ async def list_models(outbound: Outbound, upstream: Upstream) -> dict[str, Known
 def _price(row: dict[str, Any]) -> Price | None:
     """OpenRouter gives dollars for one token, as text, and -1 where the price depends on the routing."""
     pricing = row.get("pricing") or {}
-    names = {
-        "prompt": "input",
-        "completion": "output",
-        "input_cache_read": "cache_read",
-        "input_cache_write": "cache_write",
-    }
-    rates = {ours: round(float(pricing[theirs]) * 1e6, 6) for theirs, ours in names.items() if pricing.get(theirs)}
-    return Price({0: Rates(**rates)}) if min(rates.get("input", -1), rates.get("output", -1)) >= 0 else None
+    base = _rates(pricing)
+    if min(base.get("input", -1), base.get("output", -1)) < 0:
+        return None
+    # Of the overrides, those for long prompts count, and not those for certain hours. A later one wins.
+    steps = [each for each in pricing.get("overrides") or () if not any(key.startswith("utc_") for key in each)]
+    tiers = [(int(each["min_prompt_tokens"]), _rates(each)) for each in steps if "min_prompt_tokens" in each]
+    return Price(
+        {
+            above: Rates(**base | {kind: rate for start, own in tiers if start <= above for kind, rate in own.items()})
+            for above in (0, *dict(tiers))
+        }
+    )
+
+
+def _rates(pricing: dict[str, Any]) -> dict[str, float]:
+    return {ours: round(float(pricing[theirs]) * 1e6, 6) for theirs, ours in _RATES.items() if pricing.get(theirs)}

@@ -35,7 +35,7 @@ class Meter:
     def __init__(self) -> None:
         self.usage = Usage()
         self.extras: list[tuple[str | None, Usage]] = []
-        """Anthropic's compactions and advisors, each with its own model if it has one. `usage` leaves them out."""
+        """What Anthropic bills beside `usage`, each with its model if it has one: compactions, advisors, attempts."""
         self.model: str | None = None
         self.cost: float | None = None
         """What the upstream says that it charged."""
@@ -96,18 +96,26 @@ class Meter:
 
     def _usage(self, reported: dict[str, Any], tier: object) -> None:
         usage = _tally(self.usage, reported)
-        if isinstance(steps := reported.get("iterations"), list):
-            self.extras = [
-                (step["model"] if isinstance(step.get("model"), str) else None, _tally(Usage(), step))
-                for step in map(_table, steps)
-                if step.get("type") in ("compaction", "advisor_message")
-            ]
         if isinstance(speed := reported.get("speed") or tier, str):
             usage.speed = speed
+        usage.region = _text(reported, "inference_geo") or usage.region
+        if isinstance(steps := reported.get("iterations"), list):
+            self._iterations([_table(step) for step in steps])
         if (cost := _number(reported, "cost")) is not None:
             # With the user's own key at OpenRouter, `cost` is only OpenRouter's fee.
             vendor = _number(_table(reported.get("cost_details")), "upstream_inference_cost")
             self.cost = cost + (vendor if vendor and reported.get("is_byok") else 0)
+
+    def _iterations(self, steps: list[dict[str, Any]]) -> None:
+        apart, region = ["compaction", "advisor_message"], self.usage.region
+        if last := next((step for step in steps if step.get("type") == "fallback_message"), None):
+            # The stream may have begun with the name and the counts of a model that then declined.
+            self.model = _text(last, "model") or self.model
+            self.usage = _tally(Usage(speed=self.usage.speed, region=region), last)
+            apart.append("message")
+        self.extras = [
+            (_text(step, "model"), _tally(Usage(region=region), step)) for step in steps if step.get("type") in apart
+        ]
 
 
 def _tally(usage: Usage, reported: dict[str, Any]) -> Usage:
@@ -143,6 +151,11 @@ def error_message(body: str) -> str:
 
 def _table(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def _text(table: dict[str, Any], key: str) -> str | None:
+    value = table.get(key)
+    return value if isinstance(value, str) else None
 
 
 def _number(table: dict[str, Any], key: str) -> float | None:

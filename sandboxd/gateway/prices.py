@@ -18,6 +18,8 @@ class Usage:
     """The part of `cache_write` that is kept for an hour."""
     speed: str | None = None
     """The service tier that served the call."""
+    region: str | None = None
+    """Where Anthropic ran it, which a workspace's settings may decide."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,8 @@ class Price:
     speeds: dict[str, float] = field(default_factory=dict)
     """What each faster service tier multiplies the cost by."""
     estimated: bool = False
+    regions: dict[str, float] = field(default_factory=dict)
+    """What keeping the call within a region multiplies the cost by."""
 
     def cost(self, usage: Usage) -> float:
         rates = self.rates[max((start for start in self.rates if usage.input > start), default=0)]
@@ -50,7 +54,7 @@ class Price:
             + usage.cache_write_1h * (rates.cache_write_1h or write)
             + usage.output * rates.output
         )
-        return micro * self.speeds.get(usage.speed or "", 1) / 1e6
+        return micro * self.speeds.get(usage.speed or "", 1) * self.regions.get(usage.region or "", 1) / 1e6
 
 
 UNKNOWN = Price({0: Rates(15, 75, 1.5, 18.75, 30)}, estimated=True)
@@ -67,13 +71,13 @@ class Known:
 @cache
 def bundled(upstream: str) -> dict[str, Known]:
     """A built-in upstream's models. scripts/update_models.py writes the table."""
-    models = {}
+    models, regions = {}, {"us": 1.1} if upstream == "anthropic" else {}
     start = f'{{"upstream":"{upstream}",'
     with Path(__file__).with_name("models.jsonl").open(encoding="utf-8") as table:
         for row in (json.loads(line) for line in table if line.startswith(start)):
             if price := row.get("price"):
                 rates = {int(above): Rates(**rates) for above, rates in price["rates"].items()}
-                price = Price(rates, price.get("speeds", {}))
+                price = Price(rates, price.get("speeds", {}), regions=regions)
             models[row["id"]] = Known(price, tuple(row.get("thinking", ())) or None)
     return models
 
