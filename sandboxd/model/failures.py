@@ -25,7 +25,8 @@ _NO_MODEL = re.compile(
 )
 _REFUSAL = re.compile(
     r"content.?(?:filter|policy|management)|(?:usage|cyber|bio).?polic|moderation|was flagged|model refused"
-    r"|invalid.prompt",
+    r"|invalid.prompt|misalignment.?polic|safety system"
+    r"|request blocked: ",  # A guardrail at OpenRouter, under 403.
     re.I,
 )
 _OVERLOADED = re.compile(r"overload|at capacity|high demand|servers? (?:is |are )?(?:currently )?busy", re.I)
@@ -35,7 +36,12 @@ _BAD_KEY = re.compile(
     re.I,
 )
 _AUTH = re.compile(r"authenticat|unauthori[sz]ed|permission.(?:error|denied)|not logged in|invalid.key", re.I)
-_INVALID = re.compile(r"invalid.?request|bad.?request", re.I)
+_INVALID = re.compile(
+    r"invalid.?request|bad.?request"
+    # The codes for a bad image, which end a Responses stream with no status.
+    r"|(?:invalid|unsupported|empty|download)_(?:base64_)?image|image_(?:file_)?(?:too_|not_found|parse|download)",
+    re.I,
+)
 
 
 def refusal_text(code: str, message: str) -> str:

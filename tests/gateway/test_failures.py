@@ -27,6 +27,7 @@ CASES = {
     "auth": [
         (401, ""),
         (403, "forbidden"),
+        (403, "The request could not be satisfied. Request blocked. We can't connect to the server"),
         (None, "Internal error: invalid key"),
         (400, "API key not valid"),
         (400, "No connected db."),
@@ -41,13 +42,23 @@ CASES = {
         (None, "The model `x` does not exist"),
     ],
     "context": [(400, "prompt is too long: 429000 tokens > 200000"), (413, ""), (None, "contextWindowExceeded")],
-    "refusal": [(400, "content_policy_violation"), (403, "Your input was flagged"), (None, "cyberPolicy")],
+    "refusal": [
+        (400, "content_policy_violation"),
+        (403, "Your input was flagged"),
+        (403, "Request blocked: prompt injection patterns detected"),
+        (None, "cyberPolicy"),
+        (None, "misalignmentPolicyViolation"),
+        (None, '{"code": "misalignment_policy_violation"}'),
+        (None, "This request was blocked by our safety systems."),
+    ],
     "invalid_request": [
         (400, "tools.0.name: billing_quota is repeated"),
         (422, ""),
         (400, "schema: invalid key 'authentication'"),
         (400, "max_tokens exceeded the thinking budget"),
         (None, "invalid_request_error"),
+        *((None, code) for code in ("invalid_image_url", "invalid_base64_image", "image_file_too_large")),
+        *((None, code) for code in ("image_parse_error", "empty_image_file", "failed_to_download_image")),
     ],
     "budget": [(400, "API Error: 400 sandboxd budget: usage limit reached")],
 }
