@@ -23,6 +23,7 @@ from sandboxd.workspaces.urls import origin
 
 ANSWER_SECONDS = 20
 _LARGEST_JSON = 16 * 2**20
+_LFS_QUOTAS = (507, 509)  # Storage or bandwidth is used up: a refusal with a reason, and no outage.
 _API_VERSION = "2022-11-28"  # The one that every GitHub Enterprise Server has too.
 
 
@@ -138,7 +139,7 @@ class Hosts:
         if (seconds := _rest_seconds(response, content)) is not None:
             self._resting[key] = time.monotonic() + min(seconds, 3600)
             raise _limited(url, seconds)
-        if response.status >= 500:
+        if response.status >= 500 and response.status not in _LFS_QUOTAS:
             raise down(origin(url), f"status {response.status}")
         try:
             return response.status, json.loads(content)

@@ -127,5 +127,7 @@ async def _open_request(remote: Remote, branch: str) -> Any:
 def _accepted(remote: Remote, status: int, answer: Any) -> Any:
     if status >= 300:
         fix = "The token under [github] must be able to write contents and pull requests."
+        if status == 422:  # The token was good, and the request was not, as with a title that is too long.
+            fix = "Correct that, then try again."
         raise Unavailable("pr_refused", f"{remote.url} refuses the pull request ({status} {said(answer)}). {fix}")
     return answer
