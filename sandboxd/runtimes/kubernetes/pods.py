@@ -93,7 +93,7 @@ class Pods:
         if pod := await self.wait(name, reached, seconds):
             return pod
         warnings = self.api.items("events", fieldSelector=f"involvedObject.name={name},type=Warning")
-        said = "; ".join(dict.fromkeys([event["message"] async for event in warnings]))[-1000:]
+        said = "; ".join(dict.fromkeys([event["message"] async for event in warnings if "message" in event]))[-1000:]
         cause = said or "raise kubernetes.start_timeout_seconds if its image is slow to pull"
         raise Unavailable("start_timeout", f"the pod {name} did not start in {seconds:g} seconds: {cause}")
 
