@@ -28,6 +28,7 @@ _SAVE_SECONDS = 3600
 _RELINK_SECONDS = 0.5
 _CAUSES = {
     "oom": "the sandbox ran out of memory (sandbox.memory); its files are kept, and the next message starts it again",
+    "disk": "the disk that holds the sandbox is full; free some of it, and the next message starts the sandbox again",
     "evicted": "the cluster evicted the sandbox; its files are kept, and the next message starts it again",
 }
 
@@ -246,6 +247,11 @@ class Keeper:
             return await asyncio.sleep(min(2, 0.05 * 2**self._failures))
         ended = False
         with suppress(Problem):  # What is left behind now, the reconciler removes.
+            if (
+                problem.code in (*_PASSING, "sandbox_lost")
+                and (await self._runtime.observe(sandbox.id)).reason == "disk"
+            ):
+                problem = Problem("disk", _CAUSES["disk"])
             await (self._runtime.sleep if sandbox.used else self._runtime.remove)(sandbox.id)
             ended = True
         await self._store.write(lifecycle.fail, plane, sandbox, problem.code, problem.message, ended=ended)

@@ -12,6 +12,7 @@ _CHUNK = 256 * 1024
 _MOST_BUFFERED = 4 * 1024 * 1024  # more than a pipe and its reader hold together
 # Longer scripts are run from a file: Linux refuses an argument over 128 KiB, and macOS counts the environment too.
 _LONGEST_ARGUMENT = 32 * 1024
+_discarding: set[asyncio.Task[None]] = set()  # Each ends with its pipe, which can outlive its adapter.
 
 
 class _Output:
@@ -70,7 +71,6 @@ class Shell(Harness):
     def __init__(self, spec: Spec, host: Host) -> None:
         super().__init__(spec, host)
         self._process: Process | None = None
-        self._discarding: set[asyncio.Task[None]] = set()
 
     async def run(self, ids: list[str], text: str) -> Outcome:
         script = text.encode(errors="replace")
@@ -109,8 +109,8 @@ class Shell(Harness):
             for output in outputs:
                 if not output.pipe.at_eof():
                     task = asyncio.create_task(output.discard())
-                    self._discarding.add(task)
-                    task.add_done_callback(self._discarding.discard)
+                    _discarding.add(task)
+                    task.add_done_callback(_discarding.discard)
 
     async def interrupt(self) -> None:
         if self._process:

@@ -3,6 +3,7 @@
 This file's text travels in the sandbox's environment, so it stands alone and an image needs only Python.
 """
 
+import errno
 import marshal
 import os
 import sys
@@ -11,6 +12,8 @@ import time
 PROTOCOL = 1
 NONCE = 16
 BAD_IMAGE = "sandboxd cannot run here: "
+NO_ROOM = 28
+"""The exit status of a runner whose disk is too full for it to start."""
 
 
 class Scanner:
@@ -143,7 +146,11 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:  # noqa: SIM105
+    try:
         main()
     except KeyboardInterrupt:  # on someone's machine, while the server does not answer
         pass
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        sys.exit(NO_ROOM)

@@ -90,6 +90,21 @@ def test_archiving_a_thread_whose_sandbox_is_still_starting_leaves_nothing(serve
     assert not server.containers(thread["sandbox_id"]) and not server.volumes(thread["sandbox_id"])
 
 
+def test_a_sandbox_that_has_no_room_to_start_names_the_disk(start_server, docker_client):
+    server = start_server()
+    thread = server.run("true")
+    (volume,) = server.volumes()
+    server.kill()
+    server.containers()[0].remove(force=True)
+    volume.remove()
+    tiny = {"type": "tmpfs", "device": "tmpfs", "o": "size=16k,uid=1000"}
+    docker_client.volumes.create(volume.name, driver_opts=tiny, labels=volume.attrs["Labels"])
+    server.start()
+    eventually(lambda: state(server, thread) == "asleep")
+    server.tell(thread, "true")
+    assert server.wait(thread)["reason"] == "disk"
+
+
 def test_an_idle_sandbox_sleeps_but_not_under_a_silent_command(small):
     thread = small.run("echo kept > file; sleep 2.5")
     assert thread["status"] == "completed"

@@ -229,6 +229,8 @@ def _observed(state: dict[str, Any]) -> Observed:
         return Observed("running", has_volume=True)
     if state["Status"] == "created":
         return Observed("starting", has_volume=True)
+    if state["ExitCode"] == loader.NO_ROOM:
+        return Observed("exited", "disk", True)
     # The flag is also set when the kernel killed only a child, long before.
     return Observed("exited", "oom" if state["OOMKilled"] and state["ExitCode"] == _KILLED else "exit", True)
 

@@ -58,6 +58,8 @@ def ending(pod: Json) -> str | None:
         return "evicted"
     ended = state(pod, "terminated")
     # The reason is also given when the kernel killed only a child, long before.
+    if ended.get("exitCode") == loader.NO_ROOM:
+        return "disk"
     return "oom" if (ended.get("reason"), ended.get("exitCode")) == ("OOMKilled", _KILLED) else "exit"
 
 
