@@ -91,6 +91,10 @@ def tests(rig):
     taken = _compare(rig, "tested", FILES, partial(_shell, TEST), peers, 3, setup=setup)
     yield Row("fresh from git to passing tests", taken["spare"], name, taken[name], faster(5))
     yield Row("the same with no spare", taken["cold"], name, taken[name])
+    server = rig.cold_server
+    with _project(server, "floor", rig.origin.repository("floor", 30), setup=setup), server.sandbox("floor") as sandbox:
+        again = interleave(rig.rounds(3), {"": partial(timed, server.exec, sandbox, TEST)})[""]
+    yield Row("the test run alone, repeated", again, name, taken[name])
 
 
 def repositories(rig):

@@ -48,8 +48,8 @@ class Sandboxd(Server):
         self.delete(f"/sandboxes/{sandbox_id}", force=True)
 
     @contextmanager
-    def sandbox(self):
-        sandbox_id = self.post("/sandboxes")["id"]
+    def sandbox(self, project=None):
+        sandbox_id = self.post("/sandboxes", project=project)["id"]
         yield sandbox_id
         self.discard(sandbox_id)
 
