@@ -1,4 +1,4 @@
-"""Every endpoint and command that touches the store, on a small store and on a large one."""
+"""The endpoints and commands that read the store, and a thread's life, on a small store and on a large one."""
 
 import sqlite3
 import subprocess
@@ -24,11 +24,13 @@ _READS = """
 /threads/{child}/turns /threads/{child}/log /threads/{child}/events?follow=false /threads/{child}/wait
 /threads/{child}/diff /sandboxes /sandboxes/{sandbox} /projects /projects/history /agents /settings /providers
 /providers/claude/models /top /usage /usage?by=model /usage?by=user /usage?by=project /info /me /../metrics /../readyz
+/threads/{child}/patch /threads/{child}/work /projects/history/refs /projects/history/secrets /projects/history/members
+/audit?limit=20 /audit?target={child} /audit?action=never /users /tokens /quotas
 """
 _COMMANDS = """
 thread list, thread show {root}, thread tree {root}, thread logs {child}, thread output {child}, thread wait {child},
 thread trace {root}, thread diff {child}, sandbox list, project list, provider list, subagents agents, pool show, top,
-usage
+usage, audit, user list, token list, quota list
 """
 
 
@@ -60,7 +62,7 @@ def _multiply(seed, threads, data_dir):
             f" FROM threads, ({count.format(_EVENTS_EACH)}) WHERE n > last_seq"
         )
         store.execute("UPDATE threads SET last_seq = max(last_seq, ?)", [_EVENTS_EACH])
-        for table in ("threads", "turns", "events", "sandboxes", "daily_spend"):
+        for table in ("threads", "turns", "events", "sandboxes", "daily_spend", "audit"):
             columns = [column[1] for column in store.execute(f"PRAGMA table_info({table})")]
             store.execute(f"CREATE TEMP TABLE seed_{table} AS SELECT * FROM {table} ORDER BY 1, 2")
             copies = f"({count.format(threads // _SEED_THREADS - 1)}) CROSS JOIN seed_{table}"
