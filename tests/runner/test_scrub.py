@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandboxd.control.signing import Signer
-from sandboxd.model.ids import new_id
 from sandboxd.runner.scrub import LARGEST_EVENT, Secrets
 
 words = st.text("abc", min_size=1, max_size=5)
@@ -43,7 +42,7 @@ def test_a_secret_is_masked_line_by_line_and_inside_json():
     assert secrets.mask(json.dumps([key, 'pass"word'])) == '["***", "***"]'
 
 
-@pytest.mark.parametrize("token", [Signer("key").sign("thread", new_id("th")), "sbx_user_" + "0a" * 24])
+@pytest.mark.parametrize("token", [Signer("key").sign("thread", "th-9b5a5c1c318f53"), "sbx_user_" + "0a" * 24])
 def test_a_token_is_masked_wherever_a_chunk_ends_after_its_prefix(token):
     secrets, text = Secrets(), f"http://thread:{token}@host"
     for cut in range(text.index("sbx_") + 4, len(text)):
