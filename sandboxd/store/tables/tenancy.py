@@ -68,4 +68,5 @@ audit = Table(
     Index("audit_by_age", "created_at"),
     Index("audit_by_user", "user", "created_at"),
     Index("audit_by_target", "target", "created_at"),
+    Index("audit_by_action", "action", "created_at"),
 )
