@@ -24,6 +24,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     with op.batch_alter_table("audit", schema=None) as batch_op:
+        batch_op.create_index("audit_by_action", ["action", "created_at"], unique=False)
         batch_op.create_index("audit_by_age", ["created_at"], unique=False)
         batch_op.create_index("audit_by_target", ["target", "created_at"], unique=False)
         batch_op.create_index("audit_by_user", ["user", "created_at"], unique=False)
