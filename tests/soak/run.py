@@ -23,7 +23,7 @@ def soak(directory, machine, image, seed, turns, faults, seconds):
     """The seed fixes the trees and the order of faults; when each fault lands is up to the machine."""
     cable = Cable(directory / "cable.sock", machine.engine_url)
     endings, injected, began = [], Counter(), time.monotonic()
-    failed = threading.Event()
+    failed, no_target = threading.Event(), threading.Event()
 
     def enough():
         assert time.monotonic() - began < seconds, f"only {_sum(endings).total()} turns and {injected.total()} faults"
@@ -34,7 +34,8 @@ def soak(directory, machine, image, seed, turns, faults, seconds):
         try:
             while not enough() and not failed.is_set():
                 # The turns are spread over the faults, whichever of the two this machine is quicker at.
-                if injected.total() < faults and _sum(endings).total() > turns * (injected.total() + 5) / faults:
+                ahead = _sum(endings).total() > turns * (injected.total() + 5) / faults
+                if ahead and injected.total() < faults and not no_target.is_set():
                     time.sleep(0.1)
                 else:
                     endings.append(Tree(server, model, Random(random.random())).run())
@@ -58,6 +59,9 @@ def soak(directory, machine, image, seed, turns, faults, seconds):
                     if breaker.inject(kind):
                         injected[kind] += 1
                         first = first[:-1]
+                        no_target.clear()
+                    else:
+                        no_target.set()
                 for worker in workers:
                     worker.result()
             kept = _check_nothing_is_left(server)
