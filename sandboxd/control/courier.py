@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,9 +101,8 @@ class Courier:
         sandboxes.finish_command(tx, self._sandbox.id, order.id, announce=order.op == "stop")
 
     async def drain(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            if self._calls:
-                await asyncio.wait(self._calls, timeout=seconds)
+        if self._calls:
+            await asyncio.wait(self._calls, timeout=seconds)
 
     def close(self) -> None:
         for call in self._calls:

@@ -67,7 +67,7 @@ async def _ready(plane: Plane, sandbox: Sandbox) -> Sandbox:
             if sandbox.reason and (sandbox.state == "removed" or (sandbox.state == "failed" and woken)):
                 kind = Invalid if sandbox.reason in ("setup", "checkout") else Unavailable
                 raise kind(sandbox.reason, sandbox.detail or "the sandbox could not start")
-            if sandbox.state == "removed" or sandbox.removal in ("save", "discard"):
+            if sandbox.state == "removed" or sandbox.is_being_deleted:
                 raise NotFound("unknown_sandbox", f"sandbox {sandbox.id} has been removed")
             if sandbox.state in ("asleep", "failed"):
                 await plane.store.write(wake)

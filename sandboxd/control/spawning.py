@@ -75,10 +75,7 @@ async def spawn(
                     held = {member.sandbox_id for member in lineage if member.where != "local" and member.active}
                     quotas.refuse_deadlock(tx, plane.config, held, user, thread.project_id)
                     thread.sandbox_id = placing.provide(tx, fresh, user).id
-                elif setting.sandbox and sandboxes.get(tx, setting.sandbox.id, lock=True).removal in (
-                    "save",
-                    "discard",
-                ):
+                elif setting.sandbox and sandboxes.get(tx, setting.sandbox.id, lock=True).is_being_deleted:
                     raise Conflict("sandbox_removed", f"sandbox {setting.sandbox.id} is being removed")
                 spawning.join(tree, thread, above)
                 if text and thread.provider != EXTERNAL:

@@ -56,6 +56,11 @@ class Sandbox:
     spool: str | None = None
     acked: int = 0
 
+    @property
+    def is_being_deleted(self) -> bool:
+        """For good: a released sandbox comes back with its next message."""
+        return self.removal in ("save", "discard")
+
 
 @dataclass
 class Project:
