@@ -67,10 +67,22 @@ class Request:
         return "\n".join(m.text for m in self.messages)
 
     @property
+    def images(self) -> int:
+        """How many images the model is shown."""
+        return _count_images(self.body.get("input") or self.body.get("messages"))
+
+    @property
     def news(self) -> str:
         """The messages and tool results since the model last replied."""
         replies = [i for i, m in enumerate(self.messages) if m.role == "assistant"]
         return "\n".join(m.text for m in self.messages[max(replies, default=0) + 1 :] if m.role != "system")
+
+
+def _count_images(value: object) -> int:
+    if isinstance(value, dict):
+        is_image = value.get("type") in ("image", "input_image", "image_url")
+        return 1 if is_image else _count_images(list(value.values()))
+    return sum(map(_count_images, value)) if isinstance(value, list) else 0
 
 
 def _text(content: Any) -> str:

@@ -10,8 +10,8 @@ from typing import Self
 from aiohttp import web
 
 from sandboxd.scripted import wire
-from sandboxd.scripted.conversation import Protocol, Request
-from sandboxd.scripted.steps import Fail, Player, Run, Say, Step, Write
+from sandboxd.scripted.conversation import Json, Protocol, Request
+from sandboxd.scripted.steps import Fail, Look, Player, Run, Say, Step, Write
 
 Rule = Callable[[Request], Step | None]
 _PROTOCOLS: dict[str, Protocol] = {"messages": "messages", "responses": "responses", "completions": "chat"}
@@ -22,12 +22,16 @@ class ScriptedModel:
 
     The first of `rules` that returns a step answers a request. Failing that, the conversation's latest `script` does,
     and past its end the model repeats what it was last told, after "heard: ".
+
+    A streamed reply comes a few characters at a time, each event in a write of its own. `seconds` is how long a reply
+    takes if its step does not say, and `usage` is what every reply reports.
     """
 
-    def __init__(self, *rules: Rule, host: str = "127.0.0.1", port: int = 0) -> None:
+    def __init__(self, *rules: Rule, host: str = "127.0.0.1", port: int = 0, seconds: float = 0) -> None:
         self.rules = list(rules)
         self.requests: list[Request] = []
         self.usage = wire.Usage()
+        self.seconds = seconds
         self.host, self.port = host, port
         self._player = Player()
         self._changed = threading.Condition()
@@ -88,29 +92,38 @@ class ScriptedModel:
             self.requests.append(request)
             self._changed.notify_all()
         step = next(filter(None, (rule(request) for rule in self.rules)), None) or self._player.next(request)
-        if isinstance(step, Run | Write):
+        if isinstance(step, Run | Write | Look):
             step = step.call(request)
         streamed = request.body.get("stream")
         if isinstance(step, Fail) and not (streamed and (step.midstream or step.drop)):
             return web.json_response(wire.error(request.protocol, step), status=step.status, headers=step.headers)
         said = Say("This reply is cut short.") if isinstance(step, Fail) else step
         reply = wire.reply(request.protocol, said, request.model, self.usage)
+        seconds = self.seconds if said.seconds is None else said.seconds
         if not streamed:
+            await asyncio.sleep(seconds)
             return web.json_response(reply.whole)
+
+        async def send(events: list[Json]) -> None:
+            for event in events:
+                await response.write(wire.encode(event))
+                await asyncio.sleep(seconds / (len(reply.head) + len(reply.tail)))
 
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         with suppress(ConnectionError):  # The harness was stopped.
             await response.prepare(http)
-            await response.write(wire.encode(reply.head))
+            await send(reply.head)
             if isinstance(step, Say) and step.stall:
                 with self._changed:
                     self._stalled.add(step.stall)
                     self._changed.notify_all()
                 await self._released[step.stall].wait()
             if not isinstance(step, Fail):
-                await response.write_eof(wire.encode(reply.tail) + b"data: [DONE]\n\n" * (request.protocol == "chat"))
+                *body, last = reply.tail
+                await send(body)
+                await response.write_eof(wire.encode(last) + b"data: [DONE]\n\n" * (request.protocol == "chat"))
             elif step.drop and http.transport:
                 http.transport.close()
             else:
-                await response.write_eof(wire.encode([wire.error(request.protocol, step)]))
+                await response.write_eof(wire.encode(wire.error(request.protocol, step)))
         return response

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from sandboxd.scripted.conversation import Request
@@ -13,20 +13,34 @@ from sandboxd.scripted.conversation import Request
 
 @dataclass(frozen=True)
 class Say:
-    """Answer with text, which ends the turn. With `stall`, the stream pauses halfway until that name is released."""
+    """Answer with text, which ends the turn.
+
+    With `stall`, the stream pauses halfway until that name is released. `thinking` is sent first, as reasoning. `cut`
+    ends the reply as one that met the output limit. `image` adds a picture, except on Messages, whose replies hold
+    none. `seconds` is how long the reply takes.
+    """
 
     text: str
     stall: str | None = None
     thinking: str = ""
     refusal: bool = False
+    cut: bool = False
+    image: bool = False
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)
 class Call:
-    """Call a tool by name. Text as input makes it one of the Responses API's custom tools."""
+    """Call a tool by name. Text as input makes it one of the Responses API's custom tools.
+
+    `thinking` and `seconds` are as for `Say`. With `cut`, the output limit is met halfway through the input.
+    """
 
     name: str
     input: dict[str, Any] | str
+    thinking: str = ""
+    cut: bool = False
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,24 @@ class Write:
 
 
 @dataclass(frozen=True)
+class Look:
+    """Open an image file with the harness's own tool, which puts the image in the conversation. See `PNG`."""
+
+    path: str
+
+    def call(self, request: Request) -> Call:
+        if request.harness != "codex":
+            name, key = {"claude": ("Read", "file_path"), "opencode": ("read", "filePath")}.get(
+                request.harness, ("read", "path")
+            )
+            return Call(name, {key: self.path})
+        arguments = {"path": self.path}
+        if "exec" in request.tools:
+            return Call("exec", f"image(await tools.view_image({json.dumps(arguments)}))")
+        return Call("view_image", arguments)
+
+
+@dataclass(frozen=True)
 class Fail:
     """Answer with an error in the API's own format, or with `body`.
 
@@ -85,7 +117,12 @@ class Fail:
     model: str | None = None
 
 
-Step = Say | Call | Run | Write | Fail
+Step = Say | Call | Run | Write | Look | Fail
+
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAEUlEQVR42mP4z8CAFTEMLQkAKP8/wc53yE8AAAAASUVORK5CYII="
+)
+"""A small picture: the one that `Say(image=True)` sends, and one for `Look` to open."""
 
 _RUN_TO_THE_END = """// @exec: {"yield_time_ms": 600000}
 let result = await tools.exec_command(%s), output = result.output;
@@ -94,14 +131,18 @@ while (result.session_id !== undefined) {
   output += result.output;
 }
 text(output);"""
-_KINDS = {kind.__name__: kind for kind in (Say, Call, Run, Write, Fail)}
+_KINDS = {kind.__name__: kind for kind in (Say, Call, Run, Write, Look, Fail)}
 _SCRIPT = re.compile(r"script:([\w=-]+):end")
 
 
 def script(*steps: Step) -> str:
     """One word, safe in a shell command and in another script, that makes the model answer with these steps in turn."""
-    listed = [[type(step).__name__, {k: v for k, v in asdict(step).items() if v is not None}] for step in steps]
+    listed = [[type(step).__name__, _set_fields(step)] for step in steps]
     return f"script:{base64.urlsafe_b64encode(json.dumps([os.urandom(6).hex(), listed]).encode()).decode()}:end"
+
+
+def _set_fields(step: Step) -> dict[str, Any]:
+    return {f.name: getattr(step, f.name) for f in fields(step) if getattr(step, f.name) != f.default}
 
 
 class Player:

@@ -1,12 +1,12 @@
 """One reply, as each API streams it."""
 
+import base64
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sandboxd.scripted.conversation import Json, Protocol
-from sandboxd.scripted.steps import Call, Fail, Say
+from sandboxd.scripted.steps import PNG, Call, Fail, Say
 
 
 @dataclass(frozen=True)
@@ -27,21 +27,40 @@ class Reply:
     whole: Json
 
 
+_PIECE_CHARACTERS = 4  # About one token.
+_MOST_PIECES = 100  # In each half. A long text gets longer pieces, so that megabytes stay quick.
+_PICTURE = base64.b64encode(PNG).decode()
+
+
 def _id(prefix: str) -> str:
     return prefix + os.urandom(12).hex()
+
+
+def _pieces(text: str) -> list[str]:
+    size = max(_PIECE_CHARACTERS, -(-len(text) // _MOST_PIECES))
+    return [text[start : start + size] for start in range(0, len(text), size)]
 
 
 def _halves(step: Say | Call) -> tuple[str, str]:
     text = step.text if isinstance(step, Say) else step.input
     text = text if isinstance(text, str) else json.dumps(text)
-    return text[: len(text) // 2], text[len(text) // 2 :]
+    return text[: len(text) // 2], "" if isinstance(step, Call) and step.cut else text[len(text) // 2 :]
+
+
+def _ending(step: Say | Call, *, cut: str, refused: str, called: str, said: str) -> str:
+    if step.cut:
+        return cut
+    if isinstance(step, Call):
+        return called
+    return refused if step.refusal else said
 
 
 def _messages(step: Say | Call, model: str, usage: Usage) -> Reply:
-    def block(index: int, start: Json, *deltas: Json) -> Iterator[Json]:
-        yield {"type": "content_block_start", "index": index, "content_block": start}
-        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
-        yield {"type": "content_block_stop", "index": index}
+    def deltas(index: int, kind: str, key: str, text: str) -> list[Json]:
+        return [
+            {"type": "content_block_delta", "index": index, "delta": {"type": kind, key: piece}}
+            for piece in ([text] if key == "signature" else _pieces(text))
+        ]
 
     counts = {
         "input_tokens": usage.input - usage.cached,
@@ -50,45 +69,78 @@ def _messages(step: Say | Call, model: str, usage: Usage) -> Reply:
         "output_tokens": 1,
     }
     message = {"id": _id("msg_"), "type": "message", "role": "assistant", "model": model, "content": []}
-    events: list[Json] = [{"type": "message_start", "message": {**message, "stop_reason": None, "usage": counts}}]
-    content: Json
+    head: list[Json] = [{"type": "message_start", "message": {**message, "stop_reason": None, "usage": counts}}]
+    content: list[Json] = []
+    if step.thinking:
+        content.append({"type": "thinking", "thinking": step.thinking, "signature": "c2NyaXB0ZWQ="})
+        blank = {"type": "thinking", "thinking": "", "signature": ""}
+        head += [
+            {"type": "content_block_start", "index": 0, "content_block": blank},
+            *deltas(0, "thinking_delta", "thinking", step.thinking),
+            *deltas(0, "signature_delta", "signature", content[0]["signature"]),
+            {"type": "content_block_stop", "index": 0},
+        ]
+    index = len(content)
+    empty: Json
     if isinstance(step, Say):
-        if step.thinking:
-            thought = {"type": "thinking_delta", "thinking": step.thinking}
-            signature = {"type": "signature_delta", "signature": "c2NyaXB0ZWQ="}
-            events += block(0, {"type": "thinking", "thinking": "", "signature": ""}, thought, signature)
-        content, stop = {"type": "text", "text": step.text}, "refusal" if step.refusal else "end_turn"
-        deltas = ({"type": "text_delta", "text": half} for half in _halves(step))
-        events += block(int(bool(step.thinking)), {**content, "text": ""}, *deltas)
+        content.append({"type": "text", "text": step.text})
+        empty, kind, key = {"text": ""}, "text_delta", "text"
     else:
-        content, stop = {"type": "tool_use", "id": _id("toolu_"), "name": step.name, "input": step.input}, "tool_use"
-        deltas = ({"type": "input_json_delta", "partial_json": half} for half in _halves(step))
-        events += block(0, {**content, "input": {}}, *deltas)
-    events += [
+        given = {} if step.cut else step.input
+        content.append({"type": "tool_use", "id": _id("toolu_"), "name": step.name, "input": given})
+        empty, kind, key = {"input": {}}, "input_json_delta", "partial_json"
+    first, second = (deltas(index, kind, key, half) for half in _halves(step))
+    stop = _ending(step, cut="max_tokens", refused="refusal", called="tool_use", said="end_turn")
+    head += [{"type": "content_block_start", "index": index, "content_block": content[-1] | empty}, {"type": "ping"}]
+    tail: list[Json] = [
+        {"type": "content_block_stop", "index": index},
         {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": usage.output}},
         {"type": "message_stop"},
     ]
-    whole = {**message, "content": [content], "stop_reason": stop, "usage": {**counts, "output_tokens": usage.output}}
-    return Reply(events[:-4], events[-4:], whole)
+    whole = {**message, "content": content, "stop_reason": stop, "usage": {**counts, "output_tokens": usage.output}}
+    return Reply(head + first, second + tail, whole)
 
 
 def _responses(step: Say | Call, model: str, usage: Usage) -> Reply:
-    text = "".join(_halves(step))
-    item: Json
-    empty: Json
-    if isinstance(step, Say):
-        part = {"type": "output_text", "text": text, "annotations": []}
-        item = {"type": "message", "id": _id("msg_"), "role": "assistant", "content": [part]}
-        empty, delta = {"content": []}, "output_text"
-    elif isinstance(step.input, str):
-        item = {"type": "custom_tool_call", "id": _id("ctc_"), "call_id": _id("call_"), "name": step.name}
-        item["input"], empty, delta = text, {"input": ""}, "custom_tool_call_input"
-    else:
-        item = {"type": "function_call", "id": _id("fc_"), "call_id": _id("call_"), "name": step.name}
-        item["arguments"], empty, delta = text, {"arguments": ""}, "function_call_arguments"
-    item["status"] = "completed"
-    place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
     response = {"id": _id("resp_"), "object": "response", "created_at": 0, "model": model, "output": []}
+    head: list[Json] = [{"type": "response.created", "response": {**response, "status": "in_progress"}}]
+    output: list[Json] = []
+
+    def add(item: Json, empty: Json) -> Json:
+        """Begin an item, and return the fields by which its events name it."""
+        output.append(item)
+        begun = {**item, **empty, "status": "in_progress"}
+        head.append({"type": "response.output_item.added", "output_index": len(output) - 1, "item": begun})
+        return {"item_id": item["id"], "output_index": len(output) - 1}
+
+    def done() -> Json:
+        return {"type": "response.output_item.done", "output_index": len(output) - 1, "item": output[-1]}
+
+    def deltas(kind: str, place: Json, text: str) -> list[Json]:
+        return [{"type": f"response.{kind}.delta", **place, "delta": piece} for piece in _pieces(text)]
+
+    if step.thinking:
+        summary = {"type": "summary_text", "text": step.thinking}
+        thought = {"type": "reasoning", "id": _id("rs_"), "summary": [summary], "encrypted_content": "c2NyaXB0ZWQ="}
+        place = add(thought, {"summary": []}) | {"summary_index": 0}
+        head.append({"type": "response.reasoning_summary_part.added", **place, "part": {**summary, "text": ""}})
+        head += [*deltas("reasoning_summary_text", place, step.thinking), done()]
+    if isinstance(step, Say) and step.image:
+        add({"type": "image_generation_call", "id": _id("ig_"), "status": "completed", "result": _PICTURE}, {})
+        head.append(done())
+    text = "".join(_halves(step))
+    unfinished = _ending(step, cut="max_output_tokens", refused="content_filter", called="", said="")
+    status = "incomplete" if unfinished else "completed"
+    if isinstance(step, Say):
+        kind, part = "output_text", {"type": "output_text", "text": text, "annotations": []}
+        item = {"type": "message", "id": _id("msg_"), "role": "assistant", "content": [part], "status": status}
+        place = add(item, {"content": []}) | {"content_index": 0}
+        head.append({"type": "response.content_part.added", **place, "part": {**part, "text": ""}})
+    else:
+        custom = isinstance(step.input, str)
+        name, key, prefix = ("custom_tool_call", "input", "ctc_") if custom else ("function_call", "arguments", "fc_")
+        item = {"type": name, "id": _id(prefix), "call_id": _id("call_"), "name": step.name, key: text}
+        kind, place = f"{name}_{key}", add(item | {"status": status}, {key: ""})
     counts = {
         "input_tokens": usage.input,
         "input_tokens_details": {"cached_tokens": usage.cached},
@@ -96,36 +148,33 @@ def _responses(step: Say | Call, model: str, usage: Usage) -> Reply:
         "output_tokens_details": {"reasoning_tokens": 0},
         "total_tokens": usage.input + usage.output,
     }
-    whole = {**response, "status": "completed", "output": [item], "usage": counts}
-    events: list[Json] = [
-        {"type": "response.created", "response": {**response, "status": "in_progress"}},
-        {"type": "response.output_item.added", "output_index": 0, "item": {**item, **empty, "status": "in_progress"}},
-    ]
-    if isinstance(step, Say):
-        events.append({"type": "response.content_part.added", **place, "part": {**part, "text": ""}})
-    events += [
-        *({"type": f"response.{delta}.delta", **place, "delta": half} for half in _halves(step)),
-        {"type": "response.output_item.done", "output_index": 0, "item": item},
-        {"type": "response.completed", "response": whole},
-    ]
-    return Reply(events[:-3], events[-3:], whole)
+    whole: Json = {**response, "status": status, "output": output, "usage": counts}
+    if unfinished:
+        whole["incomplete_details"] = {"reason": unfinished}
+    first, second = (deltas(kind, place, half) for half in _halves(step))
+    return Reply(head + first, [*second, done(), {"type": f"response.{status}", "response": whole}], whole)
 
 
 def _chat(step: Say | Call, model: str, usage: Usage) -> Reply:
-    first, second = _halves(step)
-    deltas: list[Json]
-    message: Json
+    """Reasoning and images have no place in OpenAI's own Chat Completions. They are sent as OpenRouter sends them."""
+    text = "".join(_halves(step))
+    opening: list[Json] = [{"role": "assistant"}, *({"reasoning": piece} for piece in _pieces(step.thinking))]
+    message: Json = {"role": "assistant"} | ({"reasoning": step.thinking} if step.thinking else {})
+    halves: list[list[Json]]
     if isinstance(step, Say):
-        deltas, message = [{"content": first}, {"content": second}], {"content": step.text}
-        stop = "content_filter" if step.refusal else "stop"
+        message["content"] = text
+        if step.image:
+            message["images"] = [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{_PICTURE}"}}]
+            opening.append({"images": message["images"]})
+        halves = [[{"content": piece} for piece in _pieces(half)] for half in _halves(step)]
     else:
         call = {"index": 0, "id": _id("call_"), "type": "function"}
-        deltas = [
-            {"tool_calls": [{**call, "function": {"name": step.name, "arguments": first}}]},
-            {"tool_calls": [{"index": 0, "function": {"arguments": second}}]},
+        message["tool_calls"] = [{**call, "function": {"name": step.name, "arguments": text}}]
+        opening.append({"tool_calls": [{**call, "function": {"name": step.name, "arguments": ""}}]})
+        halves = [
+            [{"tool_calls": [{"index": 0, "function": {"arguments": piece}}]} for piece in _pieces(half)]
+            for half in _halves(step)
         ]
-        message = {"tool_calls": [{**call, "function": {"name": step.name, "arguments": first + second}}]}
-        stop = "tool_calls"
     counts = {
         "prompt_tokens": usage.input,
         "prompt_tokens_details": {"cached_tokens": usage.cached},
@@ -133,13 +182,15 @@ def _chat(step: Say | Call, model: str, usage: Usage) -> Reply:
         "total_tokens": usage.input + usage.output,
     }
     chunk = {"id": _id("chatcmpl-"), "object": "chat.completion.chunk", "created": 0, "model": model}
-    events: list[Json] = [
-        {**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
-        for delta, reason in (({"role": "assistant", **deltas[0]}, None), (deltas[1], None), ({}, stop))
-    ]
-    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": stop}
+
+    def event(delta: Json, reason: str | None = None) -> Json:
+        return {**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+
+    stop = _ending(step, cut="length", refused="content_filter", called="tool_calls", said="stop")
+    choice = {"index": 0, "message": message, "finish_reason": stop}
     whole = {**chunk, "object": "chat.completion", "choices": [choice], "usage": counts}
-    return Reply(events[:1], [*events[1:], {**chunk, "choices": [], "usage": counts}], whole)
+    tail = [*map(event, halves[1]), event({}, stop), {**chunk, "choices": [], "usage": counts}]
+    return Reply([*map(event, opening + halves[0])], tail, whole)
 
 
 def reply(protocol: Protocol, step: Say | Call, model: str, usage: Usage) -> Reply:
@@ -171,7 +222,5 @@ def error(protocol: Protocol, step: Fail) -> Json:
     return {"error": cause}
 
 
-def encode(events: list[Json]) -> bytes:
-    return "".join(
-        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n" for event in events
-    ).encode()
+def encode(event: Json) -> bytes:
+    return ((f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n").encode()

@@ -18,6 +18,13 @@ SPECS = {
     "opencode": Spec("opencode", "claude-sonnet-4-6", upstream="anthropic", acp=opencode()),
     "shell": Spec("shell"),
 }
+ROUTES = {  # Each harness on each model API that it speaks.
+    "claude": ("claude", {}),
+    "codex": ("codex", {}),
+    "pi-messages": ("pi", {}),
+    "pi-responses": ("pi", {"model": "openai/gpt-6.2-sol", "upstream": "openai"}),
+    "pi-chat": ("pi", {"model": "openrouter/moonshotai/kimi-k2.7-code", "upstream": "openrouter"}),
+}
 
 
 class Process(asyncio.subprocess.SubprocessStreamProtocol):
@@ -69,6 +76,10 @@ class Thread:
     def use(self, provider, **changes):
         self.harness = harnesses.create(self.spec(provider, **changes), self)
         return self
+
+    def route(self, name, **changes):
+        provider, settings = ROUTES.get(name, (name, {}))
+        return self.use(provider, **settings | changes)
 
     def state_of(self, thread_id):
         return self.root / "state" / thread_id
