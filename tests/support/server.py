@@ -121,8 +121,8 @@ def _id(thread):
 class Server(Api):
     """`config` is the configuration file as a dict. Spares and warm harnesses are off unless it turns them on."""
 
-    def __init__(self, directory, config=None, env=None):
-        self.directory = Path(directory)
+    def __init__(self, directory, config=None, env=None, program=(SANDBOXD,)):
+        self.directory, self.program = Path(directory), program
         self.data_dir, self.log = self.directory / "data", self.directory / "server.log"
         (self.directory / "home").mkdir(parents=True, exist_ok=True)
         self.config = {**(config or {})}
@@ -138,7 +138,7 @@ class Server(Api):
     def start(self):
         path = self.directory / "config.toml"
         path.write_text(tomlkit.dumps(self.config))
-        argv = [SANDBOXD, "serve", "--config", path, "--data-dir", self.data_dir, "--port", str(self.port)]
+        argv = [*self.program, "serve", "--config", path, "--data-dir", self.data_dir, "--port", str(self.port)]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         eventually(self._ready, 120, "the server's readiness")
@@ -160,7 +160,7 @@ class Server(Api):
 
     def cli(self, *args, token=None, env=None, cwd=None, input=None, timeout=150):
         env = {**self.base_env, "SANDBOXD_URL": self.url, "SANDBOXD_TOKEN": token or self.token, **(env or {})}
-        argv = [SANDBOXD, *map(str, args)]
+        argv = [*self.program, *map(str, args)]
         return subprocess.run(
             argv, env=env, cwd=cwd or self.directory, input=input or "", capture_output=True, text=True, timeout=timeout
         )
@@ -210,10 +210,10 @@ def servers(tmp_path_factory, image):
     """Gives `start(config=None, env=None)`, and closes every server that it started."""
     started = []
 
-    def start(config=None, env=None):
+    def start(config=None, env=None, **options):
         config = {**(config or {})}
         config["sandbox"] = {"image": image, **config.get("sandbox", {})}
-        started.append(Server(tmp_path_factory.mktemp("server"), config, env))
+        started.append(Server(tmp_path_factory.mktemp("server"), config, env, **options))
         return started[-1].start()
 
     try:
