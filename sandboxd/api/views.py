@@ -154,6 +154,7 @@ class ProjectView(View):
     setup: str | None
     egress: list[str]
     push: bool
+    web_tools: bool
     submodules: list[str]
     created_at: str
 

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
         setup: str | None
         egress: list[str]
         push: bool
+        web_tools: bool
         submodules: list[str]
 
 

@@ -70,6 +70,7 @@ class Project(Record):
     setup: str | None
     egress: list[str]
     push: bool
+    web_tools: bool
 
 
 class ExecResult(Record):

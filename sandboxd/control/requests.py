@@ -87,6 +87,8 @@ class ProjectChange(Request):
     """The hosts that agents may reach, or `public`."""
     push: bool | None = None
     """Whether a sandbox may push its own branch."""
+    web_tools: bool | None = None
+    """Whether model calls may have the vendor search the web and fetch any URL."""
     submodules: Annotated[list[Line], Field(max_length=1000)] | None = None
     """Repositories that sandboxes may fetch beside those that the default branch names."""
 

@@ -73,6 +73,8 @@ class Project:
     setup: str | None = None
     egress: list[str] = field(default_factory=list)
     push: bool = False
+    web_tools: bool = False
+    """Whether model calls may have the vendor search the web and fetch URLs."""
     submodules: list[str] = field(default_factory=list)
     revision: int = 0
     """Goes up with each change, which retires its spare."""

@@ -1,6 +1,6 @@
 """Projects, sandboxes, the commands that wait for their runners, and the replicas that keep them."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, false
 
 from sandboxd.store.tables import Id, Json, Serial, metadata, required
 
@@ -14,6 +14,7 @@ projects = Table(
     *(Column(name, Text) for name in ("ref", "image", "setup")),
     required("egress", Json),
     required("push", Boolean),
+    Column("web_tools", Boolean, nullable=False, server_default=false()),
     required("submodules", Json),
     required("revision", Integer),
     Column("used_at", Double),

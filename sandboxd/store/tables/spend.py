@@ -39,4 +39,9 @@ open_calls = Table(
     required("replica", Id),
     required("caller", Json),
     required("call", Json),
+    # Its reservation: the most that it may cost, and whose budgets and quotas that counts against.
+    Column("reserved_usd", Double, nullable=False, server_default="0"),
+    *(Column(name, Id) for name in ("root_id", "user", "project_id")),
+    Column("lineage", Json),
+    Index("open_calls_by_root", "root_id"),
 )

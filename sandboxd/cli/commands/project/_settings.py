@@ -21,6 +21,9 @@ def add_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--push", action=BooleanOptionalAction, help="let each sandbox push its own branch")
     parser.add_argument(
+        "--web-tools", action=BooleanOptionalAction, help="let the models' vendors search the web and fetch any URL"
+    )
+    parser.add_argument(
         "--submodule", action="append", metavar="URL", help="a further submodule that sandboxes may fetch; repeatable"
     )
 
@@ -28,6 +31,7 @@ def add_options(parser: ArgumentParser) -> None:
 def given(args: Namespace) -> dict[str, Any]:
     """The settings on the command line, but for `--allow`. An empty value clears one."""
     values = {"name": args.name, "ref": args.ref, "setup": args.setup, "image": args.image, "push": args.push}
+    values["web_tools"] = args.web_tools
     values["submodules"] = args.submodule and [url for url in args.submodule if url]
     return {name: None if value == "" else value for name, value in values.items() if value is not None}
 
@@ -38,6 +42,7 @@ def hosts(values: list[str]) -> list[str]:
 
 def describe(project: Project) -> str:
     reach = ", ".join(project.egress) or "nothing"
+    reach += "; any URL through the vendors' web tools" if project.web_tools else ""
     facts = {"id": project.id, "name": project.name, "repo": project.repo, "ref": project.ref, "image": project.image}
     facts |= {"setup": project.setup, "reach": reach, "push": "own branch" if project.push else "no"}
     return "\n".join(f"{name:<7}{value}" for name, value in facts.items() if value)
