@@ -20,6 +20,7 @@ NEEDS_ATTENTION = (
     "egress.refused",
     "limit.warning",
     "log.cut",
+    "setup.outdated",
     "sandbox.rebuilt",
 )
 PROGRESS = ("sandbox.step", "thread.spawned", "notice", "tool.started", "model.call")

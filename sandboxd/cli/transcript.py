@@ -36,6 +36,7 @@ _LINES = {
     "egress.refused": "{message}",
     "limit.warning": "{message}",
     "log.cut": "{message}",
+    "setup.outdated": "{message}",
     "sandbox.rebuilt": "{message}",
     "thread.stopped": "stopped",
     "thread.archived": "archived",

@@ -71,9 +71,9 @@ class PlaneAuthority:
         def grant(tx: Tx) -> EgressGrant:
             sandbox, project = self._place(tx, sandbox_id)
             name, allow = (project.name, project.egress) if project else (None, [])
-            if sandbox.state == "starting" and self._plane.signer.subject("setup", token) == sandbox_id:
+            if sandbox.state == "starting" and user == "setup":  # A refusal goes to the log of a thread that waits.
                 waiting = threads.active_in(tx, sandbox_id)
-                return EgressGrant(["public"], waiting[0][0] if waiting else None, name)
+                return EgressGrant(allow, waiting[0][0] if waiting else None, name)
             thread = self._thread(tx, sandbox_id, token)
             if thread and thread.halted:
                 raise Forbidden("stopped", f"thread {thread.id} is stopped")

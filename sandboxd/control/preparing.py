@@ -1,13 +1,13 @@
 """Fills a sandbox's volume before its first turn, and saves what is on it before it goes."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from sandboxd.control import lifecycle
 from sandboxd.control.plane import Plane
-from sandboxd.errors import Invalid, Problem
+from sandboxd.control.setting_up import SetUp
+from sandboxd.errors import Problem
 from sandboxd.link.session import Link
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.store import blobs, sandboxes, threads
@@ -61,21 +61,8 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
                 link, source, branch, blobs.read(plane.store, sandbox.carry) if sandbox.carry else None
             )
     if project and project.setup:
-
-        async def show(text: str) -> None:
-            fields = {"stream": "setup", "text": text}
-            await plane.store.write(lambda tx: lifecycle.log_to_waiting(tx, plane, sandbox.id, "output", **fields))
-
         async with step(plane, sandbox, "setup"):
-            limit = plane.config.sandbox.setup_timeout_seconds
-            try:
-                async with asyncio.timeout(limit):
-                    token = plane.signer.sign("setup", sandbox.id)
-                    await workspaces.setup(link, project.setup, token, show, ahead=sandbox.user is None)
-            except TimeoutError:
-                raise Invalid(
-                    "setup", f"set-up ran for over {limit:g} seconds (sandbox.setup_timeout_seconds)"
-                ) from None
+            await SetUp(plane, link, sandbox, project.setup).with_full_reach()
 
 
 async def _current(plane: Plane, sandbox: Sandbox, source: Source) -> Source:

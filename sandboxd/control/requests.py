@@ -38,6 +38,8 @@ class NewSandbox(Request):
     """A branch, tag or commit; the default is the project's."""
     git: GitIdentity | None = None
     """The author of commits in a new sandbox."""
+    trust: bool = False
+    """A person vouches for the outside pull request or the agent's code that it starts from."""
 
 
 class Spawn(NewSandbox):

@@ -5,6 +5,7 @@ import base64
 import os
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import h11
@@ -16,6 +17,7 @@ from sandboxd.gateway import guard
 from sandboxd.gateway.base import Authority, EgressGrant
 from sandboxd.gateway.flights import Flights
 from sandboxd.gateway.peer import Peer, splice
+from sandboxd.gateway.setup_runs import SetupRuns
 from sandboxd.model import hosts
 
 _CONNECT_SECONDS = 10
@@ -30,6 +32,7 @@ class EgressProxy:
         self._authority = authority
         self._flights = flights
         self._resolve = resolve
+        self.setup_runs = SetupRuns()
         self._reported: dict[tuple[str, str | None, str, int], float] = {}
 
     async def serve(self, sandbox_id: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -56,6 +59,8 @@ class EgressProxy:
             return
         host, port, path = _target(request)
         grant = await self._flights.decide(lambda: self._authority.egress(sandbox_id, *credentials))
+        if self.setup_runs.admit(sandbox_id, credentials[1]):
+            grant = replace(grant, allow=["public"])
         with self._flights.track(grant.thread_id):
             proxy = self._config.proxy_for("https" if path is None else "http", host, port)
             by_name = proxy and self._config.proxy_resolves

@@ -3,12 +3,14 @@
 import asyncio
 import codecs
 import fcntl
+import json
 import os
 import subprocess
 import termios
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Invalid, Unavailable
@@ -32,8 +34,8 @@ class CannotRun(Exception):
 
 
 class Job:
-    def __init__(self, child: Child, stdin: Pipe | None, outputs: list[Pipe]) -> None:
-        self.child, self.stdin, self.outputs = child, stdin, outputs
+    def __init__(self, child: Child, mark: int, stdin: Pipe | None, outputs: list[Pipe]) -> None:
+        self.child, self.mark, self.stdin, self.outputs = child, mark, stdin, outputs
 
     async def finish(self, *sinks: Sink) -> int:
         """Pass on what it writes until it exits, though a background job may hold its pipes for longer."""
@@ -63,13 +65,16 @@ class Jobs:
         given = dict(params.get("env") or {})
         env = context.environment.anonymous(self._home, cwd, attended=bool(tty))
         env |= context.environment.identity(params.get("proxy") or "exec", given.pop("SANDBOXD_PROXY_TOKEN", ""))
+        if own_secrets := json.loads(given.pop("SANDBOXD_SETUP_SECRETS", "{}")):
+            context.environment.secrets = Secrets([*context.environment.secrets.values, *own_secrets.values()])
+            env |= own_secrets
         env |= {"SANDBOXD_GATEWAY_URL": context.tunnels.url("gateway"), "SANDBOXD_BUNDLE": str(context.settings.bundle)}
         env |= given | context.system.mark_env(mark)
 
         def start(*how: Any) -> Child:
             return context.system.start_marked(mark, partial(context.processes.start, params["argv"], cwd, env, *how))
 
-        job = self._start(params["argv"], start, stdin, tty)
+        job = self._start(params["argv"], mark, start, stdin, tty)
         self.marks.add(mark)
         try:
             yield job
@@ -83,7 +88,9 @@ class Jobs:
             for pipe in job.outputs:
                 pipe.discard()
 
-    def _start(self, argv: list[str], start: Callable[..., Child], stdin: bool, tty: list[int] | None) -> Job:
+    def _start(
+        self, argv: list[str], mark: int, start: Callable[..., Child], stdin: bool, tty: list[int] | None
+    ) -> Job:
         if not argv:
             raise Invalid("invalid_request", "`argv` is empty. Name a program to run.")
         ours: list[int] = []
@@ -112,7 +119,7 @@ class Jobs:
             for fd in theirs:
                 os.close(fd)
         pipes = [Pipe(fd) for fd in ours]
-        return Job(child, pipes.pop() if tty or stdin else None, pipes)
+        return Job(child, mark, pipes.pop() if tty or stdin else None, pipes)
 
     async def exec(self, params: dict[str, Any]) -> dict[str, Any]:
         stdout, stderr = bytearray(), bytearray()
@@ -150,10 +157,10 @@ class Jobs:
 
         sinks: list[Sink] = [partial(pass_on, Frame.STDOUT), partial(pass_on, Frame.STDERR)]
         setup = params.get("proxy") == "setup"  # its output goes into a thread's log
-        if setup:
-            sinks = [_masking(self._context.environment.secrets, sink) for sink in sinks]
         try:
             async with self._job(params, bool(params.get("stdin"))) as job:
+                if setup:
+                    sinks = [_masking(self._context.environment.secrets, sink) for sink in sinks]
                 finishing = asyncio.ensure_future(job.finish(*sinks))
                 listening = asyncio.ensure_future(_listen(stream, job))
                 try:
@@ -163,6 +170,8 @@ class Jobs:
                     code = await finishing
                 finally:
                     abandon(finishing, listening)
+                if setup and (names := await self._end_leftovers(job)):
+                    await sinks[0](f"sandboxd: ended what set-up left running: {', '.join(names)}\n".encode())
             for sink in sinks:
                 await sink(b"")
         except CannotRun as error:
@@ -170,6 +179,15 @@ class Jobs:
             code = error.code
         await pass_on(Frame.EXIT, b"%d" % code)
         stream.end()
+
+    async def _end_leftovers(self, job: Job) -> list[str]:
+        """Ends the processes that outlived a job, which still hold its variables. Returns their names."""
+        names = set()
+        for entry in self._context.system.processes([job.mark]):
+            with suppress(OSError):
+                names.add(Path(f"/proc/{entry.pid}/comm").read_text(errors="replace").strip())
+        await self._context.processes.end([job.mark])
+        return sorted(names)
 
 
 async def _listen(stream: Stream, job: Job) -> None:

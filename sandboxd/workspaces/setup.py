@@ -2,21 +2,25 @@
 
 import codecs
 import hashlib
+import json
 import re
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from importlib.resources import files
 
 from sandboxd.errors import Problem
 from sandboxd.link import remote
 from sandboxd.link.session import Link
-from sandboxd.workspaces.inside import Tail
+from sandboxd.workspaces.inside import Tail, step
 
 _MANIFESTS = """
 package.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml pnpm-workspace.yaml .pnpmfile.cjs yarn.lock
 bun.lock bun.lockb bunfig.toml .npmrc .yarnrc* .yarn/** patches/** *.patch *.tgz .nvmrc .node-version pyproject.toml
 setup.cfg *requirements* *requirements*/** *constraints* uv.lock uv.toml poetry.lock poetry.toml pdm.lock Pipfile*
 pylock*.toml .python-version *.whl Cargo.toml Cargo.lock .cargo/** rust-toolchain* go.mod go.sum go.work* Gemfile*
-*.gemspec .ruby-version .tool-versions .gitmodules
+*.gemspec .ruby-version .tool-versions .gitmodules pom.xml *.gradle *.gradle.kts gradle.lockfile *.versions.toml
+composer.json composer.lock mix.exs mix.lock *.csproj packages.lock.json deno.json deno.lock environment.y*ml
 """
 _ANYWHERE = [f":(glob)**/{name}" for name in _MANIFESTS.split()]
 _INSTALLER = re.compile(
@@ -47,6 +51,8 @@ fi
 [ ! -d $marks ] || : >$marks/setup
 exit 1
 """
+_COMPARE = 'base=$1; shift; read -r now <.git/sandboxd/files && git diff --quiet "$base" "$now" -- "$@"'
+_INSTALLATION = files(__package__).joinpath("installation.sh").read_text()
 # Refreshing the index now spares a later move, or the agent's first `git status`, from reading every file.
 # Unlike pip, uv leaves compiling to the first import, which would be in the thread's first test run.
 _AHEAD = {"UV_COMPILE_BYTECODE": "1"}
@@ -80,15 +86,35 @@ def inputs(command: str) -> list[str] | None:
     return [*_ANYWHERE, *named]
 
 
-async def run(
-    link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]], *, ahead: bool = False
-) -> bool:
-    """Whether it had to run. `ahead` says that nobody waits for it."""
-    digest = hashlib.sha256(command.encode()).hexdigest()
-    check = ["sh", "-c", _CHECK, "setup", digest, _BUILDS, *(inputs(command) or ())]
-    if (await link.call("exec", {"argv": check}))["exit_code"] == 0:
-        return False
+def _digest(command: str) -> str:
+    return hashlib.sha256(command.encode()).hexdigest()
 
+
+async def is_current(link: Link, command: str) -> bool:
+    """Whether the command has already run on all that it depends on."""
+    check = ["sh", "-c", _CHECK, "setup", _digest(command), _BUILDS, *(inputs(command) or ())]
+    return bool((await link.call("exec", {"argv": check}))["exit_code"] == 0)
+
+
+async def manifests_differ(link: Link, command: str, base: str) -> bool:
+    """Whether a manifest or a lock file of the workspace is not as in the commit `base`."""
+    named = [*_ANYWHERE, ":(glob)**/setup.py", *(inputs(command) or ())]
+    return bool((await link.call("exec", {"argv": ["sh", "-c", _COMPARE, "setup", base, *named]}))["exit_code"])
+
+
+async def run(
+    link: Link,
+    command: str,
+    on_output: Callable[[str], Awaitable[None]],
+    *,
+    token: str = "",
+    secrets: Mapping[str, str] | None = None,
+    ahead: bool = False,
+) -> None:
+    """Runs the command, and ends what it leaves running.
+
+    `token` is its proxy credential, and `secrets` are variables that it alone gets. `ahead` says that nobody waits.
+    """
     tail, decoder = Tail(), codecs.getincrementaldecoder("utf-8")("replace")
 
     async def output(data: bytes) -> None:
@@ -99,7 +125,25 @@ async def run(
     # With -e, a failed line of a longer script is not hidden by the lines after it.
     argv = ["sh", "-c", 'exec "$(command -v bash || echo sh)" -ec "$1" 2>&1', "setup", command]
     env = {"SANDBOXD_PROXY_TOKEN": token, **(_AHEAD if ahead else {})}
+    if secrets:
+        env["SANDBOXD_SETUP_SECRETS"] = json.dumps(secrets)
     if status := await remote.run(link, argv, env=env, proxy="setup", on_stdout=output):
         raise Problem("setup", f"The set-up command ended with status {status}.\n{tail.last_lines()}".strip())
-    await link.call("exec", {"argv": ["sh", "-c", _RECORD, "setup", digest]})
-    return True
+    await link.call("exec", {"argv": ["sh", "-c", _RECORD, "setup", _digest(command)]})
+
+
+@asynccontextmanager
+async def undone_on_failure(link: Link) -> AsyncIterator[None]:
+    """Puts the installed packages back if set-up fails within. `npm ci`, for one, starts by deleting them."""
+
+    async def installation(action: str, code: str, failure: str) -> None:
+        await step(link, ["sh", "-ec", _INSTALLATION, "installation", action], code, failure)
+
+    await installation("keep", "setup", "Cannot copy the installed packages aside")
+    try:
+        yield
+    except Problem as problem:
+        if problem.code == "setup":
+            await installation("return", "checkout", "Cannot put the installed packages back")
+        raise
+    await installation("drop", "checkout", "Cannot remove the copy of the installed packages")

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
+
+Trust = Literal["trusted", "vouched", "agent", "outside"]
+"""Whose code a commit holds: a writer's, what a person vouched for, an agent's, or an outsider's."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,21 @@ class Source:
     pr_title: str = ""
     pr_body: str = ""
     pr_base: str = ""
+    trust: Trust | None = None
+    """None until it has been judged."""
+    base: str | None = None
+    """For a commit that is not trusted: its newest ancestor that is, if there is one."""
+    carry_trusted: bool = False
+    """The work that is carried on top is a person's, or was vouched for."""
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.trust in ("trusted", "vouched")
+
+    @property
+    def trusted_commit(self) -> str | None:
+        """The commit on which set-up may run with its full reach."""
+        return self.commit if self.is_trusted else self.base
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -137,6 +137,7 @@ const BLOCKS = new Map(
     "egress.refused": (block) => warning(`Refused a connection to ${block.host}:${block.port}`, block.message),
     "limit.warning": (block) => warning("Near a limit", block.message),
     "sandbox.rebuilt": (block) => warning("Files were lost", block.message),
+    "setup.outdated": (block) => warning("Some packages are not installed", block.message),
     "log.cut": (block) => warning("The log is cut", block.message),
     "stop.failed": (block) => warning("Some processes may still run", block.message, "bad"),
     "thread.stopped": () => line("stop", "Stopped"),
