@@ -1,6 +1,9 @@
 """Brings a thread's work into local branches. Only git objects arrive: no hook, setting or file of the sandbox's."""
 
+import hashlib
+import os
 import tempfile
+import unicodedata
 from dataclasses import dataclass, field
 from http.client import HTTPException
 
@@ -63,10 +66,28 @@ def _branches(git: Git, name: str, part: snapshot.Part) -> list[str]:
         ref[11:]: sha for ref, sha in part.refs.items() if ref.startswith("refs/heads/") and sha not in part.needs
     }
     others |= {f"stash-{number}": sha for number, (sha, _) in enumerate(part.stash)}
-    apart = {f"{name}--{label}": sha for label, sha in others.items() if not git.is_ancestor(sha, part.files)}
+    labels = _distinct([label for label, sha in others.items() if not git.is_ancestor(sha, part.files)])
+    apart = {f"{name}--{shown}": others[label] for label, shown in labels.items()}
     for other, sha in apart.items():
         _move(git, other, sha)
     return list(apart)
+
+
+def _distinct(labels: list[str]) -> dict[str, str]:
+    """Names that stay apart on a disk that ignores case, where `Fix-x` and `fix-x` would be one branch."""
+
+    def paths(label: str) -> set[str]:
+        folded = unicodedata.normalize("NFD", label).casefold()
+        return {folded, *(folded[:at] for at, letter in enumerate(folded) if letter == "/")}
+
+    def clashes(label: str) -> bool:
+        return any(other != label and max(folded[other]) in folded[label] for other in labels)
+
+    folded = {label: paths(label) for label in labels}
+    return {
+        label: f"{hashlib.sha256(os.fsencode(label)).hexdigest()[:6]}-{label}" if clashes(label) else label
+        for label in labels
+    }
 
 
 def _move(git: Git, name: str, commit: str) -> None:

@@ -11,13 +11,16 @@ from sandboxd.errors import Forbidden, Invalid, NotFound, Problem, TooLarge
 from sandboxd.workspaces import GitGrant, Workspaces, lfs, pktline, pushing, repo_key
 from sandboxd.workspaces.git import CHUNK, GitFailed
 from sandboxd.workspaces.mirror import Mirror
+from sandboxd.workspaces.reach import naming_advice
 from sandboxd.workspaces.remote import HEADS
 
 _PATH = re.compile(r"/git/(https?|file|ssh|scp)/(.+?)/(info/refs|git-upload-pack|git-receive-pack|info/lfs/.+)")
 _OBJECT = re.compile(r"info/lfs/objects/([0-9a-f]{64})/([0-9]{1,12})")
+_OID = re.compile(r"[0-9a-f]{64}")
 _COMMAND = re.compile(r"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\0]+)(?:\0.*)?")
 _NOTHING = "0" * 40
 _LARGEST_REQUEST = 16 * 2**20
+_LARGEST_BATCH = 10_000
 _LARGEST_OBJECT = 5 * 2**30  # GitHub's own limit
 
 
@@ -46,17 +49,16 @@ async def _route(request: web.BaseRequest, grant: GitGrant, workspaces: Workspac
         if action == "info/refs" and url.startswith("https:"):
             # A public dependency, perhaps. Git goes there by itself, with no token and as far as egress allows.
             return web.Response(status=302, headers={"Location": f"{url}/info/refs?service=git-upload-pack"})
-        fix = "If it is a submodule that the default branch does not list, add it to the project's submodules."
-        raise Forbidden("other_repo", f"{url} is not one of this project's repositories. {fix}")
+        raise Forbidden("other_repo", f"{url} is not one of this project's repositories. {naming_advice(url)}")
     if service == "git-upload-pack":
         return await (_offer_fetch(request, found) if action == "info/refs" else _upload_pack(request, found))
     if action == "info/lfs/objects/batch":
-        return await _lfs_batch(request, grant, url)
+        return await _lfs_batch(request, grant, workspaces.lfs, found)
     if (item := _OBJECT.fullmatch(action)) and request.method == "GET":
-        return web.FileResponse(await lfs.download(found, item[1], int(item[2])))
+        return web.FileResponse(await workspaces.lfs.download(found, item[1], int(item[2])))
     if item and request.method == "PUT":
         _push_branch(grant, url)
-        return await _lfs_upload(request, found, item[1], int(item[2]))
+        return await _lfs_upload(request, workspaces.lfs, found, item[1], int(item[2]))
     raise NotFound("not_git", "The gateway does not serve this request.")
 
 
@@ -154,28 +156,41 @@ async def _receive_pack(request: web.BaseRequest, mirror: Mirror, branch: str) -
     return _answer("receive-pack-result", pktline.encode("unpack ok\n", *report) + pktline.FLUSH)
 
 
-async def _lfs_batch(request: web.BaseRequest, grant: GitGrant, url: str) -> web.Response:
-    """Points every transfer at the gateway, since the host's own links hold credentials."""
+async def _lfs_batch(request: web.BaseRequest, grant: GitGrant, transfers: lfs.Lfs, mirror: Mirror) -> web.Response:
+    """Passes the batch on as one, and points every transfer at the gateway: the host's own links hold credentials."""
     try:
         batch = json.loads(await _read(request))
         operation = "upload" if batch["operation"] == "upload" else "download"
-        objects = [{"oid": str(item["oid"]), "size": int(item["size"])} for item in batch["objects"]]
-    except (ValueError, KeyError, TypeError):
+        sizes = {item["oid"]: int(item["size"]) for item in batch["objects"]}
+        if not all(_OID.fullmatch(oid) and size >= 0 for oid, size in sizes.items()):
+            raise ValueError
+    except (ValueError, KeyError, TypeError, OverflowError):
         raise Invalid("lfs", "This is not an LFS batch request.") from None
+    if len(sizes) > _LARGEST_BATCH:
+        raise TooLarge("too_large", f"An LFS batch may name at most {_LARGEST_BATCH} objects.")
+    wanted = set(sizes)
     if operation == "upload":
-        _push_branch(grant, url)
+        _push_branch(grant, mirror.remote.url)
+        wanted = set(await transfers.expect_uploads(mirror.remote, sizes))
+    else:
+        await transfers.expect_downloads(mirror, sizes)
     base = f"http://{request.host}{request.rel_url.raw_path.removesuffix('/batch')}"
-    for item in objects:
-        item |= {"authenticated": True, "actions": {operation: {"href": f"{base}/{item['oid']}/{item['size']}"}}}
+    objects = [
+        {"oid": oid, "size": size, "authenticated": True}
+        | ({"actions": {operation: {"href": f"{base}/{oid}/{size}"}}} if oid in wanted else {})
+        for oid, size in sizes.items()
+    ]
     return web.json_response({"transfer": "basic", "objects": objects}, content_type=lfs.MEDIA_TYPE)
 
 
-async def _lfs_upload(request: web.BaseRequest, mirror: Mirror, oid: str, size: int) -> web.Response:
+async def _lfs_upload(
+    request: web.BaseRequest, transfers: lfs.Lfs, mirror: Mirror, oid: str, size: int
+) -> web.Response:
     if size > _LARGEST_OBJECT:
         raise TooLarge("too_large", f"An LFS object may have at most {_LARGEST_OBJECT} bytes.")
     async with mirror.borrow() as folder:
         await lfs.receive(request.content.iter_chunked(CHUNK), oid, size, folder / oid)
-        await lfs.upload(mirror.remote, oid, folder / oid)
+        await transfers.upload(mirror.remote, oid, folder / oid)
     return web.Response()
 
 

@@ -4,7 +4,11 @@ import asyncio
 import hashlib
 import shutil
 import tempfile
-from collections.abc import AsyncIterable
+import time
+from collections.abc import AsyncIterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +23,123 @@ from sandboxd.workspaces.urls import origin
 
 MEDIA_TYPE = "application/vnd.git-lfs+json"
 _JSON = {"Accept": MEDIA_TYPE, "Content-Type": MEDIA_TYPE}
+_BATCH = 100  # as git-lfs sends them
+_OFFERS_KEPT = 20_000
+_OFFER_SECONDS = 900
+_MARGIN_SECONDS = 5
 
 
-async def download(mirror: Mirror, oid: str, size: int) -> Path:
-    remote = mirror.remote
-    path = _place(remote.folder or mirror.path, oid)
-    if not path.exists():
+@dataclass(frozen=True)
+class _Offer:
+    """What a remote's batch answer says of one object."""
+
+    actions: dict[str, Any]
+    error: str | None
+    until: float
+
+
+class Lfs:
+    """Moves objects to and from remotes.
+
+    A host counts batch calls against its rate limit, so objects are announced together, and each answer is kept for
+    the transfer that follows.
+    """
+
+    def __init__(self) -> None:
+        self._offers: dict[tuple[Remote, str, str], _Offer] = {}  # by remote, operation and object
+
+    async def expect_downloads(self, mirror: Mirror, sizes: Mapping[str, int]) -> None:
+        """Asks the remote for those of the objects that the mirror lacks."""
+        if not mirror.remote.folder:
+            lacking = {oid: size for oid, size in sizes.items() if not _place(mirror.path, oid).exists()}
+            await retrying()(self._announce, mirror.remote, "download", lacking)
+
+    async def expect_uploads(self, remote: Remote, sizes: Mapping[str, int]) -> list[str]:
+        """Tells the remote of the objects. Returns those that it lacks."""
         if remote.folder:
-            raise NotFound("lfs", f"{remote.url} does not hold the LFS object {oid}.")
-        await retrying()(_download, remote, oid, size, path)
-    return path
+            return [oid for oid in sizes if not _place(remote.folder, oid).exists()]
+        offers = await self._announce(remote, "upload", sizes)
+        return [oid for oid, offer in offers.items() if offer.actions or offer.error is not None]
+
+    async def download(self, mirror: Mirror, oid: str, size: int) -> Path:
+        remote = mirror.remote
+        path = _place(remote.folder or mirror.path, oid)
+
+        async def attempt() -> None:
+            await _download(remote, await self._take(remote, "download", oid, size), oid, size, path)
+
+        if not path.exists():
+            if remote.folder:
+                raise NotFound("lfs", f"{remote.url} does not hold the LFS object {oid}.")
+            await retrying()(attempt)
+        return path
+
+    async def upload(self, remote: Remote, oid: str, file: Path) -> None:
+        if not remote.folder:
+            await _upload(remote, await self._take(remote, "upload", oid, file.stat().st_size), oid, file)
+        elif not (path := _place(remote.folder, oid)).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (await asyncio.to_thread(shutil.copyfile, file, path.with_suffix(".part"))).replace(path)
+
+    async def upload_all(self, remote: Remote, files: Mapping[str, Path]) -> None:
+        for batch in _batches({oid: file.stat().st_size for oid, file in files.items()}):
+            for oid in await self.expect_uploads(remote, batch):
+                await self.upload(remote, oid, files[oid])
+
+    async def _announce(self, remote: Remote, operation: str, sizes: Mapping[str, int]) -> dict[str, _Offer]:
+        offers: dict[str, _Offer] = {}
+        for batch in _batches(sizes):
+            offers |= await _batch(remote, operation, batch)
+        self._offers |= {(remote, operation, oid): offer for oid, offer in offers.items()}
+        for key in list(self._offers)[:-_OFFERS_KEPT]:
+            del self._offers[key]
+        return offers
+
+    async def _take(self, remote: Remote, operation: str, oid: str, size: int) -> dict[str, Any]:
+        """The actions for one transfer. An offer serves once, so a second try gets a new link."""
+        offer = self._offers.pop((remote, operation, oid), None)
+        if offer is None or offer.until < time.time():
+            offer = (await _batch(remote, operation, {oid: size}))[oid]
+        if offer.error is not None:
+            raise NotFound("lfs", f"{remote.url}, LFS object {oid}: {offer.error}")
+        return offer.actions
 
 
-async def _download(remote: Remote, oid: str, size: int, path: Path) -> None:
-    if not (action := (await _actions(remote, "download", oid, size)).get("download")):
+def _batches(sizes: Mapping[str, int], most: int = _BATCH) -> list[dict[str, int]]:
+    items = list(sizes.items())
+    return [dict(items[at : at + most]) for at in range(0, len(items), most)]
+
+
+async def _batch(remote: Remote, operation: str, sizes: Mapping[str, int]) -> dict[str, _Offer]:
+    url = f"{remote.url.removesuffix('.git')}.git/info/lfs/objects/batch"
+    objects = [{"oid": oid, "size": size} for oid, size in sizes.items()]
+    body = {"operation": operation, "transfers": ["basic"], "objects": objects}
+    status, answer = await remote.hosts.call("POST", url, _JSON | await remote.authorization(), body)
+    if status == 413 and len(sizes) > 1:  # this host takes smaller batches
+        first, second = _batches(sizes, (len(sizes) + 1) // 2)
+        return await _batch(remote, operation, first) | await _batch(remote, operation, second)
+    if status != 200 or not isinstance(answer, dict) or not answer.get("objects"):
+        raise Unavailable("lfs", f"{remote.url} refuses LFS {operation}s ({status} {said(answer)}).")
+    offers = dict.fromkeys(sizes, _Offer({}, "the host's answer leaves it out", 0))
+    for item in answer["objects"]:
+        if item.get("oid") in sizes:
+            actions, error = item.get("actions") or {}, item.get("error")
+            until = min(map(_expiry, [{}, *actions.values()])) - _MARGIN_SECONDS
+            offers[item["oid"]] = _Offer(actions, said(error) if error else None, until)
+    return offers
+
+
+def _expiry(action: dict[str, Any]) -> float:
+    with suppress(KeyError, TypeError, ValueError):
+        if action.get("expires_in"):
+            return time.time() + float(action["expires_in"])
+        if (end := datetime.fromisoformat(action["expires_at"])).year > 1:  # Go writes "never" as the year 1
+            return end.timestamp()
+    return time.time() + _OFFER_SECONDS
+
+
+async def _download(remote: Remote, actions: dict[str, Any], oid: str, size: int, path: Path) -> None:
+    if not (action := actions.get("download")):
         raise NotFound("lfs", f"{remote.url} does not hold the LFS object {oid}.")
     url, headers = action["href"], await _headers(remote, action)
     for _ in range(5):
@@ -46,14 +153,9 @@ async def _download(remote: Remote, oid: str, size: int, path: Path) -> None:
     raise Unavailable("lfs", f"{remote.url} answered {response.status} for the LFS object {oid}.")
 
 
-async def upload(remote: Remote, oid: str, file: Path) -> None:
-    if remote.folder:
-        if not (path := _place(remote.folder, oid)).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            (await asyncio.to_thread(shutil.copyfile, file, path.with_suffix(".part"))).replace(path)
-        return
+async def _upload(remote: Remote, actions: dict[str, Any], oid: str, file: Path) -> None:
+    """There are no `actions` if the remote has the object."""
     size = file.stat().st_size
-    actions = await _actions(remote, "upload", oid, size)  # none if the remote has it
     status = 200
     if action := actions.get("upload"):
         headers = {"Content-Type": "application/octet-stream", **await _headers(remote, action)}
@@ -88,17 +190,6 @@ async def receive(chunks: AsyncIterable[bytes], oid: str, size: int, path: Path)
 def _place(repository: Path, oid: str) -> Path:
     folder = repository / ".git" if (repository / ".git").is_dir() else repository
     return folder / "lfs/objects" / oid[:2] / oid[2:4] / oid
-
-
-async def _actions(remote: Remote, operation: str, oid: str, size: int) -> dict[str, Any]:
-    url = f"{remote.url.removesuffix('.git')}.git/info/lfs/objects/batch"
-    body = {"operation": operation, "transfers": ["basic"], "objects": [{"oid": oid, "size": size}]}
-    status, answer = await remote.hosts.call("POST", url, _JSON | await remote.authorization(), body)
-    if status != 200 or not isinstance(answer, dict) or not answer.get("objects"):
-        raise Unavailable("lfs", f"{remote.url} refuses LFS {operation}s ({status} {said(answer)}).")
-    if error := answer["objects"][0].get("error"):
-        raise NotFound("lfs", f"{remote.url}, LFS object {oid}: {said(error)}")
-    return dict(answer["objects"][0].get("actions") or {})
 
 
 async def _headers(remote: Remote, action: dict[str, Any]) -> dict[str, str]:

@@ -46,7 +46,8 @@ def create(path: Path) -> None:
 class Mirror:
     def __init__(self, remote: Remote, git: Git) -> None:
         self.remote, self.git = remote, git
-        self.path = git.home / f"{hashlib.sha256(repo_key(remote.url).encode()).hexdigest()[:24]}.git"
+        key = repo_key(remote.url) + (" anonymous" if remote.anonymous else "")
+        self.path = git.home / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.git"
         self.held: Listing | None = None
         self._tips: dict[str, frozenset[str]] = {}  # of recent states
         self._packs: dict[tuple[frozenset[str], frozenset[str]], Path] = {}
@@ -65,15 +66,14 @@ class Mirror:
             self._open()
             if self.held is None or self.held.state != listing.state:
                 self.held = None
-                await self._fetch("--prune", self.remote.url, f"+{HEADS}*:{HEADS}*", f"+{TAGS}*:{TAGS}*")
-                text = await self.git.run(self.path, "for-each-ref", "--format=%(refname) %(objectname)", HEADS, TAGS)
-                held = Listing(dict(line.split(" ") for line in text.split("\n") if line), {}, listing.head)
-                (self.path / "HEAD.new").write_bytes(lines([f"ref: {HEADS}{held.default or 'main'}"]))
-                (self.path / "HEAD.new").replace(self.path / "HEAD")
-                self._tips[held.state] = frozenset(held.refs.values())
+                try:
+                    await self._fetch_listed(listing)
+                except GitFailed:  # a branch was rewritten since it was listed
+                    await self._fetch_listed(listing := await self.remote.list())
+                self._tips[listing.state] = frozenset(listing.refs.values())
                 if len(self._tips) > _STATES_KEPT:
                     del self._tips[next(iter(self._tips))]
-                self.held = held
+                self.held = listing
             return self.held
 
     def follow_soon(self, listing: Listing) -> None:
@@ -156,9 +156,26 @@ class Mirror:
             (path / "objects/info/alternates").write_bytes(lines([str(self.path / "objects")]))
             yield path
 
-    async def _fetch(self, *args: str) -> None:
+    async def _fetch_listed(self, listing: Listing) -> None:
+        """Fetches by id, and writes the names into one file.
+
+        Git would make a file for each name, and on a disk that ignores case `Fix-x` and `fix-x` are the same file.
+        """
+        if missing := set(listing.refs.values()).difference(*list(self._tips.values())[-1:]):
+            await self._fetch("--stdin", self.remote.url, stdin=lines(missing))
+        texts = {
+            "packed-refs": [f"{sha} {name}" for name, sha in sorted(listing.refs.items())],
+            "HEAD": [f"ref: {HEADS}{listing.default or 'main'}"],
+        }
+        for name, text in texts.items():
+            (self.path / f"{name}.new").write_bytes(lines(text))
+            (self.path / f"{name}.new").replace(self.path / name)
+        for folder in (HEADS, TAGS):  # A file that an earlier release left would hide its line.
+            shutil.rmtree(self.path / folder, ignore_errors=True)
+
+    async def _fetch(self, *args: str, stdin: bytes = b"") -> None:
         self._open()
-        await retrying()(self.remote.run, self.path, *_FETCH, *args)
+        await retrying()(self.remote.run, self.path, *_FETCH, *args, stdin=stdin)
         self._fetches += 1
         if self._fetches % 50 == 0:
             self._start(asyncio.create_task(self._tidy()))

@@ -1,5 +1,6 @@
 """Pushing. Objects from a sandbox are checked in a throwaway repository, and the server's own git sends them on."""
 
+import re
 from collections.abc import AsyncIterable
 from pathlib import Path
 
@@ -9,6 +10,12 @@ from sandboxd.workspaces.mirror import Mirror
 from sandboxd.workspaces.remote import HEADS
 
 LARGEST_PUSH = 2 * 2**30  # GitHub's own limit
+_WORKFLOW = re.compile(r"without `workflows?` (scope|permission)|`workflows` scope may be required")
+_WORKFLOW_FIX = (
+    "To push a change to .github/workflows, the token under [github] needs the Workflows permission (for a classic "
+    "token, the `workflow` scope). With it, agents can write workflows that run with the repository's secrets. "
+    "Without it, get the work with `sandboxd thread pull` and push it yourself."
+)
 
 
 async def take_pack(git: Git, repository: Path, pack: AsyncIterable[bytes], limit: int = 0) -> None:
@@ -31,7 +38,9 @@ async def push(mirror: Mirror, repository: Path, commit: str, branch: str, repla
         verdicts = [line.split("\t")[-1] for line in error.output.splitlines() if line.startswith("!")]
         remarks = [line.strip() for line in error.message.splitlines() if line.startswith("remote:")]
         cause = " ".join([*verdicts, *remarks]) or error.message
-        behind = "fetch first" in cause or "non-fast-forward" in cause
+        if _WORKFLOW.search(cause):
+            raise Conflict("push_refused", f"{mirror.remote.url} refuses {branch}: {cause} {_WORKFLOW_FIX}") from None
+        behind = any(words in cause for words in ("fetch first", "non-fast-forward", "stale info"))
         raise Conflict(
             "diverged" if behind else "push_refused", f"{mirror.remote.url} refuses {branch}: {cause}"
         ) from None

@@ -26,6 +26,7 @@ _REFUSED = re.compile(
     r"Authentication failed|could not read Username|error: 40[134]|not found"
     r"|does not appear to be a git|not valid: is this"
 )
+_REF = re.compile(r"refs/(heads|tags)(/(?!\.)[^\0- /~^:?*\[\\\x7f]+)+")
 _LIST = (
     pktline.encode("command=ls-refs\n")
     + pktline.DELIMITER
@@ -70,8 +71,10 @@ class Listing:
 
 
 class Remote:
-    def __init__(self, url: str, hosts: Hosts, git: Git) -> None:
-        self.url, self.hosts, self._git = url, hosts, git
+    """With `anonymous` it is asked with no token, so it answers only if it is public."""
+
+    def __init__(self, url: str, hosts: Hosts, git: Git, *, anonymous: bool = False) -> None:
+        self.url, self.hosts, self._git, self.anonymous = url, hosts, git, anonymous
         self.folder = Path(unquote(url.removeprefix("file://"))) if url.startswith("file:") else None
         self._asking = asyncio.Lock()
         self._next: asyncio.Task[Listing] | None = None
@@ -101,7 +104,7 @@ class Remote:
                 head = value.removeprefix("ref: ") if name == "HEAD" else head
             elif name.endswith("^{}"):
                 peeled[name.removesuffix("^{}")] = value
-            elif name.startswith((HEADS, TAGS)):
+            elif _REF.fullmatch(name):
                 refs[name] = value
         return Listing(refs, peeled, head)
 
@@ -122,22 +125,25 @@ class Remote:
                 attributes = dict(item.split(":", 1) for item in rest)
                 if name == "HEAD":
                     head = attributes.get("symref-target")
-                elif name.startswith((HEADS, TAGS)) and re.fullmatch("[0-9a-f]{40}", sha):
+                elif _REF.fullmatch(name) and re.fullmatch("[0-9a-f]{40}", sha):
                     refs[name] = sha
                     peeled[name] = attributes.get("peeled", sha)
         except ValueError:
             return None
         return Listing(refs, peeled, head) if refs else None
 
+    async def _token(self) -> str | None:
+        return None if self.anonymous else await self.hosts.token(self.url)
+
     async def authorization(self) -> dict[str, str]:
-        token = await self.hosts.token(self.url)
+        token = await self._token()
         return {"Authorization": f"Basic {base64.b64encode(f'{_USER}:{token}'.encode()).decode()}"} if token else {}
 
-    async def run(self, repository: Path | None, *args: str) -> str:
+    async def run(self, repository: Path | None, *args: str, stdin: bytes = b"") -> str:
         """A git command with this remote's token. What the remote refuses, other than access, is a `GitFailed`."""
-        token = await self.hosts.token(self.url)
+        token = await self._token()
         try:
-            return await self._git.run(repository, *args, env=self._env(token))
+            return await self._git.run(repository, *args, stdin=stdin, env=self._env(token))
         except GitFailed as error:
             said = error.message.replace(token, "***") if token else error.message
             if error.output.strip() or re.search("couldn't find remote ref|not our ref|unadvertised object", said):
@@ -147,7 +153,8 @@ class Remote:
     def _problem(self, said: str, token: str | None) -> Problem:
         if not _REFUSED.search(said):
             return down(self.url, said)
-        self.hosts.forget(self.url)
+        if token:
+            self.hosts.forget(self.url)
         if self.folder:
             fix = "Check the path, which is read on the server's machine, or give a git URL."
             return Invalid("unknown_repo", f"There is no git repository at {self.url}. {fix}")

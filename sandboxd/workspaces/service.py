@@ -13,6 +13,7 @@ from sandboxd.link.session import Link
 from sandboxd.workspaces import inside, placing, resolving, saving, setup
 from sandboxd.workspaces.git import Git
 from sandboxd.workspaces.hosts import Hosts
+from sandboxd.workspaces.lfs import Lfs
 from sandboxd.workspaces.mirror import Mirror
 from sandboxd.workspaces.reach import Reach
 from sandboxd.workspaces.remote import Remote
@@ -28,16 +29,18 @@ class Workspaces:
         self.hosts = Hosts(config, egress)
         self.git = Git(directory)
         self.reach = Reach(self.mirror, self.normalize)
+        self.lfs = Lfs()
         self._urls = [host.url for host in self.hosts.all]
-        self._mirrors: dict[str, Mirror] = {}
+        self._mirrors: dict[tuple[str, bool], Mirror] = {}
 
     def normalize(self, repo: str) -> str:
         return normalize(repo, self._urls)
 
-    def mirror(self, repo: str) -> Mirror:
-        key = repo_key(repo)
+    def mirror(self, repo: str, anonymous: bool = False) -> Mirror:
+        """An `anonymous` mirror is a copy of its own, which holds only what the remote gives out with no token."""
+        key = repo_key(repo), anonymous
         if key not in self._mirrors:
-            self._mirrors[key] = Mirror(Remote(repo, self.hosts, self.git), self.git)
+            self._mirrors[key] = Mirror(Remote(repo, self.hosts, self.git, anonymous=anonymous), self.git)
         return self._mirrors[key]
 
     async def resolve(self, repo: str, ref: str | None, pr: str | None = None) -> Source:

@@ -134,7 +134,8 @@ def test_a_repository_on_the_servers_disk_has_its_submodule_and_lfs_files(server
         git -c protocol.file.allow=always submodule -q add '{library.path.as_uri()}' lib
         git lfs track '*.dat'; seq 5000 > big.dat; git add -A; git commit -qm Both
     """)
-    project = server.post("/projects", name="on-disk", repo=str(clone.path), push=True)["id"]
+    settings = {"repo": str(clone.path), "push": True, "submodules": [str(library.path)]}
+    project = server.post("/projects", name="on-disk", **settings)["id"]
     thread = completed(server, "git fetch -q; git push -q; cksum lib/README big.dat", project=project)
     assert thread["text"].strip() == clone.sh("cksum lib/README big.dat")
     assert clone.sh(f"git rev-parse sandboxd/{thread['sandbox_id']}") == clone.sh("git rev-parse HEAD")

@@ -9,7 +9,7 @@ from yarl import URL
 from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Problem
-from sandboxd.workspaces import lfs, work
+from sandboxd.workspaces import lfs, proposing
 from sandboxd.workspaces.hosts import Hosts
 from sandboxd.workspaces.remote import Remote
 
@@ -26,12 +26,12 @@ async def test_a_spent_lfs_quota_is_no_outage(tmp_path, monkeypatch, status, say
     monkeypatch.setattr(hosts, "request", lambda *_: nullcontext(answer))
     (tmp_path / "object").write_text("large")
     with pytest.raises(Problem, match=says):
-        await lfs.upload(Remote(REPO, hosts, None), "0" * 64, tmp_path / "object")
+        await lfs.Lfs().upload(Remote(REPO, hosts, None), "0" * 64, tmp_path / "object")
     await hosts.close()
 
 
 @pytest.mark.parametrize(("status", "blames_token"), [(422, False), (403, True)])
 def test_an_invalid_pull_request_is_not_blamed_on_the_token(status, blames_token):
     with pytest.raises(Problem, match="title is too long") as refused:
-        work._accepted(SimpleNamespace(url=REPO), status, {"errors": [{"message": "title is too long"}]})
+        proposing._accepted(SimpleNamespace(url=REPO), status, {"errors": [{"message": "title is too long"}]})
     assert ("token" in refused.value.message) == blames_token

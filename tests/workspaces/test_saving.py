@@ -93,6 +93,7 @@ def test_private_submodules_and_lfs_files_are_there_and_work_on_them_survives(se
         git submodule -q add ../{library.name}.git lib; git lfs install --local; git lfs track '*.dat'
         git add -A; git commit -qm Both; git push -q
     """)
+    server.call("PATCH", f"/projects/{project}", json={"submodules": [library.url]})
     thread = completed(server, "cat lib/code; cksum big.dat", project=project)
     assert thread["text"].splitlines() == ["library", clone.sh("cksum big.dat")]
     refused = server.exec(thread, f"git ls-remote {unrelated.url}")

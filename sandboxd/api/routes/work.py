@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from sandboxd.api.deps import ReadThread, ThePlane, TheProject, Who
-from sandboxd.control import work
+from sandboxd.control import diffs, pull_requests, work
 from sandboxd.workspaces.git import read_file
 
 router = APIRouter()
@@ -73,7 +73,7 @@ async def upload_work(plane: ThePlane, who: Who, request: Request) -> Upload:
 @router.get("/threads/{id}/diff")
 async def get_diff(plane: ThePlane, thread: ReadThread, stat: bool = False) -> Diff:
     """What changed in the thread's workspace, for reading. `stat` leaves out the text."""
-    return Diff(**await work.diff(plane, thread, stat=stat))
+    return Diff(**await diffs.diff(plane, thread, stat=stat))
 
 
 @router.get("/threads/{id}/patch", response_class=StreamingResponse)
@@ -91,6 +91,6 @@ async def get_work(plane: ThePlane, thread: ReadThread, stack: UntilSent) -> Str
 
 
 @router.post("/threads/{id}/pr")
-async def open_pull_request(plane: ThePlane, who: Who, thread: ReadThread, body: work.Proposal) -> PullRequest:
+async def open_pull_request(plane: ThePlane, who: Who, thread: ReadThread, body: pull_requests.Proposal) -> PullRequest:
     """Commits what is left, pushes, and opens the sandbox's pull request or updates it."""
-    return PullRequest(**await work.pull_request(plane, who, thread, body))
+    return PullRequest(**await pull_requests.pull_request(plane, who, thread, body))
