@@ -18,10 +18,34 @@ git -C remote submodule -q add "$PWD/library" lib; git -C remote commit -qm Libr
 for name in before after; do git clone -q --recurse-submodules remote $name; done
 """
 CONFLICT = "git switch -qc side; echo a > file; git commit -qam A; git switch -q main; echo b > file; git commit -qam B"
+MINE = "echo mine > lib/file; git -C lib commit -qam Mine"
+IDLE = "git --git-dir .git/modules/lib --work-tree . log --format=%H; git status -s"
+GO_ON = "git status; git ls-files -s; git diff; echo c > file; git add file; GIT_EDITOR=true git {} --continue >&2"
+HISTORY = "; git log --format=%s%T; git symbolic-ref HEAD"
 # What is done to the workspace, and what must print the same afterwards, beside the files.
 CASES = {
-    "merge conflict": (f"{CONFLICT}; git merge side || true", "git rev-parse main side"),
-    "rebase conflict": (f"{CONFLICT}; git rebase side || true", "git rev-parse HEAD main side"),
+    "merge conflict": (f"{CONFLICT}; git merge side || true", GO_ON.format("merge") + HISTORY),
+    "rebase conflict": (
+        f"{CONFLICT}; echo x > x; git add x; git commit -qm X; echo y > x; git rebase --autostash side || true",
+        GO_ON.format("rebase") + HISTORY + "; cat x",
+    ),
+    "picks of a deleted branch": (
+        f"{CONFLICT}; git switch -q side; echo x > x; git add x; git commit -qm X; git switch -q main\n"
+        "git cherry-pick main..side || true; git branch -D side; rm -r .git/logs",
+        GO_ON.format("cherry-pick") + HISTORY,
+    ),
+    "conflict in a submodule": (f"cd lib; {CONFLICT}; git merge side || true", "cd lib; " + GO_ON.format("merge")),
+    "only in the reflog": (
+        "echo lost > file; git commit -qam Lost; git reset -q --hard HEAD^",
+        "git reflog; git reflog main; git show HEAD@{1}:file",
+    ),
+    "reflog of lost objects": (
+        "echo lost > file; git commit -qam Lost; rm .git/objects/$(git rev-parse HEAD:file | sed 's,..,&/,')\n"
+        "git reset -q --hard HEAD^; echo kept > file; git commit -qam Kept; git reset -q --hard HEAD^",
+        "git show HEAD@{1}:file",
+    ),
+    "submodule put away": (f"{MINE}; git submodule -q deinit -f lib", IDLE),
+    "submodule removed": (f"{MINE}; git rm -qf lib; git commit -qm Removed", IDLE),
     "assumed unchanged": ("git update-index --assume-unchanged file; echo two > file", ""),
     "skipped": ("git update-index --skip-worktree file; echo two > file", ""),
     "stale lock": ("echo two > file; touch .git/index.lock", ""),

@@ -6,6 +6,8 @@
 | `<n>.pack`      | the git objects of part n                                                                |
 | `<oid>.lfs`     | an LFS object                                                                            |
 | `private.tar`   | git's own files, such as settings and nested repositories; opened only inside a sandbox |
+| `bases.json`    | a `Base` for each part, if the snapshot brings along what it builds on                   |
+| `<n>.base`      | the git objects of base n                                                                |
 
 A snapshot may come from a sandbox, so `extract` trusts nothing in it.
 """
@@ -20,12 +22,12 @@ from typing import IO
 
 from sandboxd.errors import Invalid
 
-MANIFEST, PRIVATE = "manifest.json", "private.tar"
+MANIFEST, PRIVATE, BASES = "manifest.json", "private.tar", "bases.json"
 MARKS = ".git/sandboxd"
 """Where a sandbox's checkout notes what it holds."""
 START = "refs/sandboxd/start"
 """The carried work, in a checkout that began with some."""
-_MEMBER = re.compile(r"manifest\.json|private\.tar|[0-9]{1,5}\.pack|[0-9a-f]{64}\.lfs")
+_MEMBER = re.compile(r"(manifest|bases)\.json|private\.tar|[0-9]{1,5}\.(pack|base)|[0-9a-f]{64}\.lfs")
 _LARGEST_MANIFEST = 16 * 2**20
 
 
@@ -66,6 +68,18 @@ class Part:
             raise ValueError("a name or an id is malformed")
 
 
+@dataclass
+class Base:
+    """What one part builds on: all that it would otherwise need from a remote."""
+
+    path: str
+    commits: list[str] = field(default_factory=list)
+    """Each stands for its whole history."""
+    shallow: list[str] = field(default_factory=list)
+    """Where that history ends, in a shallow clone."""
+    lfs: list[str] = field(default_factory=list)
+
+
 def extract(source: IO[bytes], folder: str) -> list[Part]:
     """Puts the members into `folder`."""
     try:
@@ -86,6 +100,22 @@ def extract(source: IO[bytes], folder: str) -> list[Part]:
 
 def pack_of(folder: str, number: int) -> str:
     return os.path.join(folder, f"{number}.pack")
+
+
+def base_of(folder: str, number: int) -> Base | None:
+    """Its objects are in `base_pack_of`, unless it names no commit."""
+    try:
+        with open(os.path.join(folder, BASES), "rb") as file:
+            base = Base(**json.load(file)[number])
+    except (FileNotFoundError, IndexError):
+        return None
+    if not all(re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", name) for name in (*base.commits, *base.shallow, *base.lfs)):
+        raise Invalid("bad_work", "this is not a whole snapshot of a workspace (an id is malformed)")
+    return base
+
+
+def base_pack_of(folder: str, number: int) -> str:
+    return os.path.join(folder, f"{number}.base")
 
 
 def lfs_of(folder: str, oid: str) -> str:

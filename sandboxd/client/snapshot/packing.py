@@ -13,7 +13,7 @@ from dataclasses import asdict
 from typing import IO
 
 from sandboxd.client.git import Git
-from sandboxd.client.snapshot import MANIFEST, MARKS, PRIVATE, START, Part
+from sandboxd.client.snapshot import MANIFEST, MARKS, PRIVATE, START, Part, gitstate
 from sandboxd.errors import Problem
 
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
@@ -39,8 +39,7 @@ def pack(
             packer.parts[0].start = _start(git, start, upstream)
             packer.private += [".git/config", ".git/info/exclude", f"{MARKS}/damaged"]
         else:
-            packer.add(plain_folder(root, scratch), "", [])
-            packer.parts[0].repository = False
+            packer.add(plain_folder(root, scratch), "", [], repository=False)
             packer.private.append(".git")
         if everything:
             with tarfile.open(os.path.join(scratch, PRIVATE), "w") as private:
@@ -50,6 +49,8 @@ def pack(
                         private.add(
                             os.path.join(root, name), f"{MARKS}/damaged" if name == ".git" and not whole else name
                         )
+                for name, path in packer.parked.items():
+                    private.add(path, name)
             archive.add(os.path.join(scratch, PRIVATE), PRIVATE)
         manifest, entry = json.dumps(list(map(asdict, packer.parts))).encode(), tarfile.TarInfo(MANIFEST)
         entry.size = len(manifest)
@@ -91,8 +92,10 @@ class _Packer:
         self._archive, self._scratch, self._everything = archive, scratch, everything
         self.parts: list[Part] = []
         self.private: list[str] = []
+        self.parked: dict[str, str] = {}
+        """More private files: where each is now, by its name in the archive."""
 
-    def add(self, checkout: Git, path: str, bases: list[str]) -> None:
+    def add(self, checkout: Git, path: str, bases: list[str], *, repository: bool = True) -> None:
         name = f"{len(self.parts)}.pack"
         objects = tempfile.mkdtemp(dir=self._scratch)
         os.mkdir(os.path.join(objects, "info"))
@@ -102,6 +105,7 @@ class _Packer:
 
         git = self._with_own_index(git)
         part, nested = self._uncommitted(git, path)
+        part.repository = repository
         self.parts.append(part)
         if self._everything:
             self._add_refs(git, part)
@@ -110,8 +114,14 @@ class _Packer:
         tips = {part.files, part.index or part.files, carried or part.files, *part.refs.values()}
         tips |= {sha for sha, _ in part.stash}
         revisions = [*tips, *(f"^{sha}" for sha in bases)]
+        part.new = bool(git.lines("rev-list", "-1", "--stdin", stdin=revisions))
+        if self._everything and repository:
+            state = gitstate.capture(checkout, tempfile.mkdtemp(dir=self._scratch))
+            parked = f"{gitstate.PARKED}/{len(self.parts) - 1}"
+            self.parked |= {f"{parked}/{name}": file for name, file in state.files.items()}
+            tips.update(state.objects)
+            revisions += state.objects
         walked = set(git.lines("rev-list", "--boundary", "--stdin", stdin=revisions))
-        part.new = bool(walked)
         part.needs = sorted({sha[1:] for sha in walked if sha[0] == "-"} | set(_commits(git, tips)) - walked)
 
         with open(os.path.join(objects, name), "wb") as file:

@@ -13,19 +13,23 @@ from sandboxd.errors import Invalid
 
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=["describe", "standing", "pack", "commit", "carry", "restore"])
+    actions = ["describe", "standing", "pack", "commit", "carry", "restore", "unpack", "lacking"]
+    parser.add_argument("action", choices=actions)
 
 
 def run(args: Namespace) -> None:
     from sandboxd.client import checkout
-    from sandboxd.client.snapshot import applying, packing
+    from sandboxd.client.snapshot import Base, applying, packing
 
     if "SANDBOXD_GATEWAY_URL" not in os.environ:
         raise Invalid("usage", "only the server runs this, inside a sandbox; see `sandboxd thread pull --help`")
-    if args.action in ("carry", "restore"):
-        applying.apply(os.getcwd(), sys.stdin.buffer, carry=args.action == "carry")
+    if args.action in ("carry", "restore", "unpack"):
+        applying.apply(os.getcwd(), sys.stdin.buffer, carry=args.action == "carry", offline=args.action == "unpack")
         return
     given = json.load(sys.stdin)
+    if args.action == "lacking":
+        print(json.dumps(list(map(vars, applying.lacking(os.getcwd(), [Base(**base) for base in given["bases"]])))))
+        return
     here = None if args.action == "pack" and not given.pop("enclosing") else checkout.find()
     if args.action == "pack":
         packing.pack(here.root if here else os.getcwd(), sys.stdout.buffer, **given)
