@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from sandboxd.runner.context import Context
+from sandboxd.runner.masking import OutputMasker
 from sandboxd.runner.spool import CHUNK
 
-# What ends a run of text, so that no later chunk can complete a secret.
+# What ends a run of text, so that none of it is held back past the event.
 _BREAKS = {"tool.started", "tool.finished", "turn.ended"}
 
 
@@ -16,7 +17,7 @@ class Journal:
         self._context = context
         self._thread = thread
         self._sent = context.settings.spool / "sent" / thread
-        self._held: dict[str, str] = {}
+        self._masker = OutputMasker()
         self.turn = self.attempt = 0
 
     def begin(self, turn: int, attempt: int) -> None:
@@ -34,8 +35,7 @@ class Journal:
         if type == "output":
             stream, text = fields["stream"], fields["text"]
             text = text if text.isascii() else text.encode(errors="replace").decode()
-            ready, self._held[stream] = secrets.split(self._held.get(stream, "") + text)
-            self._output(stream, ready)
+            self._output(self._masker.write(secrets, stream, text))
             return
         if type in _BREAKS:
             self.flush()
@@ -45,16 +45,15 @@ class Journal:
         self._add(type, secrets.clean(fields))
 
     def flush(self) -> None:
-        for stream, text in self._held.items():
-            self._output(stream, self._context.environment.secrets.mask(text))
-        self._held.clear()
+        self._output(self._masker.flush(self._context.environment.secrets))
 
     async def room(self) -> None:
         await self._context.spool.room(self._thread)
 
-    def _output(self, stream: str, text: str) -> None:
-        for start in range(0, len(text), CHUNK):
-            self._add("output", {"stream": stream, "text": text[start : start + CHUNK]})
+    def _output(self, ready: list[tuple[str, str]]) -> None:
+        for stream, text in ready:
+            for start in range(0, len(text), CHUNK):
+                self._add("output", {"stream": stream, "text": text[start : start + CHUNK]})
 
     def _add(self, type: str, fields: dict[str, Any]) -> None:
         place = {"thread": self._thread, "turn": self.turn, "attempt": self.attempt, "type": type, "at": time.time()}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 MASK = "***"
@@ -11,33 +11,65 @@ LARGEST_EVENT = 8 * 2**20  # characters of text in one event
 _NAMES = {"type", "thread", "stream", "status", "reason", "message_id", "request_id", "call_id", "provider", "model"}
 _SHORTEST_LINE = 16  # A shorter line of a secret, such as a brace, is ordinary text too.
 # `env` prints a thread's token, and whoever may only read its log must not get to act as the thread.
-_TOKEN = re.compile(r"sbx_[a-z]{4,7}_(?:[a-z]{2}-[0-9a-f]{14}_)?[0-9a-f]{40,48}")
-_TOKEN_START = re.compile(r"sbx_[a-z0-9_-]{0,65}\Z")
+_TOKEN_HEAD = r"sbx_[a-z]{4,7}_(?:[a-z]{2}-[0-9a-f]{14}(?:\.[0-9a-z.-]{1,80})?_)?"
+_TOKEN = re.compile(_TOKEN_HEAD + r"[0-9a-f]{40,48}")
+_TOKEN_CUT_SHORT = re.compile(_TOKEN_HEAD + r"[0-9a-f]{8,39}\Z")
+_TOKEN_START = re.compile(r"s(?:b(?:x(?:_[a-z0-9_.-]*)?)?)?\Z")
+_LONGEST_TOKEN = 160
+_SHORTEST_HALF = 8  # A shorter part of a secret is too likely to be ordinary text.
+
+Span = tuple[int, int]
 
 
 class Secrets:
+    """The values to mask. sandboxd's own tokens are always among them."""
+
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = {value.strip() for value in values} - {""}
-        self._forms = sorted({form for value in self.values for form in _forms(value)}, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, self._forms))) if self._forms else None
+        self._forms = {form for value in self.values for form in _forms(value)}
 
     def mask(self, text: str) -> str:
-        return _TOKEN.sub(MASK, self._pattern.sub(MASK, text) if self._pattern else text)
+        """For a whole text. It may have been cut from a longer one, in the middle of a secret."""
+        parts, at = [], 0
+        for start, end in merged([*self.find(text), *self.find_cut_short(text), *self._find_beheaded(text)]):
+            parts += [text[at:start], MASK]
+            at = end
+        return "".join(parts) + text[at:]
+
+    def find(self, text: str) -> Iterator[Span]:
+        """Every whole secret and token, also those that overlap."""
+        yield from (token.span() for token in _TOKEN.finditer(text))
+        for form in self._forms:
+            yield from ((start, start + len(form)) for start in _places(text, form, 0))
+
+    def find_cut_short(self, text: str) -> Iterator[Span]:
+        """Half or more of a secret, at the text's end."""
+        if token := _TOKEN_CUT_SHORT.search(text, max(0, len(text) - _LONGEST_TOKEN)):
+            yield token.span()
+        for form in self._forms:
+            yield from ((start, len(text)) for start in _unfinished(text, form, _half(form)))
+
+    def _find_beheaded(self, text: str) -> Iterator[Span]:
+        for form in self._forms:
+            head = text[: len(form)][::-1]
+            yield from ((0, len(head) - start) for start in _unfinished(head, form[::-1], _half(form)))
+
+    def unfinished(self, text: str) -> tuple[int, int]:
+        """Where a secret or a token may have begun, and from where the text should wait for what follows.
+
+        The two differ for a word that ends in "s", which gives nothing away and would otherwise be shown without it.
+        """
+        hold = min((start for form in self._forms for start in _unfinished(text, form, 1)), default=len(text))
+        token = _TOKEN_START.search(text, max(0, len(text) - _LONGEST_TOKEN))
+        if token is None or token.start() >= hold:
+            return hold, hold
+        ends_a_word = "_" not in token[0] and text[token.start() - 1 : token.start()].isalpha()
+        return token.start(), hold if ends_a_word else token.start()
 
     def split(self, text: str) -> tuple[str, str]:
-        """For a stream: the masked text that can go out now, and the end that may be the start of a secret."""
-        starts = [start for form in self._forms for start in _unfinished(text, form)]
-        if token := _TOKEN_START.search(text, max(0, len(text) - 70)):
-            starts.append(token.start())
-        if not starts:
-            return self.mask(text), ""
-        done = 0
-        for match in self._pattern.finditer(text) if self._pattern else ():
-            if any(done <= start <= match.start() for start in starts):
-                break
-            done = match.end()
-        held = min((start for start in starts if start >= done), default=len(text))
-        return self.mask(text[:held]), text[held:]
+        hold = self.unfinished(text)[1]
+        hold = min((start for start, end in merged(self.find(text)) if start < hold < end), default=hold)
+        return self.mask(text[:hold]), text[hold:]
 
     def clean(self, event: dict[str, Any]) -> dict[str, Any]:
         """An event with no secret and no lone surrogate in it, and no larger than the limit."""
@@ -65,10 +97,29 @@ def _forms(value: str) -> set[str]:
     return {value, json.dumps(value)[1:-1], *lines}
 
 
-def _unfinished(text: str, secret: str) -> Iterable[int]:
-    """Each place from which the rest of `text` is a proper prefix of `secret`."""
-    start = max(0, len(text) - len(secret) + 1)
-    while (start := text.find(secret[0], start)) >= 0:
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that touch or overlap joined."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def _half(secret: str) -> int:
+    return max(len(secret) // 2, _SHORTEST_HALF)
+
+
+def _places(text: str, part: str, start: int) -> Iterator[int]:
+    while (start := text.find(part, start)) >= 0:
+        yield start
+        start += 1
+
+
+def _unfinished(text: str, secret: str, least: int) -> Iterator[int]:
+    """Each place from which the rest of `text` is a proper prefix of `secret`, of `least` characters or more."""
+    for start in _places(text, secret[:least], max(0, len(text) - len(secret) + 1)):
         if secret.startswith(text[start:]):
             yield start
-        start += 1
