@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Row
 
 from sandboxd.config.telemetry import TelemetryConfig
+from sandboxd.control import leases
 from sandboxd.model.thread import Thread
 from sandboxd.store import hub, outbox, projects, threads, traces
 from sandboxd.store.base import Store, Tx
@@ -21,7 +22,6 @@ CONSUMER = "otlp"
 _BATCH = 256
 _GATHER_SECONDS = 0.25
 _CLOSING_SECONDS = 3
-_LEASE_SECONDS = 30
 _LONGEST_PAUSE = 30
 _PARALLEL_TOOLS = 64
 
@@ -75,10 +75,13 @@ class Exporter:
 
     async def _export_batch(self) -> bool:
         # A lease only keeps other replicas off. Without any, it would just delay the resend after a crash.
-        rows = await self._store.write(outbox.lease, CONSUMER, self._batch, _LEASE_SECONDS * self._store.shared)
+        lease = leases.LEASE_SECONDS * self._store.shared
+        rows = await self._store.write(outbox.lease, CONSUMER, self._batch, lease)
         ids = [row.id for row in rows]
-        spans = await self._store.read(_ended_spans, rows, self._content)
-        if await asyncio.to_thread(self._sender.send, spans):
+        async with leases.renewed(self._store, ids, lease):
+            spans = await self._store.read(_ended_spans, rows, self._content)
+            taken = await self._sender.send(spans)
+        if taken:
             await self._store.write(outbox.finish, ids)
             return True
         log.warning("the collector did not take %d spans; they are kept and sent again", len(spans))

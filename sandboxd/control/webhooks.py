@@ -13,6 +13,7 @@ from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 from yarl import URL
 
 from sandboxd.config.base import read_secret
+from sandboxd.control import leases
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid, Problem
 from sandboxd.outbound import Outbound, explain
@@ -22,7 +23,8 @@ from sandboxd.store.base import Tx
 logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = (1, 5, 30, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 14 * 3600, 20 * 3600, 24 * 3600)
-_ANSWER_SECONDS = 15
+ANSWER_SECONDS = (60, 180, 600)
+"""For the first try, the second, and the rest. A receiver that answers too late may have acted all the same."""
 _AT_ONCE = 16
 _THREAD_FIELDS = ("id", "parent_id", "root_id", "user", "project_id", "provider", "model", "title", "trace_id", "done")
 
@@ -46,21 +48,30 @@ class Endpoint:
 
     async def run(self, plane: Plane) -> None:
         store, client = plane.store, Outbound(plane.config.egress)
+        sending: set[asyncio.Task[None]] = set()
         try:
-            with store.hub.watch(hub.OUTBOX) as watch:
-                while True:
-                    due = await store.read(outbox.next_due, self._consumer)
-                    if due is None or due > time.time():
-                        await watch.wait(due and due - time.time())
-                        continue
-                    rows = await store.write(outbox.lease, self._consumer, _AT_ONCE, 2 * _ANSWER_SECONDS)
-                    await asyncio.gather(*(self._deliver(plane, client, row) for row in rows))
+            async with asyncio.TaskGroup() as tasks:
+                with store.hub.watch(hub.OUTBOX) as watch:
+                    while True:
+                        sending = {task for task in sending if not task.done()}
+                        room = _AT_ONCE - len(sending)
+                        due = await store.read(outbox.next_due, self._consumer) if room else None
+                        if due is None or due > time.time():
+                            await watch.wait(due and due - time.time())
+                            continue
+                        for row in await store.write(outbox.lease, self._consumer, room, leases.LEASE_SECONDS):
+                            sending.add(task := tasks.create_task(self._deliver(plane, client, row)))
+                            task.add_done_callback(lambda _: watch.event.set())
+        except* Problem as problems:  # The store is down; the service is started again.
+            raise problems.exceptions[0] from None
         finally:
             await client.close()
 
     async def _deliver(self, plane: Plane, client: Outbound, row: Row[Any]) -> None:
         body = await plane.store.read(_payload, row.thread_id, row.seq)
-        failure = body and await self._post(client, f"{row.thread_id}_{row.seq}", body)
+        seconds = ANSWER_SECONDS[min(row.attempts, len(ANSWER_SECONDS) - 1)]
+        async with leases.renewed(plane.store, [row.id]):
+            failure = body and await self._post(client, f"{row.thread_id}_{row.seq}", body, seconds)
         if failure and row.attempts < len(RETRY_SECONDS):
             logger.warning("webhook %s: %s; it is sent again", self._name, failure)
             await plane.store.write(outbox.postpone, [row.id], RETRY_SECONDS[row.attempts])
@@ -69,7 +80,7 @@ class Endpoint:
             logger.error("webhook %s: gave up on event %s of %s: %s", self._name, row.seq, row.thread_id, failure)
         await plane.store.write(outbox.finish, [row.id])
 
-    async def _post(self, client: Outbound, message_id: str, body: str) -> str | None:
+    async def _post(self, client: Outbound, message_id: str, body: str, seconds: float) -> str | None:
         """Why it did not arrive, if it did not."""
         now = datetime.now(UTC)
         try:
@@ -80,8 +91,8 @@ class Endpoint:
                 "webhook-signature": self._signer().sign(message_id, now, body),
             }
             url, data = URL(str(self._config.url)), bytearray(body.encode())
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                answer = await client.request("POST", url, headers, data, _ANSWER_SECONDS)
+            async with asyncio.timeout(seconds):
+                answer = await client.request("POST", url, headers, data, seconds)
                 answer.release()
         except (aiohttp.ClientError, TimeoutError, Problem) as error:
             return explain(error)

@@ -1,6 +1,7 @@
 """A small OTLP receiver, over HTTP and gRPC, that a test can take down."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -14,11 +15,14 @@ def _plain(attributes):
 
 
 class Collector:
-    """`spans` is all that it has taken. While `down`, it answers 503 and counts `refused`."""
+    """`spans` is all that it has taken. While `down`, it answers 503 and counts `refused`.
+
+    It answers `delay` seconds after it has taken a request.
+    """
 
     def __init__(self):
         self.spans, self.headers, self.down, self.refused = [], {}, False, 0
-        self._grpc = None
+        self._grpc, self.delay = None, 0
         collector = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -66,6 +70,7 @@ class Collector:
             for scope in batch.scope_spans
             for span in scope.spans
         ]
+        time.sleep(self.delay)
         return otlp.ExportTraceServiceResponse()
 
     def trace(self, trace_id):

@@ -1,5 +1,6 @@
 """What reaches a collector, by the standard variables."""
 
+import asyncio
 import os
 
 import pytest
@@ -10,6 +11,7 @@ from sandboxd.telemetry import export_enabled
 from sandboxd.telemetry.otlp import Sender
 from sandboxd.telemetry.spans import build
 from tests.support.collector import Collector
+from tests.support.server import eventually
 
 THREAD = Thread("t", "t", "ada", "claude", "ab" * 16, 1, title="SECRET")
 
@@ -31,7 +33,7 @@ def collector(monkeypatch):
 def send(log, *, content):
     events = [Event("t", seq, type, 5, 1, fields) for seq, (type, fields) in enumerate(log, 1)]
     sender = Sender("installation", content=content)
-    assert sender.send(build(THREAD, events, answers={1: "SECRET"}))
+    assert asyncio.run(sender.send(build(THREAD, events, answers={1: "SECRET"})))
     sender.close()
 
 
@@ -79,3 +81,13 @@ def test_an_unknown_protocol_names_the_known_ones(monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")
     with pytest.raises(Problem, match="http/protobuf or grpc"):
         Sender("installation", content=False)
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_the_queue_drains_into_a_collector_that_is_slower_than_the_timeout(start_server, collector, protocol):
+    collector.delay, url = 0.7, collector.serve_grpc() if protocol == "grpc" else collector.url
+    otlp = {"ENDPOINT": url, "PROTOCOL": protocol, "TIMEOUT": "0.5"}
+    server = start_server(env={f"OTEL_EXPORTER_OTLP_{name}": value for name, value in otlp.items()})
+    server.spawn(provider="external")
+    eventually(lambda: collector.spans)
+    eventually(lambda: "\nsandboxd_unsent_spans 0" in server.http.get(f"{server.url}/metrics").text)
