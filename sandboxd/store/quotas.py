@@ -24,6 +24,8 @@ class Account:
     paused_by: str | None = None
     month: str | None = None
     spent_usd: float | None = None
+    storage_bytes: int | None = None
+    stored_bytes: int | None = None
 
     @property
     def spent(self) -> float:

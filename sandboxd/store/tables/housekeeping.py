@@ -18,7 +18,9 @@ blobs = Table(
     Column("id", Id, primary_key=True),
     Column("user", Id),
     Column("expires_at", Double),
+    Column("size", BigInteger),
     Index("blobs_by_expiry", "expires_at"),
+    Index("blobs_by_user", "user"),
 )
 
 blob_parts = Table(

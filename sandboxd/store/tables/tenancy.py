@@ -1,6 +1,6 @@
 """Users and what they may do, quotas and pauses, project secrets, and the audit log."""
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
 
 from sandboxd.store.tables import Id, Json, metadata, required
 
@@ -43,6 +43,8 @@ quotas = Table(
     Column("paused_by", Id),
     Column("month", Text),
     Column("spent_usd", Double),  # In `month`.
+    Column("storage_bytes", BigInteger),
+    Column("stored_bytes", BigInteger),  # As last measured.
 )
 
 secrets = Table(
