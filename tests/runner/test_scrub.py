@@ -43,7 +43,7 @@ def test_masking_does_not_depend_on_where_writes_break(values, chunks):
 
 
 @seeded
-@given(pieces(), st.sampled_from(["", "note ", "! s"]))
+@given(pieces(), st.sampled_from(["", "note ", "! sbx!"]))
 def test_pieces_are_masked_whatever_another_stream_says_between_them(parts, noise):
     writes = [write for part in ["key=", *parts, "\n"] for write in (("stdout", part), ("stderr", noise))]
     out = shown([SECRET], writes)
