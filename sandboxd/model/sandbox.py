@@ -76,6 +76,9 @@ class Project:
     web_tools: bool = False
     """Whether model calls may have the vendor search the web and fetch URLs."""
     submodules: list[str] = field(default_factory=list)
+    """The further repositories that its sandboxes may fetch with the server's token."""
+    adopts_submodules: bool = False
+    """It dates from before private submodules had to be named, and those that it lists have yet to be."""
     revision: int = 0
     """Goes up with each change, which retires its spare."""
     used_at: float | None = None

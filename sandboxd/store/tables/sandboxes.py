@@ -16,6 +16,7 @@ projects = Table(
     required("push", Boolean),
     Column("web_tools", Boolean, nullable=False, server_default=false()),
     required("submodules", Json),
+    Column("adopts_submodules", Boolean, nullable=False, server_default=false()),
     required("revision", Integer),
     Column("used_at", Double),
 )
