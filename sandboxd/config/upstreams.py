@@ -62,6 +62,9 @@ class UpstreamConfig(Section):
     models: dict[str, ModelConfig] = {}
     """Models by id, or a plain list of ids. They add to a built-in upstream's; any other upstream has only these, or
     takes any id if there are none."""
+    allow: list[str] = []
+    """Further request fields, and kinds of tool and content, that the gateway passes, named as its refusal names them.
+    They pass for every project, and what they reach or cost is not checked."""
     timeout_seconds: PositiveFloat = 900
     """Longest silence of the upstream during a call."""
 

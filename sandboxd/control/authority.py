@@ -1,27 +1,23 @@
 """The control plane's side of the gateway: who may call out, and what each call cost."""
 
-import time
 from dataclasses import asdict
 
-from sandboxd.control import charging, quotas
+from sandboxd.control import charging, quotas, reserving
 from sandboxd.control.plane import Plane
-from sandboxd.control.surroundings import StoredSurroundings
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
-from sandboxd.model import budgets
 from sandboxd.model.ids import new_id
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.model.thread import Thread
-from sandboxd.model.tree import Tree
 from sandboxd.store import projects, sandboxes, spend, threads
 from sandboxd.store.base import Tx
-from sandboxd.store.trees import StoredTree
 from sandboxd.workspaces import GitGrant
 
 
 class PlaneAuthority:
     def __init__(self, plane: Plane) -> None:
         self._plane = plane
+        self._waiting = reserving.WaitingCalls(plane)
 
     def _thread(self, tx: Tx, sandbox_id: str, token: str) -> Thread | None:
         """A thread's token is good only in its own sandbox."""
@@ -29,34 +25,34 @@ class PlaneAuthority:
         return thread if thread and thread.sandbox_id == sandbox_id else None
 
     async def admit(self, sandbox_id: str, token: str) -> Caller:
-        plane = self._plane
-
-        def look(tx: Tx) -> tuple[Thread, budgets.Gauge | None]:
+        def look(tx: Tx) -> Caller:
             thread = self._thread(tx, sandbox_id, token)
             if thread is None:
                 raise Unauthorized("bad_token", "this is not the token of a thread in this sandbox")
-            if thread.halted:
-                raise Forbidden("stopped", f"thread {thread.id} is stopped")
-            quotas.admit(tx, plane.config.limits, thread.user, thread.project_id, spends=True)
-            lineage = [thread]
-            while lineage[-1].parent_id:
-                lineage.append(threads.get(tx, lineage[-1].parent_id))
-            return thread, budgets.spent(Tree(lineage, (), plane.limits, StoredSurroundings(tx), time.time()), thread)
+            reserving.require_running(thread)
+            quotas.admit(tx, self._plane.config.limits, thread.user, thread.project_id, spends=False)
+            project = projects.find(tx, thread.project_id)
+            return Caller(
+                thread.id,
+                thread.turn,
+                thread.attempt,
+                new_id("mc"),
+                lineage=(thread.id, *threads.ancestors(tx, thread)),
+                provider=thread.provider,
+                project=project.name if project else None,
+                web_tools=bool(project and project.web_tools),
+            )
 
-        def enforce(tree: StoredTree) -> None:
-            if gauge := budgets.spent(tree, tree.live(thread.id)):
-                budgets.enforce(tree, gauge)
+        return await self._plane.store.read(look)
 
-        thread, gauge = await plane.store.read(look)
-        if gauge:
-            await plane.change(thread.root_id, enforce)
-            raise gauge.refusal()
-        return Caller(thread.id, thread.turn, thread.attempt, new_id("mc"))
+    async def reserve(self, caller: Caller, usd: float, so_far: ModelCall) -> None:
+        await self._waiting.reserve(caller, usd, so_far)
 
-    async def note(self, caller: Caller, so_far: ModelCall) -> None:
-        await self._plane.store.write(
-            spend.note_open, caller.call_id, self._plane.replica, asdict(caller), asdict(so_far)
-        )
+    async def release(self, caller: Caller) -> None:
+        await self._waiting.release(caller)
+
+    async def note(self, caller: Caller, usd: float, so_far: ModelCall) -> bool:
+        return await self._plane.store.write(spend.note, caller.call_id, usd, asdict(so_far))
 
     async def record(self, caller: Caller, call: ModelCall) -> None:
         await self._plane.store.write(charging.record, self._plane, caller, call)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from sandboxd.control import charging, lifecycle
+from sandboxd.control import lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
 from sandboxd.runtimes import Observed
@@ -40,7 +40,6 @@ async def reconcile(plane: Plane) -> None:
     """Clean up after failures. An absence from the runtime's list proves nothing, so only what it lists is touched."""
     release_after = plane.config.sandbox.release_after_seconds
     while True:
-        await plane.store.write(charging.record_abandoned, plane)
         try:
             for sandbox_id, observed in (await plane.runtime.list()).items():
                 await _reconcile(plane, sandbox_id, observed)

@@ -17,6 +17,16 @@ class Caller:
     turn: int
     attempt: int
     call_id: str = ""
+    lineage: tuple[str, ...] = ()
+    """The thread's id, then its ancestors'."""
+    provider: str = ""
+    project: str | None = None
+    """The project's name, for the command that a refusal names."""
+    web_tools: bool = False
+
+    def stored(self) -> dict[str, str | int]:
+        """As much as another process needs to charge the call."""
+        return {"thread_id": self.thread_id, "turn": self.turn, "attempt": self.attempt, "call_id": self.call_id}
 
 
 @dataclass(frozen=True)
@@ -59,10 +69,19 @@ class Authority(Protocol):
     """The control plane's decisions. Each method refuses by raising a `Problem`."""
 
     async def admit(self, sandbox_id: str, token: str) -> Caller:
-        """Lets one model call start, unless the token is unknown or its thread is stopped, paused or over budget."""
+        """Who is calling. Refuses if the token is unknown, or its thread is stopped or paused."""
 
-    async def note(self, caller: Caller, so_far: ModelCall) -> None:
-        """What to record for a call in flight, should this process be killed before it ends."""
+    async def reserve(self, caller: Caller, usd: float, so_far: ModelCall) -> None:
+        """Returns once the call may start, with `usd` set aside for it. Refuses if a budget or quota is spent.
+
+        `so_far` is what to record should this process be killed. Unless it returns, `release` must follow.
+        """
+
+    async def release(self, caller: Caller) -> None:
+        """Ends the reservation, or the wait for one, of a call that was never sent."""
+
+    async def note(self, caller: Caller, usd: float, so_far: ModelCall) -> bool:
+        """Renews both figures. False if another replica took this one for dead, and has charged the call."""
 
     async def record(self, caller: Caller, call: ModelCall) -> None:
         """Called once for each model call, before the end of its reply is passed on. Counting tokens is not one."""

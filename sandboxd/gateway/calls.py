@@ -1,20 +1,19 @@
 """One model call: the key goes in, the reply streams back, and its usage is recorded."""
 
-import json
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
 
 import aiohttp
 from aiohttp import web
 
-from sandboxd.errors import Invalid, Problem
-from sandboxd.gateway import wire
+from sandboxd.errors import Problem
+from sandboxd.gateway import estimates, wire
 from sandboxd.gateway.base import ModelCall
-from sandboxd.gateway.metering import BYTES_PER_TOKEN, Events, Meter, error_message
+from sandboxd.gateway.metering import Events, Meter, error_message
+from sandboxd.gateway.model_request import ModelRequest
 from sandboxd.gateway.prices import UNKNOWN
-from sandboxd.gateway.upstreams import MODEL_ID, Upstream
+from sandboxd.gateway.upstreams import Upstream
 from sandboxd.model.failures import classify
 from sandboxd.outbound import Outbound, explain
 
@@ -24,40 +23,14 @@ _MAX_ERROR = 2**16
 _BROKEN = (aiohttp.ClientError, TimeoutError)
 
 
-def _checked(body: bytearray) -> dict[str, Any]:
-    try:
-        request = json.loads(body)
-    except (ValueError, RecursionError):
-        request = None
-    model = request.get("model") if isinstance(request, dict) else None
-    if not isinstance(model, str) or not MODEL_ID.fullmatch(model):
-        raise Invalid("invalid_request", "the body must be a JSON object that names a `model`")
-    if request.get("background"):
-        raise Invalid("invalid_request", "a `background` response could be neither counted nor stopped; stream it")
-    return dict(request)
-
-
-def _with_usage(request: dict[str, Any]) -> bytearray | None:
-    """A Chat stream reports no usage unless it is asked to, and an estimate misses hidden reasoning."""
-    options = request.get("stream_options") or {}
-    if not request.get("stream") or not isinstance(options, dict) or options.get("include_usage"):
-        return None
-    return bytearray(json.dumps(request | {"stream_options": options | {"include_usage": True}}).encode())
-
-
 class Call:
-    def __init__(
-        self, upstream: Upstream, endpoint: str, body: bytearray, record: Callable[[ModelCall], Awaitable[None]]
-    ) -> None:
+    def __init__(self, upstream: Upstream, asked: ModelRequest, record: Callable[[ModelCall], Awaitable[None]]) -> None:
         self._upstream = upstream
-        self._endpoint = endpoint
-        request = _checked(body)
-        # OpenRouter always reports it, and a server that is only compatible may refuse the option.
-        must_ask = endpoint == "chat/completions" and upstream.protocol == "openai"
-        self._body = (must_ask and _with_usage(request)) or body
-        self._model: str = request["model"]
+        self._asked = asked
+        self._endpoint, self._body, self._model = asked.endpoint, asked.body, asked.model
+        self._most_cost = estimates.most_cost(upstream, asked)
         self._record = record
-        self._settled = endpoint == "messages/count_tokens"  # It is free, and many proxies lack it.
+        self._settled = asked.is_free
         self._started = time.monotonic()
         self._meter = Meter()
         self._status: int | None = None
@@ -68,7 +41,13 @@ class Call:
         """Whether it has yet to be recorded."""
         return not self._settled
 
+    def most_cost(self) -> float:
+        """What to keep reserved for it."""
+        closer = estimates.most_cost_once_read(self._upstream, self._asked, self._meter.usage)
+        return self._most_cost if closer is None else closer
+
     async def run(self, request: web.BaseRequest, outbound: Outbound) -> web.StreamResponse:
+        self._started, self._meter = time.monotonic(), Meter()  # It may have waited for its reservation.
         try:
             return await self._forward(request, outbound)
         finally:
@@ -183,21 +162,24 @@ class Call:
         self._settled = True
         await self._record(self.so_far(cut=cut))
 
-    def so_far(self, *, cut: bool = True) -> ModelCall:
-        """The call's record, if it were to end now."""
-        meter, usage = self._meter, replace(self._meter.usage)
+    def so_far(self, *, cut: bool = True, ahead: float = 0) -> ModelCall:
+        """The call's record, if it were to end now or `ahead` seconds from now."""
+        meter, asked, usage = self._meter, self._asked, replace(self._meter.usage)
         # An upstream bills for what it began, but not for a call that it refused.
         guessed = not meter.counted and bool(usage.input or meter.generated or not meter.failure)
         if guessed:
-            usage.input = usage.input or -(-len(self._body) // BYTES_PER_TOKEN)
-            usage.output = max(usage.output, -(-meter.generated // BYTES_PER_TOKEN))
+            usage.input = usage.input or estimates.likely_input(asked)
+            unseen = ahead + (int(meter.hidden_seconds) if cut else 0)
+            usage.output = max(usage.output, estimates.likely_output(self._upstream, asked, meter.generated, unseen))
         # A router may answer with another model than was asked for. A price that the administrator set still holds.
         names = [self._model] if self._model in self._upstream.config.models else []
         prices = (self._upstream.price(name) for name in (*names, meter.model or self._model, self._model))
         price = next((price for price in prices if price is not UNKNOWN), UNKNOWN)
         charged = meter.cost if meter.counted and self._upstream.protocol == "openrouter" else None
         parts = [(price, usage), *((self._upstream.price(name) if name else price, own) for name, own in meter.extras)]
-        cost = sum(rates.cost(own) for rates, own in parts) if charged is None else charged
+        searches = meter.searches or int(asked.contents.searches_itself and usage.input > 0)
+        listed = sum(rates.cost(own) for rates, own in parts) + searches * estimates.search_fee(asked)
+        cost = listed if charged is None else charged
         return ModelCall(
             upstream=self._upstream.name,
             protocol=self._upstream.protocol,

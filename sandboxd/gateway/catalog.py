@@ -267,6 +267,14 @@ class Catalog:
         known = ((upstream, model) for upstream in reach for model in upstream.ids())
         return [each for each in dict.fromkeys([*named, *known]) if self._in_scope(provider, *each)]
 
+    def may_call(self, provider: str, upstream: Upstream, model: str) -> bool:
+        """Whether `models` lets a provider's thread call this model. A shell may call what any provider may."""
+        names = [provider] if provider in self._providers else list(self._providers)
+        return any(
+            (name == provider or upstream in self._reach(name)) and self._in_scope(name, upstream, model)
+            for name in names
+        )
+
     def _in_scope(self, provider: str, upstream: Upstream, model: str) -> bool:
         scope = self._providers[provider].models
         if scope is None:

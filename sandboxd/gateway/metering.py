@@ -2,16 +2,16 @@
 
 import json
 import re
+import time
 from typing import Any
 
 from sandboxd.gateway.prices import Usage
 from sandboxd.model.failures import classify
 
-BYTES_PER_TOKEN = 4
-"""For estimates, where a reply ended before it reported its usage."""
-
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 _FINAL = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+_FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
+"""The categories in which Anthropic does not bill a model that declines before any output."""
 
 
 class Events:
@@ -49,6 +49,17 @@ class Meter:
         """Nothing more is to come."""
         self.failure: str | None = None
         self.detail: str | None = None
+        self.searches = 0
+        """Web searches that the vendor has run, each of which has a fee."""
+        self._categories: list[object] = []
+        """Why each model that handed over to a fallback declined."""
+        self._hidden = 0.0
+        self._hidden_since: float | None = time.monotonic()
+
+    @property
+    def hidden_seconds(self) -> float:
+        """How long the model has worked with nothing to show for it, or only a summary of its reasoning."""
+        return self._hidden + (0 if self._hidden_since is None else time.monotonic() - self._hidden_since)
 
     def event(self, event: bytes) -> None:
         data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
@@ -69,6 +80,7 @@ class Meter:
         choice = _table(choices[0]) if isinstance(choices, list) and choices else {}
         delta = message.get("delta") or choice.get("delta") or choice.get("message")
         self.generated += _characters(delta or message.get("content") or message.get("output"))
+        self._follow(message, reply, delta)
         if isinstance(reply.get("model"), str):
             self.model = reply["model"]
         if usage := _table(reply.get("usage")):
@@ -92,13 +104,40 @@ class Meter:
             self.over = self.finished = True
         elif ending in ("refusal", "content_filter"):
             self.failure, self.detail = "refusal", f"the model stopped with {ending}"
+            details = _table(_table(delta).get("stop_details") or reply.get("stop_details"))
+            if details and details.get("category") in _FREE_REFUSALS and self.counted and not self.usage.output:
+                self.usage = Usage()
         return True
+
+    def _follow(self, message: dict[str, Any], reply: dict[str, Any], delta: object) -> None:
+        """Notes the parts that the model begins: reasoning, searches and fallbacks."""
+        kind = message.get("type")
+        part = _table(message.get("content_block") or message.get("item"))
+        if kind in ("message_start", "response.created"):  # These two APIs announce their reasoning.
+            self._hidden, self._hidden_since = 0, None
+        elif kind in ("content_block_start", "response.output_item.added"):
+            self._set_hidden(part.get("type") in ("thinking", "redacted_thinking", "reasoning"))
+        elif kind is None and isinstance(delta, dict):
+            self._set_hidden(not (delta.get("content") or delta.get("tool_calls")))
+        whole = reply.get("content") or reply.get("output")
+        if isinstance(whole, list):
+            parts, self._categories = list(map(_table, whole)), []
+            self.searches = max(self.searches, sum(map(_is_search, parts)))
+        else:
+            parts = [part] if kind in ("content_block_start", "response.output_item.done") else []
+            self.searches += sum(map(_is_search, parts))
+        self._categories += [_table(each.get("trigger")).get("category") for each in parts if "trigger" in each]
+
+    def _set_hidden(self, hidden: bool) -> None:
+        self._hidden, self._hidden_since = self.hidden_seconds, time.monotonic() if hidden else None
 
     def _usage(self, reported: dict[str, Any], tier: object) -> None:
         usage = _tally(self.usage, reported)
         if isinstance(speed := reported.get("speed") or tier, str):
             usage.speed = speed
         usage.region = _text(reported, "inference_geo") or usage.region
+        if "web_search_requests" in (tools := _table(reported.get("server_tool_use"))):
+            self.searches = _count(tools, "web_search_requests")  # One that failed is not billed.
         if isinstance(steps := reported.get("iterations"), list):
             self._iterations([_table(step) for step in steps])
         if (cost := _number(reported, "cost")) is not None:
@@ -113,9 +152,27 @@ class Meter:
             self.model = _text(last, "model") or self.model
             self.usage = _tally(Usage(speed=self.usage.speed, region=region), last)
             apart.append("message")
+            steps = self._billed(steps)
         self.extras = [
             (_text(step, "model"), _tally(Usage(region=region), step)) for step in steps if step.get("type") in apart
         ]
+
+    def _billed(self, steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        declined = [step for step in steps if step.get("type") == "message"]
+        if len(declined) != len(self._categories):
+            return steps
+        free = [
+            id(step)
+            for step, category in zip(declined, self._categories, strict=True)
+            if category in _FREE_REFUSALS and not _count(step, "output_tokens")
+        ]
+        return [step for step in steps if id(step) not in free]
+
+
+def _is_search(part: dict[str, Any]) -> bool:
+    if part.get("type") == "web_search_call":  # Opening a page has no fee.
+        return bool(_table(part.get("action")).get("type", "search") == "search")
+    return part.get("type") == "server_tool_use" and part.get("name") == "web_search"
 
 
 def _tally(usage: Usage, reported: dict[str, Any]) -> Usage:
@@ -125,6 +182,7 @@ def _tally(usage: Usage, reported: dict[str, Any]) -> Usage:
         usage.input = _count(reported, "prompt_tokens") or _count(reported, "input_tokens")
         usage.cache_read = _count(details, "cached_tokens")
         usage.cache_write = _count(details, "cache_write_tokens") or _count(reported, "cache_creation_input_tokens")
+        usage.cache_write_1h = _count(_table(details.get("cache_write_tokens_details")), "ttl_12h_tokens")
     else:
         # Anthropic's `input_tokens` leaves out the cached ones.
         fresh = _count(reported, "input_tokens") or usage.input - usage.cache_read - usage.cache_write

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +15,7 @@ class Usage:
     cache_read: int = 0
     cache_write: int = 0
     cache_write_1h: int = 0
-    """The part of `cache_write` that is kept for an hour."""
+    """The part of `cache_write` that is kept long: an hour at Anthropic, twelve at OpenAI."""
     speed: str | None = None
     """The service tier that served the call."""
     region: str | None = None
@@ -77,9 +77,16 @@ def bundled(upstream: str) -> dict[str, Known]:
         for row in (json.loads(line) for line in table if line.startswith(start)):
             if price := row.get("price"):
                 rates = {int(above): Rates(**rates) for above, rates in price["rates"].items()}
+                if upstream == "openai":
+                    rates = {above: _with_long_cache(each) for above, each in rates.items()}
                 price = Price(rates, price.get("speeds", {}), regions=regions)
             models[row["id"]] = Known(price, tuple(row.get("thinking", ())) or None)
     return models
+
+
+def _with_long_cache(rates: Rates) -> Rates:
+    """The table lacks OpenAI's 12-hour cache, which costs 2.5 times the input on models that charge for writes."""
+    return replace(rates, cache_write_1h=2.5 * rates.input) if rates.cache_write else rates
 
 
 def family(model: str) -> str:

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,13 +14,12 @@ from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from sandboxd.config import Config
 from sandboxd.errors import Invalid, NotFound, Problem, Unavailable
-from sandboxd.gateway import guard, wire
+from sandboxd.gateway import guard, model_request, progress, wire
 from sandboxd.gateway.base import Authority, Caller, ModelCall
 from sandboxd.gateway.calls import MAX_BODY, Call
 from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.egress import EgressProxy
 from sandboxd.gateway.flights import Flights
-from sandboxd.gateway.progress import Progress
 from sandboxd.gateway.upstreams import ENDPOINTS
 from sandboxd.outbound import Outbound
 
@@ -106,15 +106,36 @@ class Gateway:
         try:
             with self._flights.track(caller.thread_id):
                 await self._read(sandbox_id, request, body)
-                progress = Progress()
-                call = Call(upstream, path[2], body, partial(self._record, caller, progress))
-                if call.is_open:
-                    progress.start(lambda: self._authority.note(caller, call.so_far()))
-                return await call.run(request, self._outbound)
+                may_call = partial(self._catalog.may_call, caller.provider, upstream)
+                asked = model_request.read(upstream, path[2], body, caller, may_call)
+                call = Call(upstream, asked, partial(self._record, caller))
+                if asked.is_free:
+                    return await call.run(request, self._outbound)
+                return await self._run_reserved(caller, call, request)
         finally:
             self._held[sandbox_id] -= len(body)
             if not self._held[sandbox_id]:
                 del self._held[sandbox_id]
+
+    async def _run_reserved(self, caller: Caller, call: Call, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            await self._authority.reserve(caller, call.most_cost(), call.so_far(ahead=progress.FIRST_SECONDS))
+        except BaseException:
+            with suppress(Unavailable):  # The server is closing, and the next one clears up.
+                await self._patiently(partial(self._authority.release, caller))
+            raise
+        handler = asyncio.current_task()
+
+        async def note(ahead: float) -> None:
+            reserved = await self._authority.note(caller, call.most_cost(), call.so_far(ahead=ahead))
+            if not reserved and call.is_open and handler:
+                handler.cancel()
+
+        noting = asyncio.create_task(progress.keep_noting(note))
+        try:
+            return await call.run(request, self._outbound)
+        finally:
+            noting.cancel()
 
     async def _read(self, sandbox_id: str, request: web.BaseRequest, body: bytearray) -> None:
         too_large = Invalid("context", f"the request is too large: the limit is {MAX_BODY >> 20} MiB")
@@ -135,20 +156,19 @@ class Gateway:
         except (TimeoutError, web.RequestPayloadError):
             raise Invalid("invalid_request", "the request's body did not arrive whole") from None
 
-    async def _record(self, caller: Caller, progress: Progress, call: ModelCall) -> None:
+    async def _record(self, caller: Caller, call: ModelCall) -> None:
         """While the store is down, the end of the reply waits here, so its thread cannot go on spending unseen."""
-        patiently = AsyncRetrying(
+        try:
+            await self._patiently(partial(self._authority.record, caller, call))
+        except Exception:
+            log.exception("A model call of thread %s was not recorded: %s", caller.thread_id, call)
+
+    async def _patiently(self, change: Callable[[], Awaitable[None]]) -> None:
+        """Carries a change through, even if the store is down for a while or the caller is cancelled."""
+        retrying = AsyncRetrying(
             retry=retry_if_exception_type(Unavailable),
             wait=wait_exponential(0.1, max=2),
             stop=lambda _: self._closed,
             reraise=True,
         )
-
-        async def commit() -> None:
-            await progress.end()
-            await patiently(self._authority.record, caller, call)
-
-        try:
-            await self._flights.finish(commit())
-        except Exception:
-            log.exception("A model call of thread %s was not recorded: %s", caller.thread_id, call)
+        await self._flights.finish(retrying(change))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sandboxd.errors import Conflict
+from sandboxd.model.reservations import Allowance
 from sandboxd.model.stopping import halt
 from sandboxd.model.thread import EXTERNAL, Thread
 from sandboxd.model.tree import Tree
@@ -63,6 +64,16 @@ def spent(tree: Tree, thread: Thread) -> Gauge | None:
     """The widest bound over this thread that has run out."""
     widest_first = reversed(list(tree.lineage(thread)))
     return next((gauge for member in widest_first for gauge in _own_gauges(tree, member) if gauge.spent), None)
+
+
+def allowances(tree: Tree, thread: Thread) -> list[Allowance]:
+    """The budgets that this thread's model calls count against."""
+    return [
+        Allowance(member.id, gauge.used, gauge.allowed, f"the ${gauge.allowed:.2f} budget of thread {member.id}")
+        for member in tree.lineage(thread)
+        for gauge in _own_gauges(tree, member)
+        if gauge.limit == "budget"
+    ]
 
 
 def enforce(tree: Tree, gauge: Gauge) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from sandboxd import runtimes
 from sandboxd.config import Config
 from sandboxd.config.base import read_secret
-from sandboxd.control import chores, governing, replicas, spares, supervisor
+from sandboxd.control import charging, chores, governing, replicas, spares, supervisor
 from sandboxd.control.authority import PlaneAuthority
 from sandboxd.control.plane import Plane
 from sandboxd.control.signing import Signer
@@ -34,6 +34,7 @@ SERVICES: list[Service] = [
     supervisor.supervise,
     governing.cut_paused_calls,
     spares.refill,
+    charging.charge_for_the_dead,
     chores.run_timers,
     chores.reconcile,
     chores.retain,

@@ -1,16 +1,29 @@
-"""Keeps the sums of spend up to date with the log."""
+"""Keeps the sums of spend up to date with the log, and the reservations of calls in flight."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, or_
+from sqlalchemy import bindparam, or_, select
 
+from sandboxd.model.reservations import Reservation
 from sandboxd.model.thread import Thread
+from sandboxd.model.users import scopes
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.spend import TOKENS, daily_spend, open_calls, recent_spend
 
 RECENT_SECONDS = 3600
+FREED = "reservations"
+"""The topic that says that a call has ended."""
+
+_OPEN = open_calls.insert()
+_NOTE = open_calls.update().where(open_calls.c.id == bindparam("call_id"))
+_RESERVED = select(open_calls.c.reserved_usd, open_calls.c.lineage, open_calls.c.user, open_calls.c.project_id)
+_SAME_TREE = open_calls.c.root_id == bindparam("root")
+_IN_TREE = _RESERVED.where(_SAME_TREE)
+_IN_SCOPES = _RESERVED.where(
+    _SAME_TREE | (open_calls.c.user == bindparam("who")) | (open_calls.c.project_id == bindparam("project"))
+)
 _CLOSE = open_calls.delete().where(open_calls.c.id == bindparam("call_id"))
 
 
@@ -29,18 +42,48 @@ def record(tx: Tx, thread: Thread, call: Mapping[str, Any], at: float) -> None:
     tx.execute(insert.on_conflict_do_update(index_elements=list(key), set_={**added, "estimated": estimated}))
 
 
-def note_open(tx: Tx, call_id: str, replica: str, caller: Mapping[str, Any], call: Mapping[str, Any]) -> None:
-    insert = tx.upsert(open_calls).values(id=call_id, replica=replica, caller=caller, call=call)
-    tx.execute(insert.on_conflict_do_update(index_elements=["id"], set_={"call": insert.excluded.call}))
+def open_call(
+    tx: Tx,
+    replica: str,
+    thread: Thread,
+    lineage: Sequence[str],
+    caller: Mapping[str, Any],
+    usd: float,
+    call: Mapping[str, Any],
+) -> None:
+    """Reserve `usd` for a call. `call` is what to charge, should its replica die."""
+    whose = {"root_id": thread.root_id, "user": thread.user, "project_id": thread.project_id, "lineage": lineage}
+    own = {"id": caller["call_id"], "replica": replica, "caller": caller, "call": call, "reserved_usd": usd}
+    tx.execute(_OPEN, whose | own)
 
 
-def close(tx: Tx, call_id: str) -> None:
-    tx.execute(_CLOSE, {"call_id": call_id})
+def note(tx: Tx, call_id: str, usd: float, call: Mapping[str, Any]) -> bool:
+    """Whether the call is still open."""
+    return bool(tx.execute(_NOTE, {"call_id": call_id, "reserved_usd": usd, "call": call}).rowcount)
 
 
-def left_open(tx: Tx, alive: Collection[str]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-    query = open_calls.select().where(open_calls.c.replica.not_in(alive)).with_for_update(skip_locked=True)
-    return [(row.caller, row.call) for row in tx.execute(query)]
+def close(tx: Tx, call_id: str) -> bool:
+    """Whether the call was open. Only the transaction that gets True may charge it."""
+    tx.publish(FREED)
+    return bool(tx.execute(_CLOSE, {"call_id": call_id}).rowcount)
+
+
+def reservations(tx: Tx, thread: Thread, *, across_trees: bool) -> list[Reservation]:
+    """Those of the thread's tree, and with `across_trees` also those of its user and its project."""
+    whose = {"root": thread.root_id, "who": thread.user, "project": thread.project_id}
+    rows = tx.execute(_IN_SCOPES if across_trees else _IN_TREE, whose)
+    return [Reservation(row.reserved_usd, [*row.lineage, *scopes(row.user, row.project_id)]) for row in rows]
+
+
+def replicas_with_calls(tx: Tx) -> set[str]:
+    return set(tx.execute(select(open_calls.c.replica).distinct()).scalars())
+
+
+def left_open(tx: Tx, replica: str) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """The caller and the last note of one of a dead replica's calls."""
+    query = open_calls.select().where(open_calls.c.replica == replica).limit(1).with_for_update(skip_locked=True)
+    row = tx.execute(query).first()
+    return (row.caller, row.call) if row else None
 
 
 def forget_old(tx: Tx, now: float) -> None:

@@ -26,6 +26,8 @@ class Notes:
         self.problem = None
         self.admissions = 0
         self.allow = []
+        self.provider, self.web_tools = "shell", False
+        self.reserved, self.noted, self.still_open = [], asyncio.Queue(), True
 
     async def admit(self, sandbox_id, token):
         self.admissions += 1
@@ -33,10 +35,17 @@ class Notes:
             raise Unauthorized("auth", "unknown token")
         if self.problem:
             raise self.problem
-        return Caller("t1", 1, 1)
+        return Caller("t1", 1, 1, provider=self.provider, project="shop", web_tools=self.web_tools)
 
-    async def note(self, caller, so_far):
+    async def reserve(self, caller, usd, so_far):
+        self.reserved.append(usd)
+
+    async def release(self, caller):
         pass
+
+    async def note(self, caller, usd, so_far):
+        self.noted.put_nowait((usd, so_far))
+        return self.still_open
 
     async def record(self, caller, call):
         await asyncio.sleep(0.01)  # A commit takes time, in which no reply may end.

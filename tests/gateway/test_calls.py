@@ -189,7 +189,7 @@ async def test_a_chat_stream_is_asked_for_its_usage(rig, vendor, options):
 
 async def test_a_reply_with_no_usage_is_estimated(rig, vendor):
     vendor.reply = sse(CHAT_TEXT)
-    async with rig.post("openai/v1/chat/completions", {"model": "gpt-6.2-sol", "input": "y" * 4000}) as reply:
+    async with rig.post("openai/v1/chat/completions", {"model": "gpt-6.2-sol", "stop": "y" * 4001}) as reply:
         await reply.read()
     call = await rig.recorded()
     assert (call.input_tokens, call.output_tokens, call.estimated, call.cut, call.failure) == (
