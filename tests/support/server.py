@@ -21,6 +21,8 @@ SANDBOXD = str(Path(sys.executable).with_name("sandboxd"))
 TOKEN = "test-admin-token"
 _INHERITED = ("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH", "KUBECONFIG")
 SAY_TOKEN = 'echo "token=${SANDBOXD_TOKEN#sbx_}"'  # A whole one is masked.
+NOTHING_AHEAD = {"spares": 0, "warm_harnesses": False}
+"""The `[sandbox]` settings of a test that counts the engine's containers, or needs a cold start."""
 
 
 def token_in(output):
@@ -119,14 +121,13 @@ def _id(thread):
 
 
 class Server(Api):
-    """`config` is the configuration file as a dict. Spares and warm harnesses are off unless it turns them on."""
+    """`config` is the configuration file as a dict."""
 
     def __init__(self, directory, config=None, env=None, program=(SANDBOXD,)):
         self.directory, self.program = Path(directory), program
         self.data_dir, self.log = self.directory / "data", self.directory / "server.log"
         (self.directory / "home").mkdir(parents=True, exist_ok=True)
         self.config = {**(config or {})}
-        self.config["sandbox"] = {"spares": 0, "warm_harnesses": False, **self.config.get("sandbox", {})}
         self.base_env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self.base_env |= {"HOME": str(self.directory / "home"), "LANG": "C.UTF-8"}
         self.base_env["DOCKER_CONFIG"] = os.environ.get("DOCKER_CONFIG", os.path.expanduser("~/.docker"))
@@ -206,13 +207,13 @@ def _engine():
 
 
 @contextmanager
-def servers(tmp_path_factory, image):
-    """Gives `start(config=None, env=None)`, and closes every server that it started."""
+def servers(tmp_path_factory, image, **sandbox):
+    """Gives `start(config=None, env=None)`, and closes every server that it started. `sandbox` has their defaults."""
     started = []
 
     def start(config=None, env=None, **options):
         config = {**(config or {})}
-        config["sandbox"] = {"image": image, **config.get("sandbox", {})}
+        config["sandbox"] = {"image": image, **sandbox, **config.get("sandbox", {})}
         started.append(Server(tmp_path_factory.mktemp("server"), config, env, **options))
         return started[-1].start()
 
@@ -228,13 +229,17 @@ def servers(tmp_path_factory, image):
 
 @pytest.fixture
 def start_server(tmp_path_factory, sandbox_image):
-    """For a test that needs its own configuration, or kills its server."""
-    with servers(tmp_path_factory, sandbox_image) as start:
+    """For a test that needs its own configuration, or kills its server.
+
+    Such a server gets its first spawn before any spare could be ready, so it starts nothing ahead unless asked to.
+    """
+    with servers(tmp_path_factory, sandbox_image, **NOTHING_AHEAD) as start:
         yield start
 
 
 @pytest.fixture(scope="module")
 def start_module_server(tmp_path_factory, sandbox_image):
+    """Like the shared `server`, these keep spares and start harnesses ahead, as users' servers do."""
     with servers(tmp_path_factory, sandbox_image) as start:
         yield start
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.model import KEY_ENV, upstreams
+from tests.support.server import NOTHING_AHEAD
 from tests.upgrade import cases
 from tests.upgrade.releases import RELEASES
 
@@ -22,6 +23,7 @@ def released_config():
 @pytest.fixture(scope="module")
 def upgrade(request, released, released_config, database_env, start_module_server, session_model):
     config = {"upstreams": upstreams(session_model), **released_config}
+    config["sandbox"] = NOTHING_AHEAD | config.get("sandbox", {})  # Spares would come and go between the views.
     env = {**KEY_ENV, **database_env, **(SHARED_KEY if database_env else {})}
     server = start_module_server(config, env, program=released)
     yield cases.perform(server, request)
