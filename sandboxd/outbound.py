@@ -10,19 +10,22 @@ from yarl import URL
 
 from sandboxd.config.egress import EgressConfig
 from sandboxd.errors import Invalid
+from sandboxd.link.loader import trust
+
+
+def tls_context(config: EgressConfig) -> ssl.SSLContext:
+    """Believes the system's authorities and the company's."""
+    try:
+        return trust(str(config.ca_file.expanduser()) if config.ca_file else None)
+    except OSError as error:
+        raise Invalid("config", f"[egress] ca_file: no certificates in {config.ca_file}: {error}") from error
 
 
 class Outbound:
     def __init__(self, config: EgressConfig) -> None:
         self._config = config
         self._proxies: dict[URL, URL | None] = {}
-        self._tls: ssl.SSLContext | bool = True
-        if config.ca_file:
-            self._tls = ssl.create_default_context()
-            try:
-                self._tls.load_verify_locations(config.ca_file.expanduser())
-            except OSError as error:
-                raise Invalid("config", f"[egress] ca_file: no certificates in {config.ca_file}: {error}") from error
+        self._tls = tls_context(config)
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:

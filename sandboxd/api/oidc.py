@@ -1,7 +1,6 @@
 """The authorization code flow with PKCE, on Authlib. Imported at the first sign-in."""
 
 import logging
-import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +13,7 @@ from sandboxd.config.base import read_secret
 from sandboxd.config.egress import EgressConfig
 from sandboxd.config.oidc import OidcConfig
 from sandboxd.errors import Unauthorized, Unavailable
+from sandboxd.outbound import tls_context
 
 logger = logging.getLogger(__name__)
 
@@ -23,9 +23,6 @@ class Provider:
 
     def __init__(self, config: OidcConfig, egress: EgressConfig) -> None:
         issuer = config.issuer
-        tls = ssl.create_default_context()
-        if egress.ca_file:
-            tls.load_verify_locations(egress.ca_file.expanduser())
         self._config = config
         self._client: Any = OAuth().register(
             "company",
@@ -36,7 +33,7 @@ class Provider:
                 "scope": " ".join(config.scopes),
                 "code_challenge_method": "S256",
                 "proxy": egress.proxy_for(issuer.scheme, issuer.host or "", issuer.port or 0),
-                "verify": tls,
+                "verify": tls_context(egress),
                 "trust_env": False,
                 "timeout": 15,
             },

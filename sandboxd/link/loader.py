@@ -9,6 +9,10 @@ import os
 import sys
 import time
 
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    import ssl
+
 PROTOCOL = 1
 NONCE = 16
 BAD_IMAGE = "sandboxd cannot run here: "
@@ -75,11 +79,13 @@ def download(url: str, credential: str, ca: "str | None", proxy: "str | None") -
         pause = min(2 * pause, 5)
 
 
-def trust(ca: "str | None"):  # type: ignore[no-untyped-def]
+def trust(ca: "str | None") -> "ssl.SSLContext":
     """TLS settings that believe the system's authorities, and those in the PEM file `ca`."""
     import ssl
 
     context = ssl.create_default_context()
+    # Python 3.13 alone refuses an authority that lacks a key identifier or a key usage, as many companies' do.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if ca:
         context.load_verify_locations(ca)
     return context

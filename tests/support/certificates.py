@@ -8,19 +8,19 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 
-def write_certificates(folder):
-    """Writes ca.pem, cert.pem and key.pem."""
+def write_certificates(folder, *, key_identifiers=True):
+    """Writes ca.pem, cert.pem and key.pem. Without key identifiers they are like those of older EKS clusters."""
     authority, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
 
     def write(name, public, *extensions):
         subject, issuer = (x509.Name.from_rfc4514_string(f"CN={word}.example.test") for word in (name, "ca"))
         builder = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), now - day, now + day)
-        for extension in (
+        identifiers = (
             x509.SubjectKeyIdentifier.from_public_key(public),
             x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key()),
-            *extensions,
-        ):
+        )
+        for extension in (*(identifiers if key_identifiers else ()), *extensions):
             builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
         (folder / f"{name}.pem").write_bytes(builder.sign(authority, hashes.SHA256()).public_bytes(pem))
 

@@ -47,6 +47,14 @@ class _OnePool(UnixHTTPAdapter):
         return super().get_connection("engine", proxies)
 
 
+class _OwnTls(requests.adapters.HTTPAdapter):
+    """Checks the engine's certificate as an attach does. The library's own way is stricter from Python 3.13."""
+
+    def __init__(self, tls: endpoint.Tls) -> None:
+        super().__init__(pool_maxsize=_WORKERS)
+        self.poolmanager.connection_pool_kw["ssl_context"] = tls.context()
+
+
 class Attachment(SocketWire):
     """A container's input and output. Its standard error goes to our log."""
 
@@ -157,6 +165,8 @@ class Engine:
             settings = docker.TLSConfig(login, tls.file("ca"), tls.verify)
         api = docker.APIClient(host, version, timeout, settings, max_pool_size=_WORKERS)
         api.trust_env = False  # or a proxy or CA meant for the internet would be used for the engine
+        if tls:
+            api.mount("https://", _OwnTls(tls))
         if host.startswith("unix://"):
             api.mount("http+docker://", _OnePool(host.removeprefix("unix://"), timeout, max_pool_size=_WORKERS))
         return api

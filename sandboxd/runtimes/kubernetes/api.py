@@ -154,6 +154,8 @@ class Api:
         async with self._loading:
             if self._client is None or time.monotonic() - self._loaded_at > _RELOAD_SECONDS:
                 configuration = self._client.configuration if self._client else client.Configuration()
+                # From 3.13 Python refuses a cluster's CA that has no key identifier, which kubectl accepts.
+                configuration.disable_strict_ssl_verification = True
                 await self._load(configuration)
                 self._client, self._loaded_at = self._client or client.ApiClient(configuration), time.monotonic()
             return self._client
