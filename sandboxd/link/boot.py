@@ -32,7 +32,11 @@ def boot(options: dict[str, Any], first_environment: dict[str, str], bundle: str
     async def run(links: AsyncIterator[Link]) -> None:
         task = asyncio.ensure_future(runner.run(links, settings))
         for number in () if isolated else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+            if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+                # Under `nohup`. A handler that does nothing, unlike ignoring, is not passed on to threads' processes.
+                asyncio.get_running_loop().add_signal_handler(number, lambda: None)
+            else:
+                asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
         with suppress(asyncio.CancelledError):
             await task
 

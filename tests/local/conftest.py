@@ -27,9 +27,9 @@ class Machine:
             "SANDBOXD_TOKEN": server.token,
         }
 
-    def start(self, *options):
+    def start(self, *options, under=()):
         with self.log.open("ab") as log:
-            argv = [SANDBOXD, "host", self.work, "--json", *options]
+            argv = [*under, SANDBOXD, "host", self.work, "--json", *options]
             self.process = subprocess.Popen(argv, env=self.env, stdout=subprocess.PIPE, stderr=log, text=True)
         printed = ""
         while not printed.rstrip().endswith("}"):

@@ -114,6 +114,16 @@ def test_permissions_are_bypassed_only_by_the_flag(server, machines):
     assert not server.events(thread, "permission.requested")
 
 
+def test_a_host_under_nohup_outlives_its_terminal(server, machines):
+    machine = machines().start(under=["nohup"])
+    thread, process = sleeping(server)
+    machine.process.send_signal(signal.SIGHUP)
+    assert server.run("echo still here", where="local")["text"] == "still here\n"
+    assert server.thread(thread)["status"] == "running"
+    process.send_signal(signal.SIGHUP)
+    assert server.wait(thread)["reason"] == "exit", "threads' processes do not inherit the deafness"
+
+
 def test_ending_the_host_fails_its_turns_at_once_and_a_new_one_takes_its_threads_up(server, machine):
     thread, process = sleeping(server)
     first = machine.id
