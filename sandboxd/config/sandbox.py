@@ -6,6 +6,8 @@ from pydantic import ByteSize, PositiveFloat, PositiveInt
 
 from sandboxd.config.base import Section
 
+Limit = Literal["memory", "cpus", "pids"]
+
 
 class SandboxConfig(Section):
     runtime: Literal["docker", "kubernetes"] = "docker"
@@ -18,6 +20,8 @@ class SandboxConfig(Section):
     """Most cores that one sandbox may use."""
     pids: PositiveInt = 2048
     """Most processes in one sandbox."""
+    optional_limits: list[Limit] = []
+    """Those of `memory`, `cpus` and `pids` that sandboxes may run without, if the Docker engine cannot enforce them."""
     disk: ByteSize = ByteSize(20 * 2**30)
     """Disk of one sandbox."""
     max: PositiveInt = 128

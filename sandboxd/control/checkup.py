@@ -75,7 +75,8 @@ async def _engine(config: Config, runtime: runtimes.Runtime, images: Iterable[st
     engine = await _attempt("engine", answers())
     if engine.status == "failed":
         return [engine]
-    return [engine, *[await _attempt("image", holds(image)) for image in dict.fromkeys(images)]]
+    limits = await _attempt("limits", runtime.check_limits())
+    return [engine, limits, *[await _attempt("image", holds(image)) for image in dict.fromkeys(images)]]
 
 
 def _keys(catalog: Catalog) -> list[Check]:

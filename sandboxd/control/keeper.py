@@ -151,6 +151,7 @@ class Keeper:
     async def _serve(self, connection: Connection) -> None:
         """Returns when the link has ended, or the sandbox has no more use for one."""
         link, plane = connection.link, self._plane
+        await self._runtime.guard(self.sandbox.id, link)
         _, project = await connection.greet(self.sandbox)
 
         def look(tx: Tx) -> tuple[Sandbox, list[briefing.Order]]:

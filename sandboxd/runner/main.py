@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from sandboxd.link.session import Link
 from sandboxd.runner.context import Context
 from sandboxd.runner.disk import Disk
+from sandboxd.runner.isolation import reaches
 from sandboxd.runner.jobs import Jobs
 from sandboxd.runner.settings import Settings
 from sandboxd.runner.tunnels import Tunnels
@@ -55,7 +56,7 @@ class Runner:
 
         calls = {"hello": hello, "command": self._command, "exec": self._exec, "status": self._status}
         ports = {"connect": self._context.tunnels.connect} if self._context.settings.isolated else {}
-        link.serve({**calls, "warm": self._warm}, {"process": self._jobs.process, **ports})
+        link.serve({**calls, "warm": self._warm, "reaches": reaches}, {"process": self._jobs.process, **ports})
 
     def _hello(self, link: Link, params: dict[str, Any]) -> dict[str, Any]:
         from sandboxd.harnesses import installed

@@ -38,6 +38,9 @@ class Runtime(Protocol):
     async def check(self, image: str) -> str:
         """The image's id, or Unavailable("missing_image") with the fix."""
 
+    async def check_limits(self) -> str:
+        """Which of a sandbox's limits are enforced, or Unavailable("limits_unenforced") with the fix."""
+
     async def start(self, spec: SandboxSpec) -> None:
         """Make the volume and the container where missing, and run it. The code `capacity` means: try again later."""
 
@@ -46,6 +49,13 @@ class Runtime(Protocol):
 
         Unavailable("sandbox_lost") if nothing runs, "old_runner" if only `sleep` and `start` can give a runner that
         speaks this link, "bad_image" if the image cannot run one, and "link_closed" if another try may succeed.
+        """
+
+    async def guard(self, id: str, link: Link) -> None:
+        """Called with each link once it serves, before the sandbox is given any work or secret.
+
+        Unavailable("network_policy") if the sandbox has a network that it should not. If it gets one later, the link
+        is closed.
         """
 
     async def observe(self, id: str) -> Observed: ...

@@ -25,6 +25,9 @@ class HostRuntime:
     async def check(self, image: str) -> str:
         return "host"
 
+    async def check_limits(self) -> str:
+        return "none enforced"
+
     async def start(self, spec: SandboxSpec) -> None:
         self._asleep.discard(spec.id)
 
@@ -36,6 +39,9 @@ class HostRuntime:
             raise Unavailable("host_offline", "its machine is not connected; run `sandboxd host` on it") from None
         self._met.add(id)
         return link
+
+    async def guard(self, id: str, link: Link) -> None:
+        """A person's machine keeps its network."""
 
     async def observe(self, id: str) -> Observed:
         return (await self.list()).get(id, Observed("missing", "offline"))

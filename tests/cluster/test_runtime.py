@@ -209,6 +209,22 @@ async def test_where_the_policy_is_enforced_a_sandbox_starts(site):
     assert "sandboxd.sandbox" in only(site, "pods")["metadata"]["labels"]
 
 
+async def test_a_pod_that_loses_its_policy_is_cut_off_though_the_canary_passed(site):
+    allow_only_the_server(site)
+    await configure(site, network="isolated")
+    with enforcing(site.cluster):
+        link = await up(site, id := new_id())
+        await site.runtime.guard(id, link)
+    await link.wait_closed()
+    assert link.why_closed == "its pod reached the network"
+    link = await site.runtime.connect(id)
+    link.serve({}, {})
+    assert (await failure(site.runtime.guard(id, link))).code == "network_policy"
+
+    link = await up(site, other := new_id())  # The canary's verdict still stands.
+    assert (await failure(site.runtime.guard(other, link))).code == "network_policy"
+
+
 async def test_a_network_that_blocks_everything_does_not_pass_for_enforcement(site):
     allow_only_the_server(site, port=1)
     await configure(site, network="isolated")

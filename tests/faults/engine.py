@@ -1,6 +1,7 @@
 """A socket in front of the Docker engine's, which can fail in the ways that an engine or the way to it does."""
 
 import asyncio
+import json
 import re
 import threading
 from contextlib import closing, suppress
@@ -8,6 +9,8 @@ from contextlib import closing, suppress
 from sandboxd.runtimes.docker import endpoint
 
 _LISTING = re.compile(rb"GET /v[\d.]+/(containers/json|volumes)\?")
+_INFO = re.compile(rb"GET /v[\d.]+/info ")
+_CREATED = re.compile(rb'HTTP/1.1 201 .*"Id":"(\w+)","Warnings"', re.DOTALL)
 
 
 class FaultyEngine:
@@ -17,6 +20,10 @@ class FaultyEngine:
         self.listing = None
         """None for the truth, "empty" or "error"."""
         self.lies = 0
+        self.create_warnings = []
+        """Added to the answer that a new container gets."""
+        self.info = None
+        """If set, all that the engine says of itself."""
         self._engine = endpoint.find(env).host.removeprefix("unix://")
         self._open, self._attached, self._silent = set(), set(), set()
         self._loop = asyncio.new_event_loop()
@@ -50,6 +57,11 @@ class FaultyEngine:
                     self._attached.add(near)
                 if writer is not near and self.listing and (listed := _LISTING.match(data)):
                     near.write(self._lie(listed[1]))
+                elif writer is not near and self.info and _INFO.match(data):
+                    near.write(_answer("200 OK", json.dumps(self.info)))
+                elif writer is near and self.create_warnings and (made := _CREATED.match(data)):
+                    body = {"Id": made[1].decode(), "Warnings": self.create_warnings}
+                    near.write(_answer("201 Created", json.dumps(body)))
                 elif near not in self._silent:
                     writer.write(data)
                     await writer.drain()
@@ -59,5 +71,9 @@ class FaultyEngine:
         status, body = "200 OK", '{"Volumes": null}' if about == b"volumes" else "[]"
         if self.listing == "error":
             status, body = "500 Internal Server Error", '{"message": "the listing failed"}'
-        head = f"HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-        return f"{head}\r\n\r\n{body}".encode()
+        return _answer(status, body)
+
+
+def _answer(status, body):
+    head = f"HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    return f"{head}\r\n\r\n{body}".encode()

@@ -16,7 +16,7 @@ from sandboxd.errors import Unavailable
 from sandboxd.link import bundle, handshake, launch, loader
 from sandboxd.link.session import Link, LinkClosed
 from sandboxd.runtimes.base import INSTALLATION_LABEL, SANDBOX_LABEL, Observed, SandboxSpec
-from sandboxd.runtimes.docker import container
+from sandboxd.runtimes.docker import container, limits
 from sandboxd.runtimes.docker.engine import Attachment, Engine
 
 _GREETING_SECONDS = 60
@@ -37,8 +37,8 @@ _until_settled = tenacity.retry(
 
 
 class DockerRuntime:
-    def __init__(self, limits: SandboxConfig, installation: str) -> None:
-        self._limits, self._installation = limits, installation
+    def __init__(self, config: SandboxConfig, installation: str) -> None:
+        self._config, self._installation = config, installation
         self._engine = Engine()
         self._wires: WeakValueDictionary[str, Attachment] = WeakValueDictionary()
         self._changing: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
@@ -55,13 +55,23 @@ class DockerRuntime:
 
         return await self._engine.run(work)
 
+    async def check_limits(self) -> str:
+        missing = limits.unsupported(await self._engine.run(lambda api: api.info()))
+        limits.require(missing, self._config)
+        return limits.describe(missing)
+
     async def start(self, spec: SandboxSpec) -> None:
         name = self._name(spec.id)
         labels = {SANDBOX_LABEL: spec.id, INSTALLATION_LABEL: self._installation}
-        wanted = container.describe(name, spec.image, labels, handshake.new_key(), self._limits)
+        wanted = container.describe(name, spec.image, labels, handshake.new_key(), self._config)
 
         def create(api: APIClient) -> None:
-            api.create_container_from_config(wanted, name)  # type: ignore[no-untyped-call]
+            made = api.create_container_from_config(wanted, name)  # type: ignore[no-untyped-call]
+            try:
+                limits.require(limits.dropped(made.get("Warnings") or []), self._config)
+            except Unavailable:
+                self._discard(api, spec.id)
+                raise
 
         def work(api: APIClient) -> None:
             try:
@@ -111,6 +121,9 @@ class DockerRuntime:
             if wire:
                 wire.close()
             raise
+
+    async def guard(self, id: str, link: Link) -> None:
+        """A container has no network to be cut off from."""
 
     async def observe(self, id: str) -> Observed:
         def work(api: APIClient) -> Observed:

@@ -6,13 +6,12 @@ A pod like a sandbox tries two ports of this server: the one that the policy all
 import asyncio
 import inspect
 import os
-import socket
 import time
 from contextlib import suppress
 
 from sandboxd.config import Config
 from sandboxd.errors import Problem, Unavailable
-from sandboxd.runtimes.kubernetes import objects, probe, status
+from sandboxd.runtimes.kubernetes import objects, probe, status, tripwire
 from sandboxd.runtimes.kubernetes.api import Json
 from sandboxd.runtimes.kubernetes.pods import Pods
 
@@ -42,8 +41,7 @@ class Canary:
             raise Unavailable(
                 "network_policy",
                 f"a pod in {self._config.kubernetes.namespace} reached a port that its NetworkPolicy should block, "
-                "so no sandbox is started; use a network plugin that enforces policies, such as Calico or Cilium, or "
-                "accept an open network with the chart's network=open (kubernetes.network)",
+                f"so no sandbox is started; {tripwire.FIX}",
             )
 
     async def require(self) -> None:
@@ -91,7 +89,7 @@ class Canary:
             # A pod from an earlier flight tried a port that is closed by now, which would look like enforcement.
             if (earlier := await pods.api.get(f"pods/{name}")) and not await pods.end(earlier):
                 raise Unavailable("capacity", f"the pod {name} is still ending")
-            self._listener = await asyncio.start_server(self._answer, await self._own_address(), 0)
+            self._listener = await tripwire.listen(self._config.kubernetes, self._word)
         host, port = self._listener.sockets[0].getsockname()[:2]
         arguments = [(url.host or "").strip("[]"), str(url.port), host, str(port), self._word]
         metadata = pods.metadata(name, {LABEL: self._word})
@@ -114,25 +112,6 @@ class Canary:
             with suppress(Problem):
                 if pod := await self._pods.api.get(f"pods/canary-{self._word}"):
                     await self._pods.api.delete("pods", pod)
-
-    def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(self._word.encode())
-        writer.close()
-
-    async def _own_address(self) -> str:
-        """An address of this server that a pod would reach but for the policy. Any other would prove nothing."""
-        host = (self._pods.control_url.host or "").strip("[]")
-        try:
-            family, _, _, _, target = (await asyncio.get_running_loop().getaddrinfo(host, 1))[0]
-            with socket.socket(family, socket.SOCK_DGRAM) as route:
-                route.connect(target)  # picks a route, and sends nothing
-                address: str = route.getsockname()[0]
-        except OSError as error:
-            raise Unavailable("engine_down", f"no route to {host} in kubernetes.control_url: {error}") from error
-        if address != target[0] and "KUBERNETES_SERVICE_HOST" not in os.environ:
-            fix = "run the server in the cluster, or name its own address in kubernetes.control_url"
-            raise Unavailable("network_policy", f"the network policy cannot be tested through {host}; {fix}")
-        return address
 
 
 def _exit_code(pod: Json) -> int | None:

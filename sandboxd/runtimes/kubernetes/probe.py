@@ -6,7 +6,7 @@ import time
 
 ENFORCED, IGNORED, CUT_OFF = 0, 10, 11
 # Some network plugins apply a policy a few seconds after its pod has started.
-_SETTLING_SECONDS = 10
+SETTLING_SECONDS = 10
 _REACHING_SECONDS = 30
 
 
@@ -27,7 +27,7 @@ def verdict(allowed: list[str], forbidden: list[str]) -> int:
         leaked = alive and (reaches(*forbidden) or reaches(*forbidden))
         if alive and not leaked and reaches(*allowed):
             return ENFORCED
-        if time.monotonic() - began > (_SETTLING_SECONDS if leaked else _REACHING_SECONDS):
+        if time.monotonic() - began > (SETTLING_SECONDS if leaked else _REACHING_SECONDS):
             return IGNORED if leaked else CUT_OFF
         time.sleep(0.5)
 

@@ -14,6 +14,7 @@ from sandboxd.runtimes.dialin import DialIns
 from sandboxd.runtimes.kubernetes import canary, objects, status
 from sandboxd.runtimes.kubernetes.api import Json
 from sandboxd.runtimes.kubernetes.pods import Pods
+from sandboxd.runtimes.kubernetes.tripwire import Tripwire
 
 DIAL_SECONDS = 30
 _NEVER = 10**6  # the pod's own state ends the wait
@@ -27,6 +28,7 @@ class KubernetesRuntime:
         self._pods = Pods(config.kubernetes, installation)
         self._api = self._pods.api
         self._canary = canary.Canary(config, self._pods)
+        self._tripwire = Tripwire(config.kubernetes)
         self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         bundle.version()  # fixes what this server hands out
 
@@ -35,6 +37,10 @@ class KubernetesRuntime:
         await self._pods.watch.check()
         self._canary.check()
         return image
+
+    async def check_limits(self) -> str:
+        """A kubelet does not start without these controllers."""
+        return "memory, cpus enforced; for pids, set the kubelet's podPidsLimit"
 
     async def start(self, spec: SandboxSpec) -> None:
         if not _alive(await self._pod(spec.id)):
@@ -51,6 +57,9 @@ class KubernetesRuntime:
             dial.cancel()
             failure.cancel()
             await asyncio.gather(dial, failure, return_exceptions=True)
+
+    async def guard(self, id: str, link: Link) -> None:
+        await self._tripwire.guard(id, link)
 
     async def observe(self, id: str) -> Observed:
         pod, claim = await asyncio.gather(self._pod(id), self._claim(id))
@@ -90,6 +99,7 @@ class KubernetesRuntime:
     async def close(self) -> None:
         await self.dialins.close()
         await self._canary.close()
+        await self._tripwire.close()
         await self._pods.close()
 
     def _name(self, id: str) -> str:
