@@ -16,6 +16,7 @@ from typing import Any
 from sandboxd.errors import Invalid, Unavailable
 from sandboxd.link.remote import SIZE, Frame, Sink, abandon, frames, send
 from sandboxd.link.session import Stream
+from sandboxd.runner import memory
 from sandboxd.runner.context import Context
 from sandboxd.runner.pipes import Pipe
 from sandboxd.runner.processes import Child
@@ -132,12 +133,13 @@ class Jobs:
             await pipe.write(str(text).encode(errors="replace"))
             pipe.close()
 
-        note = ""
+        note, kills = "", self._context.system.oom_kills()
         try:
             async with asyncio.timeout(params.get("timeout")), self._job(params, bool(text)) as job:
                 if job.stdin:
                     self._context.background(feed(job.stdin))
                 code = await job.finish(partial(keep, stdout), partial(keep, stderr))
+            note = self._memory_note(code, kills)
         except CannotRun as error:
             code, note = error.code, error.text
         except TimeoutError:
@@ -157,6 +159,7 @@ class Jobs:
 
         sinks: list[Sink] = [partial(pass_on, Frame.STDOUT), partial(pass_on, Frame.STDERR)]
         setup = params.get("proxy") == "setup"  # its output goes into a thread's log
+        kills = self._context.system.oom_kills()
         try:
             async with self._job(params, bool(params.get("stdin"))) as job:
                 if setup:
@@ -174,11 +177,17 @@ class Jobs:
                     await sinks[0](f"sandboxd: ended what set-up left running: {', '.join(names)}\n".encode())
             for sink in sinks:
                 await sink(b"")
+            note = self._memory_note(code, kills)
+            await pass_on(Frame.STDERR, (note.replace("\n", "\r\n") if params.get("tty") else note).encode())
         except CannotRun as error:
             await pass_on(Frame.STDERR, error.text.encode(errors="replace"))
             code = error.code
         await pass_on(Frame.EXIT, b"%d" % code)
         stream.end()
+
+    def _memory_note(self, code: int, kills_at_start: int) -> str:
+        """A line for the standard error of a command that failed as the sandbox ran out of memory."""
+        return f"{memory.NOTE}\n" if code and self._context.system.oom_kills() > kills_at_start else ""
 
     async def _end_leftovers(self, job: Job) -> list[str]:
         """Ends the processes that outlived a job, which still hold its variables. Returns their names."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
+from sandboxd.runner import memory
 from sandboxd.runner.context import Context
 from sandboxd.runner.journal import Journal
 from sandboxd.runner.processes import Child, Piped
@@ -36,6 +37,7 @@ class Seat:
         self.local = not settings.isolated
         self.bypass_permissions = settings.bypass_permissions
         self.journal: Journal | None = None
+        self.tools: memory.ToolWatch | None = None
         self.variables: dict[str, str] = {}  # the thread's own
         self.child: Child | None = None  # the latest process that the adapter started
         self.read_only = False
@@ -52,6 +54,8 @@ class Seat:
         env = self._context.environment.anonymous(self.folder / "home", self.cwd) | self.variables
         if self.read_only and self.local:  # the machine's own may hold the protected folder
             env["TMPDIR"] = str(self.folder / "tmp")
+        if not self.local:
+            env |= memory.bash_env(env)
         return env | self._context.system.mark_env(self.mark)
 
     def state_of(self, thread_id: str) -> Path:
@@ -95,7 +99,7 @@ class Seat:
 
     async def emit(self, type: str, **fields: Any) -> None:
         if self.journal:
-            self.journal.write(type, fields)
+            self.journal.write(type, self.tools.annotate(type, fields) if self.tools else fields)
             await self.journal.room()
 
     def harness_processes(self) -> tuple[list[Entry], list[Entry]]:

@@ -1,6 +1,7 @@
 """One thread in this sandbox: its turns, its steering, its stop."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -12,6 +13,7 @@ from sandboxd.harnesses import Harness, Outcome, Spec
 from sandboxd.runner.causes import Causes, failure
 from sandboxd.runner.context import Context
 from sandboxd.runner.journal import Journal
+from sandboxd.runner.memory import ToolWatch
 from sandboxd.runner.seat import Seat
 from sandboxd.runner.spares import Spares
 
@@ -54,8 +56,7 @@ class Thread:
                     self._begin(command)
                 case "steer":
                     if self.running and (command["turn"], command["attempt"]) == self._position:
-                        steer = self._steer(command["message"], self._steers[-1:])
-                        self._steers.append(self._context.background(steer))
+                        self._queue_steer(command["message"])
                 case "permission":
                     if self._harness:
                         answer = command["request_id"], command["allow"], command.get("message") or ""
@@ -110,7 +111,7 @@ class Thread:
         if not self.seat.folder.exists() and (spare := await self._spares.claim(spec, self._id)):
             self.seat, self._harness = spare
         seat = self.seat
-        seat.journal = self._journal
+        seat.journal, seat.tools = self._journal, ToolWatch(self._context.system, self._tell_agent)
         seat.variables = self._context.environment.identity("thread", spec.token) | {
             "SANDBOXD_TOKEN": spec.token,
             "SANDBOXD_THREAD_ID": self._id,
@@ -124,6 +125,13 @@ class Thread:
         self._prompted.set()
         messages = command["messages"]
         return await self._harness.run([m["id"] for m in messages], "\n\n".join(m["text"] for m in messages))
+
+    def _queue_steer(self, message: Mapping[str, str]) -> None:
+        self._steers.append(self._context.background(self._steer(message, self._steers[-1:])))
+
+    def _tell_agent(self, text: str) -> None:
+        """A message of the runner's own, whose id means nothing to the control plane."""
+        self._queue_steer({"id": f"runner-{os.urandom(6).hex()}", "text": text})
 
     async def _steer(self, message: Mapping[str, str], earlier: list[asyncio.Task[None]]) -> None:
         await self._prompted.wait()

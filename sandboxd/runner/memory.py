@@ -1,0 +1,41 @@
+"""Says so when the sandbox ran out of memory under a command, which by itself only ends with status 137.
+
+The kernel counts its kills for the whole sandbox and does not say whom it hit, and neither does the note.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sandboxd.runner.system import System
+
+NOTE = (
+    "sandboxd: the sandbox ran out of memory while this command ran, and the kernel killed its largest process. "
+    "Use less, for example with fewer parallel jobs, or ask for a higher `sandbox.memory`."
+)
+_SCRIPT = Path(__file__).with_name("memory-note.bash")
+
+
+def bash_env(env: dict[str, str]) -> dict[str, str]:
+    """Variables that make a harness's shell print the note, so that the model reads it in the command's own result."""
+    return {"BASH_ENV": str(_SCRIPT), "SANDBOXD_BASH_ENV": env.get("BASH_ENV", ""), "SANDBOXD_MEMORY_NOTE": NOTE}
+
+
+class ToolWatch:
+    """For a tool whose shell could not print the note, as when the shell itself was killed."""
+
+    def __init__(self, system: System, tell_agent: Callable[[str], None]) -> None:
+        self._system, self._tell_agent = system, tell_agent
+        self._kills_at_start: dict[str, int] = {}
+
+    def annotate(self, type: str, fields: dict[str, Any]) -> dict[str, Any]:
+        """The fields of a thread's event, for the log."""
+        if type == "tool.started":
+            self._kills_at_start[fields["call_id"]] = self._system.oom_kills()
+        elif type == "tool.finished":
+            before = self._kills_at_start.pop(fields["call_id"], None)
+            untold = before is not None and fields["is_error"] and NOTE not in str(fields["output"])
+            if untold and self._system.oom_kills() != before:
+                self._tell_agent(f"About your `{fields['name']}` call that has just failed. {NOTE}")
+                return fields | {"output": f"{fields['output']}\n{NOTE}".lstrip()}
+        return fields
