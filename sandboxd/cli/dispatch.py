@@ -111,7 +111,7 @@ def _group_help(group: ModuleType, words: list[str]) -> str:
 def _protect_text(parser: argparse.ArgumentParser, argv: list[str], *, free_text: bool) -> list[str]:
     """Keeps argparse from reading text that starts with `-` as an option.
 
-    That is the value after any option, and with `free_text` any word that is not one of the command's options.
+    That is the value after any option, and with `free_text` any word that does not look like an option itself.
     """
     known = parser._option_string_actions
     result: list[str] = []
@@ -123,7 +123,16 @@ def _protect_text(parser: argparse.ArgumentParser, argv: list[str], *, free_text
             value = rest.pop(0)
             result += [f"{word}={value}"] if value.startswith("-") else [word, value]
         elif free_text and word.partition("=")[0] not in known:
+            if _looks_like_an_option(word):
+                parser.error(f"unknown option {word.partition('=')[0]}; if that is the text to send, put -- before it")
             texts.append(word)
         else:
             result.append(word)
     return [*result, "--", *texts, *rest[1:]] if texts else result + rest
+
+
+def _looks_like_an_option(word: str) -> bool:
+    """`-w`, `--wait` or `--title=a b`, also with the long dash that editors put for `--`. Not `- item` or `-1`."""
+    flag = word.partition("=")[0]
+    name = flag.lstrip("-\N{EN DASH}\N{EM DASH}")
+    return name != flag and name[:1].isalpha() and name.replace("-", "_").isidentifier() and name.isascii()

@@ -73,6 +73,8 @@ class Thread(Record):
     needs_answer: list[str] | None
     notices: list[dict[str, Any]] | None
     reused: bool | None
+    note: str | None
+    may_still_run: list[dict[str, str]] | None
     tree_cost_usd: float
     created_at: str
 
@@ -155,7 +157,7 @@ class Thread(Record):
         return dict(sent or {})
 
     def stop(self) -> Thread:
-        """Stops the thread and its descendants."""
+        """Stops the thread and its descendants. `may_still_run` then names those whose processes may not have ended."""
         self.raw = self._api.request("POST", "/threads/{}/stop", self.id, repeatable=True)
         return self
 

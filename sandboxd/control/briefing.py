@@ -45,7 +45,11 @@ def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]
         return Order(command_id, op, body, thread_id)
     logged = events.at(tx, thread_id, body["messages"])
     seqs = sorted(body["messages"], key=lambda seq: logged[seq]["type"] not in _RETOLD)
-    messages = tuple({"id": str(seq), "text": _text(tx, thread, logged[seq], seqs)} for seq in seqs)
+    texts = {seq: _text(tx, thread, logged[seq], seqs) for seq in seqs}
+    for seq in body.get("kept", ()):
+        if thread.is_agent and logged[seq]["type"] == "message":
+            texts[seq] = prompts.kept(texts[seq])
+    messages = tuple({"id": str(seq), "text": text} for seq, text in texts.items())
     if op == "steer" or not thread.is_agent:
         return Order(command_id, op, body, thread_id, thread, messages)
     builtin = preferences.builtin_subagents(tx, thread.user, thread.provider)

@@ -118,6 +118,8 @@ def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: _Report, fiel
     if kind in ("message.sent", "message.consumed"):
         if current:
             reports.message_moved(tree, thread, fields["message_id"], consumed=kind == "message.consumed")
+        elif kind == "message.consumed" and report["attempt"] == thread.attempt:
+            reports.taken_late(tree, thread, fields["message_id"])
         return
     if kind == "turn.ended":
         if current:

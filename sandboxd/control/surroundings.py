@@ -45,6 +45,10 @@ class StoredSurroundings:
         self.tree.flush_events()
         return events.written(self._tx, thread.id, thread.turn, thread.turn_seq, limit=limit)
 
+    def waiting_bytes(self, thread: Thread) -> int:
+        self.tree.flush_events()
+        return events.size(self._tx, thread.id, [message.seq for message in self.tree.inbox[thread.id]])
+
     def is_cooling(self, user: str, entry: PoolEntry) -> bool:
         return (settings.get(self._tx, COOLDOWNS, f"{user} {name_of(entry)}") or 0) > time.time()
 

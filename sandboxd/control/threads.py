@@ -18,6 +18,7 @@ from sandboxd.store.trees import StoredTree
 
 STOP_SECONDS = 20
 LONG = 2**20
+_NO_ANSWER = "its sandbox does not answer; the stop is carried out as soon as it does"
 
 
 def check_size(plane: Plane, text: str) -> None:
@@ -149,12 +150,21 @@ async def _processes_left(plane: Plane, members: list[Thread]) -> dict[str, str]
         found = ((member.id, events.of_types(tx, member.id, ["stop.failed"], member.last_seq)) for member in members)
         return {thread_id: failures[-1]["message"] for thread_id, failures in found if failures}
 
-    silent = dict.fromkeys(unfinished, "its sandbox does not answer; the stop is carried out as soon as it does")
-    return {**await plane.store.read(survivors), **silent}
+    def log_silence(tree: StoredTree) -> None:
+        for thread_id in tree.threads.keys() & unfinished:
+            tree.log(tree.threads[thread_id], "stop.failed", message=_NO_ANSWER)
+
+    left = await plane.store.read(survivors)
+    if unfinished:
+        await plane.change(members[0].root_id, log_silence)
+    return left | dict.fromkeys(unfinished, _NO_ANSWER)
 
 
-async def archive(plane: Plane, thread: Thread, by: Thread | None = None) -> None:
-    """Returns once each sandbox that this leaves with no thread has had its work saved, and is gone."""
+async def archive(plane: Plane, thread: Thread, by: Thread | None = None) -> dict[str, str]:
+    """Returns once each sandbox that this leaves with no thread has had its work saved, and is gone.
+
+    The result is the threads whose processes may still run, each with the cause.
+    """
 
     def put_away(tree: StoredTree) -> tuple[list[Thread], set[str]]:
         if thread.id not in tree.threads:
@@ -168,9 +178,9 @@ async def archive(plane: Plane, thread: Thread, by: Thread | None = None) -> Non
         return members, [place for place in sorted(places) if lifecycle.remove_if_unused(tx, place)]
 
     members, emptied = await plane.store.write(commit)
-    await _processes_left(plane, members)
-    for sandbox_id in emptied:
-        await lifecycle.removed(plane, sandbox_id)
+    left = await _processes_left(plane, members)
+    gone = {place for place in emptied if (await lifecycle.removed(plane, place)).state == "removed"}
+    return {member.id: left[member.id] for member in members if member.id in left and member.sandbox_id not in gone}
 
 
 @dataclass(frozen=True)

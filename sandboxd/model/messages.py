@@ -1,5 +1,7 @@
 """What people and threads say to a thread, and the waits that hold a message back."""
 
+import json
+
 from sandboxd.errors import Conflict, Invalid, TooMany
 from sandboxd.model import budgets, prompts
 from sandboxd.model.settling import withdraw_question
@@ -12,6 +14,7 @@ EXPECTED = "expected"
 """The hold of a parent that has said that it is about to wait."""
 HOLD_SECONDS = 20.0
 """A hold lapses unless its wait renews it, so a crashed server holds nothing for long."""
+_SHORT_BYTES = 4096
 
 
 def tell(tree: Tree, thread: Thread, text: str, sender: Thread | None) -> Message:
@@ -24,9 +27,9 @@ def tell(tree: Tree, thread: Thread, text: str, sender: Thread | None) -> Messag
         raise gauge.refusal()
     if thread.halted and sender and sender not in tree.lineage(thread):
         raise Conflict("stopped", f"thread {thread.id} is stopped; only a person or an ancestor can restart it")
-    if max(len(tree.inbox[thread.id]), thread.unread) >= tree.limits.waiting_messages:
-        raise TooMany("too_many_messages", f"{tree.limits.waiting_messages} messages already wait for {thread.id}")
-    thread.halted = False
+    _check_room(tree, thread, text)
+    if thread.halted:
+        _restart(tree, thread)
     if thread.provider == EXTERNAL:
         thread.status, thread.reason = "idle", None
     answers = thread.question is not None
@@ -35,6 +38,34 @@ def tell(tree: Tree, thread: Thread, text: str, sender: Thread | None) -> Messag
         tree.log(thread, "answered", text=text)
     origin = {"sender": "thread" if sender else "person", "sender_id": sender and sender.id}
     return tree.post(thread, "answer" if answers else "message", "message", sender, text=text, **origin)
+
+
+def _check_room(tree: Tree, thread: Thread, text: str) -> None:
+    """Refuse what could not be delivered: all that waits for an agent becomes one prompt, and has the limit of one.
+
+    A short message can always restart a thread whose inbox is full.
+    """
+    size = len(json.dumps(text))
+    if size <= _SHORT_BYTES and thread.provider != EXTERNAL and (thread.halted or thread.done):
+        return
+    if max(len(tree.inbox[thread.id]), thread.unread) >= tree.limits.waiting_messages:
+        raise TooMany("too_many_messages", f"{tree.limits.waiting_messages} messages already wait for {thread.id}")
+    adds_up = thread.is_agent and size > _SHORT_BYTES and any(m.kind == "message" for m in tree.inbox[thread.id])
+    if adds_up and tree.around.waiting_bytes(thread) + size > tree.limits.message:
+        raise TooMany(
+            "too_many_messages",
+            f"the message was not accepted: over {tree.limits.message} bytes would wait for {thread.id} "
+            "(limits.message); send it once the thread has read the others, or put it in a file and name that",
+        )
+
+
+def _restart(tree: Tree, thread: Thread) -> None:
+    """Lift a halt, also from the descendants that had ended by themselves. Those that it cut short stay halted."""
+    thread.halted = False
+    for member in tree.subtree(thread)[1:]:
+        cut_short = member.status == "stopped" or member.reason in ("budget", "timeout", "sandbox_lost")
+        if member.status != "archived" and not cut_short and not tree.has_work(member):
+            member.halted = False
 
 
 def ask(tree: Tree, thread: Thread, text: str) -> None:
@@ -72,7 +103,7 @@ def take_result(tree: Tree, child: Thread, turn: int) -> None:
     if (parent := tree.parent(child)) and _can_take(parent):
         for message in list(tree.inbox[parent.id]):
             from_child = message.sender_id == child.id and message.kind in ("notice", "question")
-            if from_child and message.state in ("waiting", "unread") and (message.sender_turn or 0) <= turn:
+            if from_child and message.is_with_server and (message.sender_turn or 0) <= turn:
                 tree.consume(parent, message)
 
 

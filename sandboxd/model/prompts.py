@@ -10,6 +10,8 @@ from sandboxd.model.thread import Thread
 NOTICE_CHARACTERS = 4000
 HANDOVER_CHARACTERS = 60_000
 _STEP_CHARACTERS = 2000
+_QUESTION_CHARACTERS = 20_000
+_UNANSWERED_CHARACTERS = 4 * 2**20
 SIDE_CHAT = (
     "You are a side chat beside thread {main}, and share its history up to now. It goes on by itself: do not continue "
     "its work. You may read and message its children with `sandboxd thread list`, `output` and `tell`."
@@ -44,9 +46,19 @@ def notice(child: Thread, answer: str, still_active: int) -> str:
 
 
 def question(child: Thread, text: str) -> str:
+    if len(text) > _QUESTION_CHARACTERS:
+        text = f"{text[:_QUESTION_CHARACTERS]}\n[That is only the start. See: sandboxd thread show {child.id} --json]"
     return (
         f"[sandboxd] {_named(child)} is waiting for your answer to this question:\n{_quoted('child_words', text)}\n"
         f'Answer it: sandboxd thread tell {child.id} "..."'
+    )
+
+
+def kept(text: str) -> str:
+    """A message that an earlier turn was to carry."""
+    return (
+        "[sandboxd] This message was sent before a stop or a failure. Do not repeat what you have already done about "
+        f"it, and let any later message overrule it:\n{text}"
     )
 
 
@@ -75,10 +87,12 @@ def rebuilt(loss: str, history: Iterable[Mapping[str, Any]]) -> str:
 def _story(history: Iterable[Mapping[str, Any]]) -> str:
     steps: list[str] = []
     speaking = False
+    unanswered = 0
     for event in history:
         match event:
             case {"type": "message" | "notice" | "question", "text": text}:
                 steps.append(f"Message to you:\n{text}")
+                unanswered += len(steps[-1]) + 2
             case {"type": "output", "stream": "assistant", "text": text}:
                 steps.append((steps.pop() if speaking else "You wrote:\n") + text)
             case {"type": "tool.started"}:
@@ -88,10 +102,13 @@ def _story(history: Iterable[Mapping[str, Any]]) -> str:
             case _:
                 continue
         speaking = event["type"] == "output"
+        if speaking or event["type"] == "tool.started":
+            unanswered = 0
     if not steps:
         return ""
-    # The task stays whole. Of a long history, the latest steps say most about where the work stands.
-    later = "\n\n".join(steps[1:])
-    if len(later) > HANDOVER_CHARACTERS:
-        later = "[earlier steps left out]\n" + later[-HANDOVER_CHARACTERS:]
+    # The task stays whole, and so do the messages that no model has answered. Of a long history, the latest steps say
+    # most about where the work stands.
+    later, room = "\n\n".join(steps[1:]), HANDOVER_CHARACTERS + min(unanswered, _UNANSWERED_CHARACTERS)
+    if len(later) > room:
+        later = "[earlier steps left out]\n" + later[-room:]
     return f"{steps[0]}\n\n{later}"

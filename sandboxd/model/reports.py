@@ -12,12 +12,21 @@ def is_current(thread: Thread, attempt: int) -> bool:
 
 
 def message_moved(tree: Tree, thread: Thread, message_id: str, *, consumed: bool) -> None:
+    """The runner has sent a message of the present attempt to its harness, or the harness has taken it."""
     for message in tree.inbox[thread.id]:
-        if message.id == message_id and message.state != "waiting":
+        if message.id == message_id and not message.is_with_server:
             if consumed:
                 tree.consume(thread, message)
-            else:
+            elif not thread.is_agent:
                 message.state = "sent"
+            return
+
+
+def taken_late(tree: Tree, thread: Thread, message_id: str) -> None:
+    """The harness had taken a message just before its attempt was ended, so that one need not be sent again."""
+    for message in tree.inbox[thread.id]:
+        if message.id == message_id and message.state == "kept" and thread.is_agent:
+            tree.consume(thread, message)
             return
 
 
@@ -27,7 +36,7 @@ def attempt_ended(
     if not ok and fail_over(tree, thread, reason, detail):
         return
     recall(tree, thread, reason or "turn_ended")
-    answer_waits = any(message.kind == "answer" for message in tree.inbox[thread.id])
+    answer_waits = any(message.kind == "answer" and message.wakes for message in tree.inbox[thread.id])
     if ok and thread.is_agent and (thread.question is not None or answer_waits):
         # It has not finished, it only gave up waiting: the answer will continue this turn.
         thread.status = "queued"
@@ -57,7 +66,7 @@ def fail_over(tree: Tree, thread: Thread, reason: str | None, detail: str | None
     for message in list(tree.inbox[thread.id]):
         if message.kind == "handover":
             tree.consume(thread, message)
-        else:
+        elif message.state != "kept":
             message.state = "waiting"
     move = {"from": name_of(failed), "to": name_of(successor), "duration": tree.now - (thread.started_at or tree.now)}
     tree.post(thread, "handover", "failover", None, reason=reason, detail=detail, **move)

@@ -1,5 +1,7 @@
 """What happens next in a tree. `advance` runs after every change, and decides from the state alone."""
 
+from typing import Literal
+
 from sandboxd.model import budgets
 from sandboxd.model.messages import is_held
 from sandboxd.model.settling import open_turn
@@ -28,8 +30,7 @@ def advance(tree: Tree) -> None:
     for thread in threads:
         if thread.status == "running" and thread.is_agent:
             for message in deliverable(tree, thread):
-                _hand_over(thread, message, opening=False)
-                tree.command(thread, "steer", turn=thread.turn, attempt=thread.attempt, messages=[message.seq])
+                _hand_over(tree, thread, "steer", [message])
         if thread.done and not thread.halted and thread.deadline is not None:
             thread.deadline = None
             thread.warned = [limit for limit in thread.warned if limit != "timeout"]
@@ -103,14 +104,15 @@ def dispatch(tree: Tree, thread: Thread) -> None:
         messages = messages[:1]
     thread.status, thread.waiting, thread.started_at = "running", None, tree.now
     thread.attempt += 1
+    _hand_over(tree, thread, "turn", messages)
+
+
+def _hand_over(tree: Tree, thread: Thread, op: Literal["turn", "steer"], messages: list[Message]) -> None:
+    kept = [message.seq for message in messages if message.state == "kept"]
     for message in messages:
-        _hand_over(thread, message, opening=True)
+        message.state = "opening" if op == "turn" else "steering"
+        cause = {"thread_id": message.sender_id, "turn": message.sender_turn}
+        if message.kind in ("notice", "question") and cause not in thread.causes:
+            thread.causes = [*thread.causes, cause]
     seqs = [message.seq for message in sorted(messages, key=lambda message: message.kind != "handover")]
-    tree.command(thread, "turn", turn=thread.turn, attempt=thread.attempt, messages=seqs)
-
-
-def _hand_over(thread: Thread, message: Message, *, opening: bool) -> None:
-    message.state = "opening" if opening else "steering"
-    cause = {"thread_id": message.sender_id, "turn": message.sender_turn}
-    if message.kind in ("notice", "question") and cause not in thread.causes:
-        thread.causes = [*thread.causes, cause]
+    tree.command(thread, op, turn=thread.turn, attempt=thread.attempt, messages=seqs, kept=kept)

@@ -18,17 +18,32 @@ def open_turn(tree: Tree, thread: Thread) -> None:
 
 
 def recall(tree: Tree, thread: Thread, cause: str, *, in_doubt: bool = False) -> None:
-    """Account for the messages that the runner had when its attempt ended.
+    """Take back the messages that the runner had, and that its harness had not taken when the attempt ended.
 
-    A steer that missed waits for the next turn. One that may have reached the harness is reported, never replayed.
+    A steer that only missed its turn starts the next. The rest are kept. With `in_doubt` the runner's last reports may
+    be missing: a model may then hear something twice, but a shell's script is never run again.
     """
     for message in list(tree.inbox[thread.id]):
-        if message.state == "sent" or (in_doubt and message.state in ("opening", "steering")):
-            tree.abandon(thread, message, "in_doubt")
-        elif message.state == "opening":
+        if message.state not in ("opening", "steering", "sent"):
+            continue
+        asker = tree.threads.get(message.sender_id or "")
+        if not thread.is_agent:
+            tree.abandon(thread, message, "in_doubt" if in_doubt or message.state == "sent" else cause)
+        elif message.kind == "question" and (asker is None or asker.question is None):
+            tree.consume(thread, message)
+        elif cause == "too_large":  # No later turn could carry it either.
             tree.abandon(thread, message, cause)
-        elif message.state == "steering":
+        elif message.state == "steering" and not in_doubt:
             message.state = "waiting"
+        else:
+            keep(tree, thread, message, cause)
+
+
+def keep(tree: Tree, thread: Thread, message: Message, cause: str) -> None:
+    """Put a message by for the thread's next turn. It starts none, or a failure could repeat for ever."""
+    if message.state != "kept":
+        message.state = "kept"
+        tree.log(thread, "message.kept", message_id=message.id, cause=cause)
 
 
 def settle(
@@ -97,7 +112,7 @@ def withdraw_question(tree: Tree, thread: Thread) -> None:
     parent = tree.parent(thread)
     if thread.question is not None and parent:
         for message in list(tree.inbox[parent.id]):
-            if message.kind == "question" and message.sender_id == thread.id and message.state in ("waiting", "unread"):
+            if message.kind == "question" and message.sender_id == thread.id and message.is_with_server:
                 tree.consume(parent, message)
     thread.question = None
 
@@ -121,11 +136,11 @@ def lose_volume(tree: Tree, sandbox_id: str, *, saved: bool) -> None:
 
 
 def fail_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
-    """The sandbox cannot start, so the turns that wait for it never will."""
+    """The sandbox cannot start, so the turns that wait for it never will. Their messages are kept."""
     lose_sandbox(tree, sandbox_id, reason, detail)
     deepest_first = sorted(tree.threads.values(), key=lambda thread: -thread.depth)
     for thread in deepest_first:
         if thread.sandbox_id == sandbox_id and thread.status == "queued":
-            for message in list(tree.inbox[thread.id]):
-                tree.abandon(thread, message, reason)
+            for message in tree.pending(thread):
+                keep(tree, thread, message, reason)
             settle(tree, thread, "failed", reason, detail)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sandboxd.model.settling import open_turn, recall, settle
+from sandboxd.model.settling import keep, open_turn, recall, settle
 from sandboxd.model.thread import EXTERNAL, Ending, Thread
 from sandboxd.model.tree import Tree
 
@@ -19,7 +19,7 @@ class Halt:
 
 
 def halt(tree: Tree, top: Thread, status: Ending, reason: str, detail: str | None, by: str | None = None) -> Halt:
-    """End all work under `top`. A stop cancels waiting messages; a limit keeps them for when it is raised."""
+    """End all work under `top`. Waiting messages arrive with the restart, or once the limit is raised."""
     members = [member for member in tree.subtree(top) if member.status != "archived"]
     report = Halt(
         discarded=[member.id for member in members if member.active],
@@ -39,7 +39,7 @@ def halt(tree: Tree, top: Thread, status: Ending, reason: str, detail: str | Non
             tree.command(member, "stop")
         recall(tree, member, reason, in_doubt=True)
         if status == "stopped":
-            _cancel_messages(tree, member, reason)
+            _put_messages_by(tree, member, reason)
         if member.active or (member.turn and not member.done):
             # Between turns, its last answer is not its report: an empty turn says so, and tells its parent.
             if not member.active:
@@ -71,16 +71,18 @@ def evict(tree: Tree, sandbox_id: str, detail: str) -> None:
             if thread.status == "running":
                 tree.command(thread, "stop")
             recall(tree, thread, "sandbox_lost", in_doubt=True)
-            _cancel_messages(tree, thread, "sandbox_lost")
+            _put_messages_by(tree, thread, "sandbox_lost")
             if not thread.active:
                 open_turn(tree, thread)
             settle(tree, thread, "failed", "sandbox_lost", detail)
 
 
-def _cancel_messages(tree: Tree, thread: Thread, cause: str) -> None:
-    """Notices stay, and arrive with whatever restarts the thread."""
+def _put_messages_by(tree: Tree, thread: Thread, cause: str) -> None:
+    """An agent gets them with whatever restarts it. A shell's are commands, and are stopped like the running one."""
     for message in list(tree.inbox[thread.id]):
-        if message.kind != "notice" and message.state != "unread":
+        if thread.is_agent:
+            keep(tree, thread, message, cause)
+        elif message.state != "unread":
             tree.abandon(thread, message, cause)
 
 

@@ -109,15 +109,15 @@ class Thread:
 
 
 MessageKind = Literal["message", "answer", "notice", "question", "warning", "handover"]
-MessageState = Literal["waiting", "opening", "steering", "sent", "unread"]
+MessageState = Literal["waiting", "kept", "opening", "steering", "sent", "unread"]
 
 
 @dataclass
 class Message:
     """A message that is still on its way. Its text is the event at `seq` in its thread's log.
 
-    `opening` and `steering` ones are with the runner; `sent` ones may have reached the harness. An external thread's
-    are `unread`.
+    `kept` ones outlived a stop or a failure, and go with the next turn but start none. `opening` and `steering` ones
+    are with the runner; a `sent` one may have reached a shell. An external thread's are `unread`.
     """
 
     thread_id: str
@@ -135,7 +135,12 @@ class Message:
     @property
     def wakes(self) -> bool:
         """Whether it is reason enough for a turn."""
-        return self.kind != "warning"
+        return self.kind != "warning" and self.state != "kept"
+
+    @property
+    def is_with_server(self) -> bool:
+        """Whether no runner has it."""
+        return self.state in ("waiting", "kept", "unread")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class Limits:
     threads: int
     budget_usd: float
     turns: int
+    message: int
     waiting_messages: int
     log: int
 
@@ -33,6 +34,9 @@ class Surroundings(Protocol):
 
     def output(self, thread: Thread, limit: int) -> str:
         """The start of what the thread has written in its present turn."""
+
+    def waiting_bytes(self, thread: Thread) -> int:
+        """The size of the messages that are on their way to the thread."""
 
     def is_cooling(self, user: str, entry: PoolEntry) -> bool: ...
 
@@ -92,7 +96,7 @@ class Tree:
 
     def pending(self, thread: Thread) -> list[Message]:
         """The messages that wait for a turn of the thread, held ones included."""
-        waiting = [message for message in self.inbox[thread.id] if message.state == "waiting"]
+        waiting = [message for message in self.inbox[thread.id] if message.state in ("waiting", "kept")]
         return waiting if thread.is_agent else [message for message in waiting if message.kind == "message"]
 
     def has_work(self, thread: Thread) -> bool:

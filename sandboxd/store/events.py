@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, bindparam, select, text
+from sqlalchemy import Select, bindparam, func, select, text
 
 from sandboxd.model.ids import timestamp
 from sandboxd.model.thread import Event
@@ -85,6 +85,12 @@ def read(tx: Tx, thread_id: str, after: int = 0, before: int = END, step: int = 
 def at(tx: Tx, thread_id: str, seqs: Collection[int]) -> dict[int, dict[str, Any]]:
     query = select(events.c.seq, events.c.line).where(events.c.thread_id == thread_id, events.c.seq.in_(seqs))
     return {row.seq: json.loads(row.line) for row in tx.execute(query)}
+
+
+def size(tx: Tx, thread_id: str, seqs: Collection[int]) -> int:
+    """The bytes of these events, as JSON."""
+    query = select(func.sum(func.length(events.c.line))).where(events.c.thread_id == thread_id, events.c.seq.in_(seqs))
+    return int(tx.execute(query).scalar() or 0)
 
 
 def of_types(tx: Tx, thread_id: str, types: Collection[str], after: int = 0, before: int = END) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ _LIVE = threads.select().where(threads.c.root_id == bindparam("root"), text(LIVE
 _SOME = threads.select().where(threads.c.id.in_(bindparam("ids", expanding=True)))
 _OPEN = messages.select().where(
     messages.c.root_id == bindparam("root"),
-    text("state IN ('waiting', 'opening', 'steering', 'sent')"),
+    text("state IN ('waiting', 'kept', 'opening', 'steering', 'sent')"),
 )
 _UPDATE_THREAD = threads.update().where(threads.c.id == bindparam("_id"))
 _THE_MESSAGE = (messages.c.thread_id == bindparam("_thread"), messages.c.seq == bindparam("_seq"))

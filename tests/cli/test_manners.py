@@ -55,9 +55,11 @@ def test_prompts_come_from_files_standard_input_and_words_that_start_with_a_dash
     assert spawn("--prompt-file", file, "--wait").stdout == "€\ntwo\n"
     assert spawn("--prompt", "-", "--wait", input="echo piped").stdout == "piped\n"
     id = spawn("--prompt", "--version", "--title", "-x").stdout.strip()
-    server.cli("thread", "tell", id, "-rf")
+    server.cli("thread", "tell", id, "--force is wrong")
+    server.cli("thread", "tell", id, "- one\n- two")
     server.cli("thread", "tell", id, "--", "--json")
-    assert [event["text"] for event in server.events(id, "message")] == ["--version", "-rf", "--json"]
+    sent = [event["text"] for event in server.events(id, "message")]
+    assert sent == ["--version", "--force is wrong", "- one\n- two", "--json"]
 
     file.write_text("echo wide", encoding="utf-16")
     for bad, cause in [(file, "not UTF-8"), (tmp_path / "missing", "No such file")]:
@@ -80,6 +82,25 @@ def on_terminal(env, *args):
             pass  # Linux reports the other end's close as an error.
     assert process.wait() == 0, shown
     return shown.decode()
+
+
+@pytest.mark.parametrize(
+    ("line", "flag"),
+    [
+        (["run", "--dry-run"], "--dry-run"),
+        (["run", "--provider", "shell", "--titel=a b"], "--titel"),
+        (["run", "Fix it", "-y"], "-y"),
+        (["run", "\N{EM DASH}help"], "\N{EM DASH}help"),
+        (["thread", "tell", "ID", "--wait"], "--wait"),
+        (["thread", "tell", "--wait", "ID"], "--wait"),
+        (["thread", "ask", "--no_wait"], "--no_wait"),
+    ],
+)
+def test_an_unknown_option_is_never_sent_as_text(server, parent, line, flag):
+    before = server.events(parent, "message")
+    done = server.cli(*(parent if word == "ID" else word for word in line))
+    assert done.returncode == 2 and f"unknown option {flag};" in done.stderr
+    assert server.events(parent, "message") == before
 
 
 def test_an_agent_cannot_send_control_sequences_and_no_color_is_honoured(server, parent, cli_env):

@@ -13,6 +13,7 @@ from sandboxd.model.scheduling import FOR_ANSWER, advance
 from tests.model.trees import POOL, add, call, make_tree
 
 pick = st.integers(0, 30)
+FATES = ("message.consumed", "message.undelivered")
 
 
 class TreeMachine(RuleBasedStateMachine):
@@ -20,6 +21,8 @@ class TreeMachine(RuleBasedStateMachine):
     def plant(self, root, running):
         self.tree = make_tree(running=running, turns=12, budget_usd=10, threads=9)
         add(self.tree, None, root, "go")
+        self.taken = set()
+        """The messages that a harness, or the thread by itself, has said that it took."""
 
     def one(self, number, condition=lambda thread: True):
         found = [thread for thread in self.tree.threads.values() if thread.status != "archived" and condition(thread)]
@@ -54,9 +57,22 @@ class TreeMachine(RuleBasedStateMachine):
     def harness_takes_its_messages(self, at, consumed):
         def take(thread):
             for message in list(self.tree.inbox[thread.id]):
+                if consumed and not message.is_with_server:
+                    self.taken.add((thread.id, message.seq))
                 reports.message_moved(self.tree, thread, message.id, consumed=consumed)
 
         self.apply(self.running(at), take)
+
+    @rule(at=pick)
+    def a_report_comes_after_its_attempt_was_ended(self, at):
+        def take(thread):
+            for command in self.tree.commands:
+                if command.thread_id == thread.id and command.body.get("attempt") == thread.attempt:
+                    for seq in command.body["messages"]:
+                        self.taken.add((thread.id, seq))
+                        reports.taken_late(self.tree, thread, str(seq))
+
+        self.apply(self.one(at, lambda thread: thread.status != "running"), take)
 
     @rule(at=pick, reason=st.sampled_from([None, None, None, "crash", "rate_limit"]))
     def attempt_ends(self, at, reason):
@@ -72,12 +88,18 @@ class TreeMachine(RuleBasedStateMachine):
 
     @rule(at=pick)
     def parent_acknowledges(self, at):
-        self.apply(self.one(at), lambda thread: messages.take_result(self.tree, thread, thread.turn))
+        if child := self.one(at):
+            self.taken |= {
+                (child.parent_id, m.seq) for m in self.tree.inbox[child.parent_id] if m.sender_id == child.id
+            }
+            self.apply(child, lambda thread: messages.take_result(self.tree, thread, thread.turn))
 
     @rule(at=pick)
     def reads_its_answer(self, at):
         def read(thread):
-            messages.take(self.tree, thread, [m.id for m in self.tree.inbox[thread.id] if m.kind == "answer"])
+            answers = [message for message in self.tree.inbox[thread.id] if message.kind == "answer"]
+            self.taken |= {(thread.id, message.seq) for message in answers}
+            messages.take(self.tree, thread, [message.id for message in answers])
 
         self.apply(self.one(at), read)
 
@@ -125,13 +147,42 @@ class TreeMachine(RuleBasedStateMachine):
 
     @invariant()
     def each_message_is_open_or_has_one_fate(self):
-        fates = Counter((e.thread_id, int(e.fields["message_id"])) for e in self.tree.events if "message." in e.type)
+        fates = Counter((e.thread_id, int(e.fields["message_id"])) for e in self.tree.events if e.type in FATES)
         fates.update((message.thread_id, message.seq) for inbox in self.tree.inbox.values() for message in inbox)
         assert set(fates.values()) <= {1}
         for event in self.tree.events:
             to_agent = self.tree.threads[event.thread_id].is_agent
             if event.type == "message" or (event.type == "notice" and to_agent):
                 assert (event.thread_id, event.seq) in fates
+
+    @invariant()
+    def what_an_agent_has_not_taken_is_still_on_its_way(self):
+        for event in self.tree.events:
+            thread = self.tree.threads[event.thread_id]
+            if event.type in ("message", "notice") and thread.is_agent and thread.status != "archived":
+                on_its_way = any(message.seq == event.seq for message in self.tree.inbox[thread.id])
+                assert on_its_way or (thread.id, event.seq) in self.taken
+
+    @invariant()
+    def a_running_agent_has_been_sent_all_that_no_wait_holds(self):
+        for thread in self.tree.threads.values():
+            if thread.is_agent and thread.status == "running":
+                sent = {
+                    seq
+                    for command in self.tree.commands
+                    if command.thread_id == thread.id and command.body.get("attempt") == thread.attempt
+                    for seq in command.body["messages"]
+                }
+                assert all(m.seq in sent or messages.is_held(self.tree, thread, m) for m in self.tree.inbox[thread.id])
+
+    @invariant()
+    def no_script_is_run_twice(self):
+        scripts = [
+            (command.thread_id, *command.body["messages"])
+            for command in self.tree.commands
+            if command.op == "turn" and not self.tree.threads[command.thread_id].is_agent
+        ]
+        assert len(scripts) == len(set(scripts))
 
     @invariant()
     def nothing_is_stuck(self):
@@ -141,7 +192,7 @@ class TreeMachine(RuleBasedStateMachine):
             assert thread.unread == sum(message.state == "unread" for message in inbox)
             assert thread.status != "archived" or thread.wake_at is None
             if thread.status != "running":
-                assert all(message.state in ("waiting", "unread") for message in inbox)
+                assert all(message.is_with_server for message in inbox)
             if thread.status == "queued" and thread.waiting == FOR_ANSWER:
                 assert thread.question is not None
             elif thread.status == "queued":

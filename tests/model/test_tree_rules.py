@@ -1,6 +1,6 @@
 import pytest
 
-from sandboxd.errors import Conflict, Forbidden
+from sandboxd.errors import Conflict, Forbidden, TooMany
 from sandboxd.model import budgets, messages, prompts, reports, settling, stopping
 from sandboxd.model.scheduling import advance
 from tests.model.trees import POOL, add, call, finish, logged, make_tree
@@ -176,12 +176,60 @@ def test_a_late_acknowledgement_leaves_a_queued_turn_its_notice():
     assert lead.status == "running"
 
 
-def test_a_message_in_doubt_is_reported_and_never_replayed():
+def test_a_message_in_doubt_is_kept_for_an_agent_and_never_run_again_by_a_shell():
     tree = make_tree()
-    thread = add(tree, None)
+    agent = add(tree, None)
+    shell = add(tree, agent, "shell", side=True)
     settling.lose_sandbox(tree, "sb", "sandbox_lost", "gone")
     advance(tree)
-    assert thread.done and [fate["cause"] for fate in logged(tree, thread, "message.undelivered")] == ["in_doubt"]
+    assert shell.done and [fate["cause"] for fate in logged(tree, shell, "message.undelivered")] == ["in_doubt"]
+    (prompt,) = tree.inbox[agent.id]
+    assert agent.done
+    again = messages.tell(tree, agent, "again", None)
+    advance(tree)
+    assert (tree.commands[-1].body["messages"], tree.commands[-1].body["kept"]) == (
+        [prompt.seq, again.seq],
+        [prompt.seq],
+    )
+
+
+def test_a_thread_that_was_stopped_with_a_full_inbox_can_be_restarted():
+    tree = make_tree(waiting_messages=2)
+    thread = add(tree, None)
+    messages.tell(tree, thread, "second", None)
+    with pytest.raises(TooMany):
+        messages.tell(tree, thread, "third", None)
+    stopping.stop(tree, thread)
+    messages.tell(tree, thread, "go on", None)
+    advance(tree)
+    assert len(tree.commands[-1].body["messages"]) == 3
+
+
+def test_a_handover_has_the_whole_of_a_message_that_no_model_has_answered():
+    long = "start " + "x" * prompts.HANDOVER_CHARACTERS
+    said = {"type": "output", "stream": "assistant", "text": "done"}
+    assert long in prompts.handover([{"type": "message", "text": "task"}, said, {"type": "message", "text": long}])
+
+
+def test_after_a_restart_a_side_chat_reaches_the_children_that_the_stop_did_not_cut():
+    tree = make_tree()
+    lead = add(tree, None)
+    completed, failed, cut = add(tree, lead), add(tree, lead), add(tree, lead)
+    finish(tree, completed)
+    finish(tree, failed, reason="crash")
+    stopping.stop(tree, lead)
+    side = add(tree, lead, side=True, by_person=True)
+    with pytest.raises(Conflict, match="is stopped"):
+        messages.tell(tree, completed, "more", side)
+    messages.tell(tree, lead, "go on", None)
+    advance(tree)
+    assert [child.status for child in (completed, failed, cut)] == ["completed", "failed", "stopped"]
+    for child in (completed, failed):
+        messages.tell(tree, child, "more", side)
+    with pytest.raises(Conflict, match="is stopped"):
+        messages.tell(tree, cut, "more", side)
+    advance(tree)
+    assert [child.status for child in (completed, failed, cut)] == ["running", "running", "stopped"]
 
 
 def test_limits_on_depth_count_and_role_name_what_to_do():

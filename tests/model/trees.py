@@ -21,6 +21,9 @@ class Ready:
     def output(self, thread, limit):
         return ""
 
+    def waiting_bytes(self, thread):
+        return 0
+
     def is_cooling(self, user, entry):
         return entry in self.cooling
 
@@ -30,7 +33,7 @@ class Ready:
 
 def make_tree(**limits):
     usual = {"depth": 3, "running": 16, "threads": 100, "budget_usd": 50, "turns": 200, "waiting_messages": 1000}
-    return Tree([], [], Limits(**{**usual, "log": 10_000, **limits}), Ready(), 1000.0)
+    return Tree([], [], Limits(**{**usual, "log": 10_000, "message": 2**21, **limits}), Ready(), 1000.0)
 
 
 def add(tree, parent, provider="claude", prompt="go", by_person=False, **fields):

@@ -27,7 +27,7 @@ class Quiet:
 
 class Story:
     def __init__(self):
-        self.tree = Tree([], [], Limits(99, 99, 999, 1e9, 9999, 9999, 10**9), Quiet(), 100)
+        self.tree = Tree([], [], Limits(99, 99, 999, 1e9, 9999, 10**9, 9999, 10**9), Quiet(), 100)
 
     def spawn(self, parent, provider="claude"):
         name = f"t{len(self.tree.threads)}"

@@ -44,6 +44,11 @@ class StopFailure(View):
     detail: str
 
 
+class StoppedThread(ThreadView):
+    may_still_run: list[StopFailure]
+    """The threads whose processes are not known to have ended."""
+
+
 class StopReport(View):
     stopped: list[str]
     discarded: list[str]
@@ -56,6 +61,14 @@ class StopReport(View):
 
 async def _now(plane: Plane, who: Principal, thread: Thread) -> ThreadView:
     return await plane.store.read(lambda tx: thread_view(tx, who, threads.get(tx, thread.id)))
+
+
+def _failures(left: dict[str, str]) -> list[StopFailure]:
+    return [StopFailure(thread_id=thread_id, detail=detail) for thread_id, detail in left.items()]
+
+
+async def _stopped(plane: Plane, who: Principal, thread: Thread, left: dict[str, str]) -> StoppedThread:
+    return StoppedThread(**vars(await _now(plane, who, thread)), may_still_run=_failures(left))
 
 
 @router.post("/threads/{id}/messages", status_code=202)
@@ -72,25 +85,23 @@ async def tell(
 
 
 @router.post("/threads/{id}/stop")
-async def stop(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("stop")]) -> ThreadView:
-    """Stops the thread and its descendants, and answers once their processes are gone."""
-    await control.stop(plane, thread, who.thread)
-    return await _now(plane, who, thread)
+async def stop(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("stop")]) -> StoppedThread:
+    """Stops the thread and its descendants. It answers once their processes are gone, or says which may still run."""
+    result = await control.stop(plane, thread, who.thread)
+    return await _stopped(plane, who, thread, result.failed)
 
 
 @router.post("/threads/{id}/emergency-stop")
 async def emergency_stop(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("stop")]) -> StopReport:
     """A person's stop of a whole tree, with a report."""
     result = await control.emergency_stop(plane, who, thread)
-    failed = [StopFailure(thread_id=thread_id, detail=detail) for thread_id, detail in result.failed.items()]
-    return StopReport(**vars(result.halt), failed=failed)
+    return StopReport(**vars(result.halt), failed=_failures(result.failed))
 
 
 @router.post("/threads/{id}/archive")
-async def archive(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("archive")]) -> ThreadView:
+async def archive(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("archive")]) -> StoppedThread:
     """Archives the thread and its descendants. A sandbox left with no thread is removed once its work is saved."""
-    await control.archive(plane, thread, who.thread)
-    return await _now(plane, who, thread)
+    return await _stopped(plane, who, thread, await control.archive(plane, thread, who.thread))
 
 
 @router.post("/threads/{id}/limits")

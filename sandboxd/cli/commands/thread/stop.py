@@ -8,13 +8,13 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal, transcript
+from sandboxd.cli import connect
+from sandboxd.cli.commands.thread import _ending
 
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="a thread's id, or the start of one")
 
 
-def run(args: Namespace) -> None:
-    thread = connect().thread(args.id).stop()
-    terminal.show(args, thread.raw, transcript.heading(thread.raw))
+def run(args: Namespace) -> int:
+    return _ending.report(args, connect().thread(args.id).stop())
