@@ -8,8 +8,8 @@ limits: [depth, running, threads, budget_usd, turns, message, waiting_messages, 
 oidc: [issuer, client_id, client_secret_env, client_secret_file, scopes, name_claim, groups_claim, member_groups,
   admin_groups, operator_groups, transcript_groups, projects, token_hours]
 providers: []
-sandbox: [runtime, image, memory, cpus, pids, disk, max, spares, warm_harnesses, harness_idle_seconds, sleep_after_seconds,
-  release_after_seconds, setup_timeout_seconds]
+sandbox: [runtime, image, memory, cpus, pids, optional_limits, disk, max, spares, warm_harnesses, harness_idle_seconds,
+  sleep_after_seconds, release_after_seconds, setup_timeout_seconds]
 server: [host, port, public_url, replica_url, database_url_env, database_url_file]
 telemetry: [content, trace_url, log_format, log_level]
 upstreams: []

@@ -18,7 +18,13 @@ _SCRIPT = Path(__file__).with_name("memory-note.bash")
 
 def bash_env(env: dict[str, str]) -> dict[str, str]:
     """Variables that make a harness's shell print the note, so that the model reads it in the command's own result."""
-    return {"BASH_ENV": str(_SCRIPT), "SANDBOXD_BASH_ENV": env.get("BASH_ENV", ""), "SANDBOXD_MEMORY_NOTE": NOTE}
+    return {
+        "BASH_ENV": str(_SCRIPT),
+        "SANDBOXD_BASH_ENV": env.get("BASH_ENV", ""),
+        "SANDBOXD_MEMORY_NOTE": NOTE,
+        # A first-level bash whose input is a socket, as Claude Code's is, takes itself for sshd's and skips BASH_ENV.
+        "SHLVL": "1",
+    }
 
 
 class ToolWatch:
