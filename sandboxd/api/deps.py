@@ -9,7 +9,7 @@ from fastapi.requests import HTTPConnection
 from pydantic import BaseModel
 
 from sandboxd.api import sessions, visits
-from sandboxd.control import reach
+from sandboxd.control import reach, relay_access
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Unauthorized, Unavailable
 from sandboxd.model.access import Action, Principal
@@ -33,6 +33,8 @@ def bearer(connection: HTTPConnection) -> str:
 
 
 async def caller(connection: HTTPConnection) -> Principal:
+    if known := visits.of(connection.scope).who:
+        return known
     session = None if "authorization" in connection.headers else await sessions.token_of(connection)
     return await admit(connection, session or bearer(connection))
 
@@ -40,7 +42,10 @@ async def caller(connection: HTTPConnection) -> Principal:
 async def admit(connection: HTTPConnection, token: str) -> Principal:
     """Authenticate, with the token's limits and the audit log."""
     visit = visits.of(connection.scope)
-    return await visit.among.admit(visit, token)
+    who = await visit.among.admit(visit, token)
+    relay_access.BORROWER.set(relay_access.Borrower(who))
+    await visit.record_start()
+    return who
 
 
 async def _visit(connection: HTTPConnection) -> visits.Visit:
@@ -63,6 +68,7 @@ def thread_to(action: Action) -> Any:
         thread = await plane.store.read(reach.thread, who, action, id)
         visit = visits.of(connection.scope)
         visit.target, visit.audited = thread.id, action == "read" and who.user != thread.user
+        await visit.record_start()
         return thread
 
     return Depends(find)
@@ -74,6 +80,8 @@ def sandbox_to(action: Literal["see", "use", "delete"]) -> Any:
         visit.audited = action == "use"
         sandbox = await plane.store.read(reach.sandbox, who, action, id)
         visit.target = sandbox.id
+        relay_access.BORROWER.set(relay_access.Borrower(who, direct=action == "use"))
+        await visit.record_start()
         return sandbox
 
     return Depends(find)

@@ -1,11 +1,16 @@
 """Refuses oversized and malformed requests before a route spends anything on them."""
 
 from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sandboxd.api.deps import caller
 from sandboxd.api.escort import Escort
 from sandboxd.api.problems import respond
 from sandboxd.errors import TooLarge
+
+ANONYMOUS_BYTES = 64 * 2**10
+"""How much of a body is read before its sender is authenticated. Routes parse the body first."""
 
 
 class Guard:
@@ -30,6 +35,8 @@ class Guard:
             message = await receive()
             received += len(message.get("body", b""))
             self._check(received)
+            if received > ANONYMOUS_BYTES:
+                await caller(HTTPConnection(scope))
             return message
 
         await self._app(scope, counted, send)

@@ -12,6 +12,7 @@ from fastapi import Response
 from fastapi.requests import HTTPConnection
 from yarl import URL
 
+from sandboxd.api import visits
 from sandboxd.control import identity
 from sandboxd.control.plane import Plane
 from sandboxd.control.sealing import seal, unseal
@@ -80,7 +81,8 @@ async def ticket_path(plane: Plane, token: str) -> str:
 async def redeem(plane: Plane, ticket: str) -> str:
     """The token that the ticket was made from."""
     secret = f"ticket {ticket}"
-    if not (token := _opened(secret, await plane.store.write(sessions.take, _digest(secret)))):
+    exists = await plane.store.read(sessions.find, _digest(secret))  # So that a guess costs no write.
+    if not (token := exists and _opened(secret, await plane.store.write(sessions.take, _digest(secret)))):
         raise Unauthorized("bad_ticket", "this sign-in link is used or has expired; run `sandboxd console` again")
     return token
 
@@ -91,10 +93,11 @@ def _cookie_name(plane: Plane) -> str:
 
 
 async def start(connection: HTTPConnection, response: Response, token: str) -> str:
-    """Set the cookie, and return the page's key."""
+    """Set the cookie, and return the page's key. The browser's earlier session ends, as its cookie is replaced."""
     plane: Plane = connection.app.state.plane
     cookie, key = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
     await _keep(plane, f"session {cookie} {key}", token, SESSION_SECONDS)
+    await _end_present(connection)
     secure = _is_public(connection) and _origin(plane.config.server.public_url or "")[0] == "https"
     response.set_cookie(_cookie_name(plane), cookie, SESSION_SECONDS, secure=secure, httponly=True, samesite="strict")
     return key
@@ -112,13 +115,21 @@ async def token_of(connection: HTTPConnection) -> str | None:
     if not (secret := _secret(connection)):
         return None
     require_our_origin(connection)
-    if not (token := _opened(secret, await connection.app.state.plane.store.read(sessions.find, _digest(secret)))):
-        raise Unauthorized("bad_session", "the session has ended; sign in again")
+    visit = visits.of(connection.scope)
+    async with visit.among.strangers.checking(visit.address, secret):
+        sealed = await connection.app.state.plane.store.read(sessions.find, _digest(secret))
+        if not (token := _opened(secret, sealed)):
+            raise visits.session_ended()
+    visit.session = _digest(secret)
     return token
 
 
-async def end(connection: HTTPConnection, response: Response) -> None:
+async def _end_present(connection: HTTPConnection) -> None:
     plane: Plane = connection.app.state.plane
-    if secret := _secret(connection):
-        await plane.store.write(sessions.take, _digest(secret))
-    response.delete_cookie(_cookie_name(plane), httponly=True, samesite="strict")
+    if (secret := _secret(connection)) and await plane.store.read(sessions.find, _digest(secret)):
+        await plane.store.write(sessions.end, _digest(secret))
+
+
+async def end(connection: HTTPConnection, response: Response) -> None:
+    await _end_present(connection)
+    response.delete_cookie(_cookie_name(connection.app.state.plane), httponly=True, samesite="strict")

@@ -9,8 +9,6 @@ from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, page
 from sandboxd.store.tables.tenancy import audit as table
 
-_INSERT = table.insert()
-
 
 @dataclass(frozen=True)
 class Entry:
@@ -28,7 +26,10 @@ class Entry:
 
 
 def record(tx: Tx, entry: Entry) -> None:
-    tx.execute(_INSERT, vars(entry))
+    """Add an entry, or complete the one that was written as its request began."""
+    insert = tx.upsert(table)
+    outcome = {name: insert.excluded[name] for name in ("target", "status", "facts")}
+    tx.execute(insert.on_conflict_do_update(index_elements=["id"], set_=outcome), vars(entry))
 
 
 def listing(

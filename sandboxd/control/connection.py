@@ -124,7 +124,12 @@ class Connection:
                 reader, writer = await asyncio.open_connection(*self._plane.address)
             except OSError as error:  # It has stopped listening, to drain. The caller tries again.
                 raise Unavailable("draining", f"the API does not answer: {error}") from error
-            await pumps.pump(stream, reader, writer)
+            own = writer.get_extra_info("sockname")[:2]
+            self._plane.api_tunnels[own] = self._sandbox.id
+            try:
+                await pumps.pump(stream, reader, writer)
+            finally:
+                self._plane.api_tunnels.pop(own, None)
         elif to in ("gateway", "proxy") and self._sandbox.kind == "cloud":
             await pumps.attach(stream, lambda: self._plane.gateway.protocol(self._sandbox.id, to))
         else:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sandboxd.config.oidc import ANYONE, OidcConfig
+from sandboxd.control import revoking
 from sandboxd.control import users as managing
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden
@@ -51,7 +52,7 @@ async def enrol(plane: Plane, config: OidcConfig, claims: Mapping[str, Any]) -> 
             if groups.intersection(members) and (project := projects.find(tx, name)):
                 users.join(tx, user.id, project.id, by_group=True)
         if not welcome:
-            users.revoke(tx, tables.tokens.c.user == user.id)
+            revoking.revoke(tx, plane, user=user.id)
         return user
 
     if user := await plane.store.write(commit):

@@ -17,11 +17,12 @@ from sandboxd.model.ids import new_id
 from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.model.scheduling import hold_up
 from sandboxd.model.settling import lose_sandbox
-from sandboxd.store import sandboxes
+from sandboxd.store import sandboxes, users
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import sandboxes as table
 
 _LEFT = "`sandboxd host` was ended during this turn; start it again, and the next message goes on from here"
+_REVOKED = "the token that this machine joined with was revoked; run `sandboxd host` again, and send a message"
 
 
 class Machine(Request):
@@ -42,7 +43,8 @@ def join(tx: Tx, plane: Plane, who: Principal, machine: Machine) -> Sandbox:
     """Expect a machine's dial. Each join has a new credential, so an earlier one stops working."""
     access.require_person(who, "join a machine")
     access.require_worker(who, "join a machine")
-    host = {**machine.model_dump(exclude={"id"}), "join": secrets.token_hex(4)}
+    users.lock_token(tx, who.token_id)
+    host = {**machine.model_dump(exclude={"id"}), "join": secrets.token_hex(4), "token_id": who.token_id}
     known = sandboxes.find(tx, machine.id) if machine.id else None
     if known and known.kind == "host" and known.user == who.user:
         sandbox = _take_down(tx, plane, known.id)
@@ -61,12 +63,21 @@ def leave(tx: Tx, plane: Plane, left: Sandbox) -> None:
         _take_down(tx, plane, left.id)
 
 
-def _take_down(tx: Tx, plane: Plane, sandbox_id: str) -> Sandbox:
+def disconnect(tx: Tx, plane: Plane, token_ids: set[str]) -> None:
+    """End the credentials of the machines that joined with these tokens. Their threads stay."""
+    for machine in sandboxes.where(tx, table.c.kind == "host", table.c.state != "removed"):
+        # A disabled user's machine is removed instead, and learns that over its link.
+        if machine.host.get("token_id") in token_ids and users.principal(tx, machine.user or ""):
+            down = _take_down(tx, plane, machine.id, _REVOKED)
+            sandboxes.update(tx, down, host={**down.host, "join": secrets.token_hex(4)})
+
+
+def _take_down(tx: Tx, plane: Plane, sandbox_id: str, why: str = _LEFT) -> Sandbox:
     lifecycle.lock_trees(tx, sandbox_id)
     sandbox = sandboxes.get(tx, sandbox_id, lock=True)
     if sandbox.state in AWAKE and not is_removed(sandbox):
         sandboxes.update(tx, sandbox, state="asleep", owner=None, epoch=sandbox.epoch + 1)
-        lifecycle.in_trees(tx, plane, sandbox_id, lambda tree: lose_sandbox(tree, sandbox_id, "sandbox_lost", _LEFT))
+        lifecycle.in_trees(tx, plane, sandbox_id, lambda tree: lose_sandbox(tree, sandbox_id, "sandbox_lost", why))
         sandboxes.drop_commands(tx, sandbox_id)
     return sandbox
 

@@ -7,6 +7,7 @@ from sandboxd.control.signing import same
 from sandboxd.errors import Unauthorized
 from sandboxd.model import access
 from sandboxd.model.access import ADMIN, Principal
+from sandboxd.model.thread import Thread
 from sandboxd.store import threads, users
 from sandboxd.store.base import Tx
 
@@ -18,22 +19,23 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-async def authenticate(plane: Plane, token: str) -> Principal:
+async def authenticate(plane: Plane, token: str, from_sandbox: str | None = None) -> Principal:
+    """`from_sandbox` is the sandbox over whose link the token came, if any."""
     who = None
     if same(token, plane.admin_token):
         who = Principal(ADMIN, "admin")
     elif token.startswith(USER_PREFIX):
         who = await plane.store.read(users.holder, digest(token))
     elif thread_id := plane.signer.subject("thread", token):
-        who = await plane.store.read(_agent, thread_id)
+        who = await plane.store.read(lambda tx: agent(tx, threads.find(tx, thread_id)))
     if who is None:
         fix = "set SANDBOXD_TOKEN, or run `sandboxd login`"
         raise Unauthorized("bad_token", f"the token is not valid here, or has expired or been revoked; {fix}")
     return who
 
 
-def _agent(tx: Tx, thread_id: str) -> Principal | None:
-    thread = threads.find(tx, thread_id)
+def agent(tx: Tx, thread: Thread | None) -> Principal | None:
+    """The thread as a caller, while it may act."""
     if thread and thread.status != "archived" and may_work(tx, thread.user, thread.project_id):
         return Principal(thread.user, "member", thread)
     return None

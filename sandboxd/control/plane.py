@@ -48,6 +48,8 @@ class Plane:
     """Where this process's own API listens."""
     replica: str = field(default_factory=lambda: new_id("rp"))
     keepers: dict[str, Keeper] = field(default_factory=dict)
+    api_tunnels: dict[tuple[str, int], str] = field(default_factory=dict)
+    """The sandbox behind each connection that a link has made to the API, by the connection's own address."""
     observers: list[Callable[[Sequence[Event], Mapping[str, Thread]], None]] = field(default_factory=list)
     """Each is shown the events that this replica commits."""
     draining: bool = False

@@ -7,17 +7,14 @@ from functools import partial
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import WebSocketException
+from websockets.exceptions import InvalidStatus, WebSocketException
 
-from sandboxd.control import replicas
+from sandboxd.control import relay_access, replicas
 from sandboxd.control.plane import Plane
-from sandboxd.errors import Problem
+from sandboxd.errors import Forbidden, Problem
 from sandboxd.link.session import Link
 from sandboxd.link.stream import Stream
 from sandboxd.model.sandbox import Sandbox
-
-_CALLS = ("exec", "status")
-_STREAMS = ("process", "connect")
 
 
 class _Wire:
@@ -45,16 +42,19 @@ async def borrow(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Link | None]:
     """None if the sandbox's replica is gone, or no longer has its link."""
     url = await plane.store.read(replicas.url_of, sandbox.owner or "")
     socket = None
-    with suppress(OSError, WebSocketException):
+    try:
         socket = url and await connect(
             f"ws{url.removeprefix('http')}/v1/replica-links/{sandbox.id}",
-            additional_headers={"Authorization": f"Bearer {plane.signer.sign('replica', sandbox.id)}"},
+            additional_headers=relay_access.headers(plane.signer, sandbox.id),
             proxy=None,
             compression=None,
             ping_interval=None,
             max_size=None,
             open_timeout=3,
         )
+    except (OSError, WebSocketException) as error:
+        if isinstance(error, InvalidStatus) and error.response.status_code == 403:
+            raise Forbidden("forbidden", f"the replica that keeps sandbox {sandbox.id} refuses you its use") from None
     if not socket:
         yield None
         return
@@ -67,11 +67,11 @@ async def borrow(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Link | None]:
         await socket.close()
 
 
-async def lend(held: Link, borrower: Link) -> None:
+async def lend(held: Link, borrower: Link, loan: relay_access.Loan) -> None:
     """Pass a borrower's calls and streams on, until it lets go or the sandbox's link ends."""
     borrower.serve(
-        {method: partial(held.call, method) for method in _CALLS},
-        {kind: partial(_forward, held, kind) for kind in _STREAMS},
+        {method: partial(held.call, method) for method in loan.calls},
+        {kind: partial(_forward, held, kind) for kind in loan.streams},
     )
     ends = [asyncio.ensure_future(link.wait_closed()) for link in (held, borrower)]
     try:

@@ -6,9 +6,8 @@ import time
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
-from sqlalchemy import func, select
 
-from sandboxd.control import identity, lifecycle, threads
+from sandboxd.control import identity, lifecycle, revoking, threads
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.errors import Conflict, Forbidden, Invalid, NotFound
@@ -89,7 +88,7 @@ async def change(plane: Plane, who: Principal, name: str, request: UserChange) -
         users.update(tx, user, **lapsed | request.model_dump(exclude_none=True))
         _check_grant(user)
         if user.disabled:
-            users.revoke(tx, tables.tokens.c.user == name)
+            revoking.revoke(tx, plane, user=name)
         return user
 
     user = await plane.store.write(commit)
@@ -127,16 +126,16 @@ async def end_forbidden_work(plane: Plane, name: str) -> None:
     await plane.store.write(close_sandboxes)
 
 
-def mint(tx: Tx, name: str, label: str, expires_at: float) -> tuple[Token, str]:
+def mint(tx: Tx, name: str, label: str, expires_at: float, made_by: str | None = None) -> tuple[Token, str]:
     """The record, and the token itself, which is stored nowhere."""
     if users.get(tx, name, lock=True).disabled:
         raise Forbidden("disabled", f"user {name} is disabled; an administrator can: sandboxd user set {name} --enable")
-    table, now, secret = tables.tokens, time.time(), identity.USER_PREFIX + secrets.token_hex(24)
-    tx.execute(table.delete().where(table.c.user == name, table.c.expires_at <= now))
-    if tx.execute(select(func.count()).where(table.c.user == name)).scalar_one() >= MOST_TOKENS:
+    users.lock_token(tx, made_by)
+    if users.count_tokens(tx, name) >= MOST_TOKENS:
         raise Conflict("token_limit", f"{name} has {MOST_TOKENS} tokens; revoke some with `sandboxd token revoke`")
-    token = Token(new_id("tk"), name, identity.digest(secret), label, now, expires_at)
-    tx.execute(table.insert(), vars(token))
+    secret = identity.USER_PREFIX + secrets.token_hex(24)
+    token = Token(new_id("tk"), name, identity.digest(secret), label, time.time(), expires_at, made_by)
+    users.add_token(tx, token)
     return token, secret
 
 
@@ -150,7 +149,7 @@ def add_token(tx: Tx, who: Principal, request: NewToken) -> tuple[Token, str]:
             until = timestamp(who.expires_at)
             raise Forbidden("token_life", f"your token ends at {until}; ask an administrator for a longer one")
         expires_at = who.expires_at
-    return mint(tx, name, request.label or "", expires_at)
+    return mint(tx, name, request.label or "", expires_at, who.token_id)
 
 
 def tokens_of(tx: Tx, who: Principal, name: str | None, limit: int, cursor: str | None) -> Page[Token]:
@@ -162,12 +161,12 @@ def tokens_of(tx: Tx, who: Principal, name: str | None, limit: int, cursor: str 
     return page(tx, tables.tokens, query, Token, limit, cursor)
 
 
-def revoke_token(tx: Tx, who: Principal, given: str) -> Token:
+def revoke_token(tx: Tx, plane: Plane, who: Principal, given: str) -> tuple[Token, list[str]]:
+    """The token, and the ids of those that ended with it."""
     access.require_person(who, "revoke tokens")
     visible = [] if who.role == "admin" else [tables.tokens.c.user == who.user]
     token = Token(**by_prefix(tx, tables.tokens, "tk", "token", given, *visible))
-    users.revoke(tx, tables.tokens.c.id == token.id)
-    return token
+    return token, [ended for ended in revoking.revoke(tx, plane, token_id=token.id) if ended != token.id]
 
 
 def add_member(tx: Tx, who: Principal, project: Project, name: str) -> None:

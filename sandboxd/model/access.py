@@ -87,6 +87,11 @@ def reads_words(who: Principal, thread: Thread) -> bool:
     return who.thread is not None or "read" in _person_may(who, thread)
 
 
+def reads_sandbox_words(who: Principal, sandbox: Sandbox) -> bool:
+    """Whether a caller who sees this sandbox may also read its errors, and the names that its user chose."""
+    return who.user == sandbox.user or who.role == "admin" or who.reads_transcripts
+
+
 def check_sandbox(who: Principal, action: Literal["see", "use", "delete"], sandbox: Sandbox) -> None:
     require_person(who, "reach sandboxes")
     if who.user == sandbox.user:

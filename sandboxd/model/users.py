@@ -21,6 +21,8 @@ class User:
     disabled: bool = False
     identity: str | None = None
     """The issuer and subject of a user who came by company sign-in."""
+    token_generation: int = 0
+    """Goes up with each revocation, which gives the user's threads new tokens."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Token:
     label: str
     created_at: float
     expires_at: float
+    made_by: str | None = None
+    """The token that asked for this one. Revoking that revokes this."""
 
 
 def is_free_name(name: str) -> bool:

@@ -18,7 +18,7 @@ from sandboxd.api import app
 from sandboxd.client import discovery
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Conflict
-from sandboxd.server import datadir, links
+from sandboxd.server import connections, datadir, links
 from sandboxd.server.assembly import assembled
 from sandboxd.telemetry import logs
 
@@ -75,6 +75,7 @@ async def run(config_path: Path | None, data_dir: Path | None, port: int | None,
                 server_header=False,
                 timeout_keep_alive=75,
                 timeout_graceful_shutdown=drain,
+                http=connections.bounded_protocol(),
                 ws=links.draining_protocol(plane, drain - 2),
                 ws_per_message_deflate=False,
                 ws_ping_interval=None,

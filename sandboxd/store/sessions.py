@@ -7,6 +7,9 @@ from sqlalchemy import select
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sessions import sessions
 
+ENDED = "sessions"
+"""The topic for a session that was ended."""
+
 
 def add(tx: Tx, digest: str, sealed: str, seconds: float) -> None:
     now = time.time()
@@ -23,3 +26,8 @@ def take(tx: Tx, digest: str) -> str | None:
     """Of any number of callers on any replicas, one gets it."""
     delete = sessions.delete().where(sessions.c.digest == digest, sessions.c.expires_at > time.time())
     return tx.execute(delete.returning(sessions.c.sealed)).scalar()
+
+
+def end(tx: Tx, digest: str) -> None:
+    if take(tx, digest):
+        tx.publish(ENDED)

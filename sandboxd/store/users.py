@@ -1,14 +1,14 @@
 """Queries on users, their tokens and their projects."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, bindparam, select
+from sqlalchemy import ColumnElement, Row, bindparam, func, select
 
-from sandboxd.errors import Conflict, NotFound
+from sandboxd.errors import Conflict, NotFound, Unauthorized
 from sandboxd.model.access import Principal
-from sandboxd.model.users import ADMIN, User
+from sandboxd.model.users import ADMIN, Token, User
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.tenancy import members, tokens, users
 
@@ -21,11 +21,13 @@ _PERSON = (
     .where(users.c.disabled.is_(False))
 )
 _BY_NAME = _PERSON.where(users.c.id == bindparam("name"))
-_BY_TOKEN = (
+_WITH_TOKEN = (
     _PERSON.add_columns(tokens.c.id.label("token_id"), tokens.c.expires_at)
     .join_from(users, tokens, tokens.c.user == users.c.id)
-    .where(tokens.c.digest == bindparam("digest"), tokens.c.expires_at > bindparam("now"))
+    .where(tokens.c.expires_at > bindparam("now"))
 )
+_BY_TOKEN = _WITH_TOKEN.where(tokens.c.digest == bindparam("digest"))
+_GENERATION = select(users.c.token_generation).where(users.c.id == bindparam("name"))
 
 
 def _principal(rows: Sequence[Row[Any]], **token: Any) -> Principal:
@@ -42,7 +44,14 @@ def principal(tx: Tx, name: str) -> Principal | None:
 
 
 def holder(tx: Tx, digest: str) -> Principal | None:
-    rows = tx.execute(_BY_TOKEN, {"digest": digest, "now": time.time()}).all()
+    return _holder(tx.execute(_BY_TOKEN, {"digest": digest, "now": time.time()}).all())
+
+
+def holder_by_id(tx: Tx, token_id: str) -> Principal | None:
+    return _holder(tx.execute(_WITH_TOKEN.where(tokens.c.id == token_id), {"now": time.time()}).all())
+
+
+def _holder(rows: Sequence[Row[Any]]) -> Principal | None:
     return _principal(rows, token_id=rows[0].token_id, expires_at=rows[0].expires_at) if rows else None
 
 
@@ -71,9 +80,42 @@ def update(tx: Tx, user: User, **changes: Any) -> None:
     tx.publish(CHANGED)
 
 
-def revoke(tx: Tx, *conditions: ColumnElement[bool]) -> None:
-    tx.execute(tokens.delete().where(*conditions))
+def lock_token(tx: Tx, token_id: str | None) -> None:
+    """Keep the caller's token from being revoked until what it is making has been committed."""
+    if token_id and not tx.execute(select(tokens.c.id).where(tokens.c.id == token_id).with_for_update()).first():
+        raise Unauthorized("bad_token", "the token has just been revoked")
+
+
+def add_token(tx: Tx, token: Token) -> None:
+    """Also deletes the user's expired tokens, but for those through which a revocation has yet to pass."""
+    expired = (tokens.c.user == token.user, tokens.c.expires_at <= token.created_at)
+    makers = tokens.alias()
+    tx.execute(tokens.delete().where(*expired, ~select(makers.c.id).where(makers.c.id == tokens.c.made_by).exists()))
+    tx.execute(tokens.insert(), vars(token))
+
+
+def count_tokens(tx: Tx, name: str) -> int:
+    return tx.execute(select(func.count()).where(tokens.c.user == name, tokens.c.expires_at > time.time())).scalar_one()
+
+
+def revoke(tx: Tx, *, token_id: str | None, user: str | None) -> dict[str, str]:
+    """Delete that token or that user's, and all that descend from them. Returns the user of each, by its id."""
+    ended: dict[str, str] = {}
+    conditions = [tokens.c.id == token_id if token_id else tokens.c.user == user]
+    while conditions:
+        rows = tx.execute(tokens.delete().where(conditions.pop()).returning(tokens.c.id, tokens.c.user)).all()
+        ended |= {row.id: row.user for row in rows}
+        conditions += [tokens.c.made_by == row.id for row in rows]
     tx.publish(CHANGED)
+    return ended
+
+
+def token_generation(tx: Tx, name: str) -> int:
+    return tx.execute(_GENERATION, {"name": name}).scalar() or 0
+
+
+def renew_thread_tokens(tx: Tx, names: Collection[str]) -> None:
+    tx.execute(users.update().where(users.c.id.in_(names)).values(token_generation=users.c.token_generation + 1))
 
 
 def join(tx: Tx, user: str, project_id: str, *, by_group: bool) -> None:

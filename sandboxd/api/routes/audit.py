@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import AwareDatetime
 
-from sandboxd.api.deps import Cursor, Limit, ThePlane, Who
+from sandboxd.api.deps import Cursor, Limit, ThePlane, TheVisit, Who
 from sandboxd.api.views import Items, View
 from sandboxd.control import audit
 from sandboxd.control.requests import Line
@@ -25,8 +25,9 @@ class AuditEntry(View):
     request: str
     target: str | None
     status: int | None
-    """The answer's HTTP status, if there was one."""
+    """The answer's HTTP status. None while the request runs, and if it got no answer."""
     address: str | None
+    """The caller's IP address, or the id of the sandbox from which the request came."""
     facts: dict[str, Any]
 
 
@@ -34,6 +35,7 @@ class AuditEntry(View):
 async def read_audit_log(
     plane: ThePlane,
     who: Who,
+    visit: TheVisit,
     user: Line | None = None,
     action: Line | None = None,
     target: Line | None = None,
@@ -42,6 +44,7 @@ async def read_audit_log(
     cursor: Cursor = None,
 ) -> Items[AuditEntry]:
     """Newest first."""
+    await visit.among.recorded()
     start = since.timestamp() if since else None
     found = await plane.store.read(audit.listing, who, limit, cursor, start, user=user, action=action, target=target)
     items = [AuditEntry(**vars(entry), at=timestamp(entry.created_at)) for entry in found.items]

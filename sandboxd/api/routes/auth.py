@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import RedirectResponse
 
-from sandboxd.api import sessions
+from sandboxd.api import sessions, visits
 from sandboxd.api.deps import ThePlane, TheVisit, admit
 from sandboxd.api.routes.users import MintedToken, minted
 from sandboxd.api.views import View
@@ -51,8 +51,10 @@ def _config(plane: Plane) -> OidcConfig:
     return plane.config.oidc
 
 
-async def _provider(plane: Plane) -> "Provider":
-    config = _config(plane)
+async def _provider(plane: Plane, request: Request) -> "Provider":
+    """Anyone can make the server call the provider, so each use counts against the caller's address."""
+    config, visit = _config(plane), visits.of(request.scope)
+    visit.among.strangers.count(visit.address)
     module = await asyncio.to_thread(importlib.import_module, "sandboxd.api.oidc")
     provider: Provider = await asyncio.to_thread(module.Provider, config, plane.config.egress)
     return provider
@@ -107,7 +109,7 @@ async def begin_sign_in(
 ) -> RedirectResponse:
     """Sends a browser to the provider. It comes back to the console, or to the CLI's port with a `code`."""
     sessions.require_our_origin(request)
-    provider, redirect_uri = await _provider(plane), _redirect_uri(plane, request)
+    provider, redirect_uri = await _provider(plane, request), _redirect_uri(plane, request)
     try:
         begun = await provider.begin(redirect_uri)
     except Problem as problem:
@@ -129,7 +131,7 @@ async def sign_in(
         port = begun["port"]
         if not code or not same(state, begun["state"]):
             raise Unauthorized("sign_in_failed", "the provider did not approve this sign-in; start again")
-        claims = await (await _provider(plane)).finish(_redirect_uri(plane, request), code, begun)
+        claims = await (await _provider(plane, request)).finish(_redirect_uri(plane, request), code, begun)
         user = await enrolling.enrol(plane, config, claims)
         if port:
             response = _back(port, code=_seal(plane, "code", user=user.id, challenge=begun["challenge"]))

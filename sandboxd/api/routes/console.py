@@ -12,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import Field, StringConstraints
 
 from sandboxd.api import markdown, sessions
-from sandboxd.api.deps import ThePlane, Who, admit, bearer
+from sandboxd.api.deps import ThePlane, TheVisit, Who, admit, bearer
 from sandboxd.api.views import View
 from sandboxd.control import requests
 from sandboxd.errors import TooLarge
@@ -69,9 +69,13 @@ async def make_ticket(plane: ThePlane, who: Who, request: Request) -> Ticket:
 
 @root_router.post("/console/session")
 async def sign_in(
-    plane: ThePlane, request: Request, response: Response, body: WithTicket | WithToken
+    plane: ThePlane, request: Request, response: Response, visit: TheVisit, body: WithTicket | WithToken
 ) -> dict[str, str]:
-    token = await sessions.redeem(plane, body.ticket) if isinstance(body, WithTicket) else body.token
+    if isinstance(body, WithTicket):
+        async with visit.among.strangers.checking(visit.address, body.ticket):
+            token = await sessions.redeem(plane, body.ticket)
+    else:
+        token = body.token
     await admit(request, token)
     return {"key": await sessions.start(request, response, token)}
 

@@ -109,7 +109,7 @@ async def feeds(socket: WebSocket, plane: ThePlane, who: Who) -> None:
             raise _Over
 
     async def recheck() -> None:
-        """Signing out ends the feeds. The page takes the empty message as a sign of life."""
+        """The feeds end when the session expires. The page takes the empty message as a sign of life."""
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
             await sessions.token_of(socket)

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, WebSocket
 
-from sandboxd.api.deps import Id, ThePlane, bearer
-from sandboxd.control import relay
-from sandboxd.errors import Unauthorized, Unavailable
+from sandboxd.api.deps import Id, ThePlane, TheVisit, bearer
+from sandboxd.control import relay, relay_access
+from sandboxd.errors import Unavailable
 from sandboxd.link.session import Link
 from sandboxd.runtimes.dialin import WebSocketWire
 
@@ -12,12 +12,15 @@ router = APIRouter()
 
 
 @router.websocket("/replica-links/{id}")
-async def lend_link(socket: WebSocket, plane: ThePlane, id: Id) -> None:
-    if plane.signer.subject("replica", bearer(socket)) != id:
-        raise Unauthorized("bad_token", "only a replica can borrow a link")
+async def lend_link(socket: WebSocket, plane: ThePlane, visit: TheVisit, id: Id) -> None:
+    claim = socket.headers.get(relay_access.CLAIM_HEADER, "")
+    async with visit.among.strangers.checking(visit.address, token := bearer(socket)):
+        borrower = await plane.store.read(relay_access.authenticate, plane.signer, id, token, claim)
+    visit.who, visit.audited, visit.target, visit.facts = borrower.who, True, id, {"direct": borrower.direct}
+    loan = await plane.store.read(relay_access.authorize, borrower, id)
     keeper = plane.keepers.get(id)
     if keeper is None or keeper.link is None:
         raise Unavailable("link_closed", f"this replica does not hold the link of sandbox {id}")
     with keeper.lent() as held:
         await socket.accept()
-        await relay.lend(held, Link(WebSocketWire(socket), server=True))
+        await relay.lend(held, Link(WebSocketWire(socket), server=True), loan)

@@ -34,11 +34,18 @@ class TokenView(View):
     label: str
     created_at: str
     expires_at: str
+    made_by: str | None
+    """The id of the token that made it, and with which it is revoked."""
 
 
 class MintedToken(TokenView):
     token: str
     """Shown this once."""
+
+
+class RevokedToken(TokenView):
+    also_revoked: list[str]
+    """The ids of the tokens that were made with it, directly or not."""
 
 
 class Member(View):
@@ -66,7 +73,7 @@ def _user_views(tx: Tx, found: list[User]) -> list[UserView]:
 
 def _token_view(token: Token) -> TokenView:
     times = {"created_at": timestamp(token.created_at), "expires_at": timestamp(token.expires_at)}
-    return TokenView(id=token.id, user=token.user, label=token.label, **times)
+    return TokenView(id=token.id, user=token.user, label=token.label, made_by=token.made_by, **times)
 
 
 def minted(token: Token, secret: str) -> MintedToken:
@@ -112,11 +119,11 @@ async def list_tokens(
 
 
 @router.delete("/tokens/{id}")
-async def revoke_token(plane: ThePlane, who: Who, visit: TheVisit, id: Id) -> TokenView:
-    """Its open streams, waits and console sessions end too."""
-    token = await plane.store.write(users.revoke_token, who, id)
-    visit.target, visit.facts = token.id, {"user": token.user}
-    return _token_view(token)
+async def revoke_token(plane: ThePlane, who: Who, visit: TheVisit, id: Id) -> RevokedToken:
+    """Its open streams, waits and console sessions end too, as do the tokens and machines that it added."""
+    token, others = await plane.store.write(users.revoke_token, plane, who, id)
+    visit.target, visit.facts = token.id, {"user": token.user, **({"also_revoked": others} if others else {})}
+    return RevokedToken(**_token_view(token).model_dump(), also_revoked=others)
 
 
 @router.get("/projects/{id}/members")

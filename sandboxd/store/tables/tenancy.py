@@ -12,6 +12,7 @@ users = Table(
     required("role", Text),
     *(required(name, Boolean) for name in ("reads_transcripts", "disabled")),
     Column("identity", Id, unique=True),
+    Column("token_generation", Integer, nullable=False, server_default="0"),
 )
 
 tokens = Table(
@@ -22,7 +23,9 @@ tokens = Table(
     Column("digest", Id, nullable=False, unique=True),
     required("label", Text),
     *(required(name, Double) for name in ("created_at", "expires_at")),
+    Column("made_by", Id),
     Index("tokens_by_user", "user", "created_at"),
+    Index("tokens_by_maker", "made_by"),
 )
 
 members = Table(

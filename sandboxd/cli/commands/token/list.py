@@ -17,5 +17,7 @@ def run(args: Namespace) -> None:
     tokens = list(connect().pages("/tokens", user=args.user))
     if args.json:
         return terminal.print_json(tokens)
-    rows = ((one["id"], one["user"], one["expires_at"][:19] + "Z", one["label"]) for one in tokens)
-    terminal.table(("ID", "USER", "EXPIRES", "LABEL"), rows)
+    rows = (
+        (one["id"], one["user"], one["expires_at"][:19] + "Z", one.get("made_by") or "", one["label"]) for one in tokens
+    )
+    terminal.table(("ID", "USER", "EXPIRES", "MADE BY", "LABEL"), rows)
