@@ -36,6 +36,10 @@ class Sandbox:
     git: dict[str, str] = field(default_factory=dict)
     carry: str | None = None
     """The blob of work that it starts with."""
+    restricted: bool = False
+    """It holds an outsider's code or threads, so it gets no secret, no further repository and no leave to push."""
+    touched: bool = False
+    """Untrusted code may have been on its volume. Only the server's own removal of that volume clears this."""
     prepared: bool = False
     """Its volume holds the checkout, and set-up has passed."""
     used: bool = False

@@ -46,6 +46,8 @@ class Thread:
     agent: str | None = None
     leaf: bool = False
     read_only: bool = False
+    restricted: bool = False
+    """It, or an ancestor, started from an outsider's code or words. It runs only in a restricted sandbox."""
     delegates: list[str] | None = None
     """The agents that it may start; None is any."""
     side: bool = False

@@ -6,8 +6,9 @@ import re
 from sandboxd.errors import Invalid, Unavailable
 from sandboxd.workspaces.hosts import full_name, said
 from sandboxd.workspaces.mirror import Mirror
+from sandboxd.workspaces.provenance import trusted_trunk
 from sandboxd.workspaces.remote import HEADS, TAGS, Listing
-from sandboxd.workspaces.source import Source
+from sandboxd.workspaces.source import Source, Trust
 from sandboxd.workspaces.urls import repo_key
 
 _LONGEST_DESCRIPTION = 65_536  # GitHub's own limit
@@ -28,9 +29,9 @@ async def from_ref(mirror: Mirror, ref: str | None) -> Source:
     for name in (ref, HEADS + ref, TAGS + ref, HEADS + ref.removeprefix("origin/")):
         if name in listing.refs:
             on = name.removeprefix(HEADS) if name.startswith(HEADS) else None
-            return Source(
-                repo, on or ref, listing.peeled.get(name, listing.refs[name]), on, listing.state, listing.trunk
-            )
+            tip = listing.peeled.get(name, listing.refs[name])
+            trust: Trust | None = "trusted" if tip in trusted_trunk(listing) else None  # Any other needs the history.
+            return Source(repo, on or ref, tip, on, listing.state, listing.trunk, trust=trust)
     if re.fullmatch("[0-9a-fA-F]{4,40}", ref):
         await mirror.follow(listing)
         if commit := await mirror.obtain(ref.lower()):
@@ -66,6 +67,7 @@ async def from_pull_request(mirror: Mirror, pr: str) -> Source:
         pr_title=answer["title"],
         pr_body=(answer.get("body") or "")[:_LONGEST_DESCRIPTION],
         pr_base=base,
+        trust=None if own else "outside",
     )
 
 

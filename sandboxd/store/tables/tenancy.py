@@ -1,6 +1,6 @@
 """Users and what they may do, quotas and pauses, project secrets, and the audit log."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, false
 
 from sandboxd.store.tables import Id, Json, metadata, required
 
@@ -56,6 +56,7 @@ secrets = Table(
     Column("project_id", Id, primary_key=True),
     Column("name", Id, primary_key=True),
     required("sealed", Text),
+    Column("setup_only", Boolean, nullable=False, server_default=false()),
     required("updated_at", Double),
 )
 

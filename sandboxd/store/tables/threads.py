@@ -1,6 +1,6 @@
 """Threads, their turns, their log and the messages on their way to them."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, false
 
 from sandboxd.store.tables import Id, Json, metadata, only_where, required
 
@@ -25,6 +25,7 @@ threads = Table(
         required(name, Boolean)
         for name in ("leaf", "read_only", "side", "done", "halted", "estimated", "self_reported")
     ),
+    Column("restricted", Boolean, nullable=False, server_default=false()),
     *(required(name, Integer) for name in ("depth", "unread", "turn", "attempt", "turns_taken")),
     *(required(name, BigInteger) for name in ("turn_seq", "last_seq", "log_bytes")),
     *(required(f"{kind}_tokens", BigInteger) for kind in ("input", "output", "cache_read", "cache_write")),

@@ -1,0 +1,80 @@
+"""Whose code is it? Decides what set-up may run with its full reach, and which threads are restricted."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Forbidden
+from sandboxd.model.sandbox import Sandbox
+from sandboxd.model.thread import Thread
+from sandboxd.store import pushes
+from sandboxd.store.base import Store, Tx
+from sandboxd.workspaces import Source, provenance
+from sandboxd.workspaces.push_log import Unlogged
+
+
+class StoredPushLog:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def add(self, branch: str, commits: Collection[str]) -> None:
+        def add(tx: Tx) -> None:
+            pusher = pushes.pushers(tx, [branch]).get(branch)
+            pushes.add(tx, branch, commits, restricted=bool(pusher and pusher.restricted))
+
+        await self._store.write(add)
+
+    async def find(self, commits: Collection[str]) -> dict[str, bool]:
+        return await self._store.read(pushes.find, commits)
+
+    async def unlogged(self, branches: Collection[str]) -> dict[str, Unlogged]:
+        def look(tx: Tx) -> dict[str, Unlogged]:
+            names = set(branches) - pushes.known_branches(tx, branches)
+            pushers = pushes.pushers(tx, names)
+            return {name: _unlogged(pushers.get(name)) for name in names}
+
+        return await self._store.read(look)
+
+
+def _unlogged(pusher: Sandbox | None) -> Unlogged:
+    if pusher is None or pusher.source is None:
+        return Unlogged()
+    return Unlogged(None, restricted=True) if pusher.restricted else Unlogged(pusher.source["commit"])
+
+
+async def judge(plane: Plane, source: Source) -> Source:
+    return await provenance.judge(plane.workspaces.mirror(source.repo), source, StoredPushLog(plane.store))
+
+
+async def resolve(plane: Plane, repo: str, ref: str | None, pr: str | None = None) -> Source:
+    """What a ref or a pull request names now, and whose code that is."""
+    return await judge(plane, await plane.workspaces.resolve(repo, ref, pr))
+
+
+def vouched(source: Source) -> Source:
+    """A person's word holds for this commit, and for no later one of its branch or pull request."""
+    return source if source.is_trusted else replace(source, trust="vouched", base=None)
+
+
+def may_move(sandbox: Sandbox, began: Source, now: Source) -> bool:
+    """Whether a sandbox that has yet to start may follow its branch, and keep the rights that it was given."""
+    if now.is_trusted:
+        return True
+    return began.trust != "vouched" and (sandbox.restricted or now.trust != "outside")
+
+
+def check_child(parent: Thread | None, *, trust: bool, project_id: str | None, sandbox: Sandbox | None) -> None:
+    """Refuses a child that would take a restricted parent's work to where secrets are, whoever asks for it."""
+    if not (parent and parent.restricted):
+        return
+    if trust:
+        refusal = "--trust cannot free its children; start a thread with no parent"
+    elif project_id != parent.project_id:
+        refusal = "its children stay in its project"
+    elif sandbox and not sandbox.restricted:
+        refusal = "its children run only in its own sandbox or a fresh one"
+    else:
+        return
+    raise Forbidden(
+        "restricted", f"thread {parent.id} is restricted, since it began from an outsider's code: {refusal}"
+    )
