@@ -40,14 +40,16 @@ class Target:
         """An earlier operation may have removed or paused any of these."""
         server = self.server
         server.post("/resume", all=True)
+        # Any unique start of an id will do, so even a generated "0" deletes one sandbox in sixteen.
+        if server.http.get(f"/sandboxes/{self.sandbox}").status_code == 404:
+            self.sandbox = server.post("/sandboxes")["id"]
         user = person(server)
         self.ids = {"tokens": user.token_id, "users": user.name, "agents": "scout", "providers": "claude"}
         if "/threads" in label:
             self.ids["threads"] = server.spawn(sandbox_id=self.sandbox)["id"]
         if "/projects/" in label:
             self.ids["projects"] = server.post("/projects", repo=self.repo, name=user.name)["id"]
-        if not label.startswith("DELETE"):
-            self.ids["sandboxes"] = self.sandbox
+        self.ids["sandboxes"] = self.sandbox
 
     def send(self, case):
         label, path, query, body = case.operation.label, dict(case.path_parameters), dict(case.query), case.body
