@@ -1,8 +1,9 @@
 """The control plane's side of the gateway: who may call out, and what each call cost."""
 
 from dataclasses import asdict
+from functools import partial
 
-from sandboxd.control import charging, quotas, reserving
+from sandboxd.control import charging, publishing, quotas, reserving, submodules
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
@@ -91,4 +92,6 @@ class PlaneAuthority:
         sandbox, project = await self._plane.store.read(self._place, sandbox_id)
         if project is None:
             raise Forbidden("no_project", "this sandbox has no project, so it reaches no repository")
-        return GitGrant(project.repo, tuple(project.submodules), sandbox.branch if project.push else None)
+        project = await submodules.adopt(self._plane, project)
+        holds = partial(publishing.holds_of, self._plane, sandbox)
+        return GitGrant(project.repo, tuple(project.submodules), sandbox.branch if project.push else None, holds)

@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sandboxd.control import lifecycle
+from sandboxd.control import carried, lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.control.setting_up import SetUp
 from sandboxd.errors import Problem
@@ -60,6 +60,8 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
             await workspaces.checkout(
                 link, source, branch, blobs.read(plane.store, sandbox.carry) if sandbox.carry else None
             )
+            if sandbox.carry:
+                await carried.remember(plane.store, workspaces, sandbox.id, source, sandbox.carry)
     if project and project.setup:
         async with step(plane, sandbox, "setup"):
             await SetUp(plane, link, sandbox, project.setup).with_full_reach()

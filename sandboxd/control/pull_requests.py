@@ -1,8 +1,8 @@
 """Publishing a thread's work as a pull request."""
 
-from typing import Any
+from typing import Literal
 
-from sandboxd.control import threads
+from sandboxd.control import publishing, threads
 from sandboxd.control.plane import Plane
 from sandboxd.control.preparing import source_of
 from sandboxd.control.requests import Argument, Line, Request
@@ -11,8 +11,10 @@ from sandboxd.errors import Conflict, Forbidden
 from sandboxd.model import access
 from sandboxd.model.access import Principal
 from sandboxd.model.thread import Thread
-from sandboxd.store import projects
-from sandboxd.workspaces.proposing import propose
+from sandboxd.store import carried, projects
+from sandboxd.workspaces.carried import Holds
+from sandboxd.workspaces.outgoing import Outgoing, some
+from sandboxd.workspaces.proposing import Draft, PullRequest, outgoing_of, propose
 
 _LONGEST_BODY = 60_000  # GitHub takes 65,536 characters
 
@@ -21,10 +23,12 @@ class Proposal(Request):
     title: Line | None = None
     body: Argument | None = None
     force: bool = False
-    """Replace commits on the pushed branch that the thread lacks."""
+    """Replace other people's commits on the pushed branch. Only a person may."""
+    carried: Literal["include", "omit"] | None = None
+    """Whether to publish files that were carried uncommitted. If there are any, one of the two must be given."""
 
 
-async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: Proposal) -> dict[str, Any]:
+async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: Proposal) -> PullRequest:
     """A push runs the repository's CI, so an agent needs the project's leave. A person does not."""
     access.require_worker(who, "open pull requests")
     sandbox = await sandbox_of(plane, thread)
@@ -46,6 +50,35 @@ async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: P
         "body": output.text[:_LONGEST_BODY] if thread.is_agent and output.complete else "",
     }
     text = proposal.model_dump(include={"title", "body"}, exclude_none=True)
-    async with opened(plane, thread, commit=proposal.title or thread.title) as work:
-        mirror = plane.workspaces.mirror(source.repo)
-        return await propose(work, plane.workspaces.lfs, mirror, source, sandbox.branch, text, fallback, proposal.force)
+    mirror, holds = plane.workspaces.mirror(source.repo), await publishing.holds_of(plane, sandbox)
+    if holds.each:  # before anything is committed, so that a refusal leaves the workspace as it was
+        async with opened(plane, sandbox) as work:
+            await _decide(who, holds, outgoing_of(work, await mirror.refresh(), source), proposal)
+    async with opened(plane, sandbox, commit=proposal.title or thread.title) as work:
+        outgoing, approved = await _decide(who, holds, outgoing_of(work, await mirror.refresh(), source), proposal)
+        draft, force = Draft(work, outgoing, sandbox.branch, text, fallback), proposal.force and not who.thread
+        made = await propose(draft, mirror, plane.workspaces.lfs, source, publishing.pushed(plane), force)
+    if approved:
+        await plane.store.write(carried.approve, sandbox.id, approved)
+    return made
+
+
+async def _decide(who: Principal, holds: Holds, outgoing: Outgoing, proposal: Proposal) -> tuple[Outgoing, list[str]]:
+    """What to push, and the carried files that this says yes to."""
+    if not (paths := await holds.paths(outgoing)):
+        return outgoing, []
+    if proposal.carried == "omit":
+        outgoing = await holds.leave_out(outgoing)
+        if changed := await holds.paths(outgoing):
+            fix = (
+                "Publish them with --include-carried, or tell the thread to take them out of its work and its commits."
+            )
+            raise Conflict("carried_changed", f"The thread has changed these carried files: {some(changed)}. {fix}")
+        return outgoing, []
+    if proposal.carried is None:
+        fix = "Publish them with --include-carried, or go without them with --omit-carried (the field `carried`)."
+        raise Conflict("carried", f"These files were uncommitted when they were carried: {some(paths)}. {fix}")
+    if who.thread and (personal := await holds.personal.paths(outgoing)):
+        fix = "Only a person may publish them; go without them with --omit-carried."
+        raise Forbidden("carried", f"These files were carried uncommitted from a person: {some(personal)}. {fix}")
+    return outgoing, paths

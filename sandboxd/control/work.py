@@ -40,10 +40,10 @@ async def sandbox_of(plane: Plane, thread: Thread) -> Sandbox:
 
 @asynccontextmanager
 async def snapshot(
-    plane: Plane, thread: Thread, *, everything: bool = False, commit: str | None = None
+    plane: Plane, sandbox: Sandbox, *, everything: bool = False, commit: str | None = None
 ) -> AsyncIterator[IO[bytes]]:
     """In a file, so that a failure shows before any of it is sent. `commit` is a message for what is uncommitted."""
-    sandbox, limit = await sandbox_of(plane, thread), plane.config.limits.upload
+    limit = plane.config.limits.upload
     plane.workspaces.git.home.mkdir(parents=True, exist_ok=True, mode=0o700)
     with tempfile.TemporaryFile(dir=plane.workspaces.git.home) as file:
 
@@ -65,11 +65,11 @@ async def snapshot(
 
 
 @asynccontextmanager
-async def opened(plane: Plane, thread: Thread, commit: str | None = None) -> AsyncIterator[Work]:
-    source = source_of(await sandbox_of(plane, thread))
+async def opened(plane: Plane, sandbox: Sandbox, commit: str | None = None) -> AsyncIterator[Work]:
+    source = source_of(sandbox)
     mirror = plane.workspaces.mirror(source.repo) if source else None
     async with (
-        snapshot(plane, thread, commit=commit) as file,
+        snapshot(plane, sandbox, commit=commit) as file,
         open_work(plane.workspaces.git, mirror, source, file) as work,
     ):
         yield work

@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from pathlib import Path
 
 from aiohttp import web
 
-from sandboxd.errors import Forbidden, Invalid, NotFound, Problem, TooLarge
+from sandboxd.errors import Conflict, Forbidden, Invalid, NotFound, Problem, TooLarge
 from sandboxd.workspaces import GitGrant, Workspaces, lfs, pktline, pushing, repo_key
 from sandboxd.workspaces.git import CHUNK, GitFailed
 from sandboxd.workspaces.mirror import Mirror
+from sandboxd.workspaces.outgoing import Outgoing, some
 from sandboxd.workspaces.reach import naming_advice
 from sandboxd.workspaces.remote import HEADS
 
@@ -19,6 +21,7 @@ _OBJECT = re.compile(r"info/lfs/objects/([0-9a-f]{64})/([0-9]{1,12})")
 _OID = re.compile(r"[0-9a-f]{64}")
 _COMMAND = re.compile(r"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\0]+)(?:\0.*)?")
 _NOTHING = "0" * 40
+_CARRIED_FIX = "Take them out of the commits, or ask for `sandboxd thread pr ID --include-carried`."
 _LARGEST_REQUEST = 16 * 2**20
 _LARGEST_BATCH = 10_000
 _LARGEST_OBJECT = 5 * 2**30  # GitHub's own limit
@@ -42,7 +45,7 @@ async def _route(request: web.BaseRequest, grant: GitGrant, workspaces: Workspac
     if service == "git-receive-pack":
         branch = _push_branch(grant, url)
         mirror = workspaces.mirror(grant.repo)
-        return await (_offer_push(mirror) if action == "info/refs" else _receive_pack(request, mirror, branch))
+        return await (_offer_push(mirror) if action == "info/refs" else _receive_pack(request, grant, mirror, branch))
 
     found = await workspaces.reach.find(grant, url)
     if found is None:
@@ -58,6 +61,7 @@ async def _route(request: web.BaseRequest, grant: GitGrant, workspaces: Workspac
         return web.FileResponse(await workspaces.lfs.download(found, item[1], int(item[2])))
     if item and request.method == "PUT":
         _push_branch(grant, url)
+        await _check_lfs(grant, {item[1]})
         return await _lfs_upload(request, workspaces.lfs, found, item[1], int(item[2]))
     raise NotFound("not_git", "The gateway does not serve this request.")
 
@@ -122,7 +126,7 @@ async def _offer_push(mirror: Mirror) -> web.Response:
     return _answer("receive-pack-advertisement", greeting + listed + pktline.FLUSH)
 
 
-async def _receive_pack(request: web.BaseRequest, mirror: Mirror, branch: str) -> web.Response:
+async def _receive_pack(request: web.BaseRequest, grant: GitGrant, mirror: Mirror, branch: str) -> web.Response:
     head = b""
     while len(head) < 2**20 and (chunk := await request.content.read(CHUNK)):
         head += chunk
@@ -147,6 +151,7 @@ async def _receive_pack(request: web.BaseRequest, mirror: Mirror, branch: str) -
         async with mirror.borrow() as repository:
             if new:
                 await pushing.take_pack(mirror.git, repository, pack(), pushing.LARGEST_PUSH)
+            await _check_push(grant, mirror, repository, old, new)
             await pushing.push(mirror, repository, new, branch, replacing=old)
     except Problem as problem:
         verdict = "ng {} " + " ".join(problem.message.split())
@@ -154,6 +159,24 @@ async def _receive_pack(request: web.BaseRequest, mirror: Mirror, branch: str) -
             pass
     report = [verdict.replace("{}", command[3], 1) + "\n" for command in commands]
     return _answer("receive-pack-result", pktline.encode("unpack ok\n", *report) + pktline.FLUSH)
+
+
+async def _check_push(grant: GitGrant, mirror: Mirror, repository: Path, old: str, new: str) -> None:
+    """An agent publishes no carried file that lacks its yes, and erases nobody else's commit."""
+    listing = await mirror.refresh()
+    if old != listing.branches.get(grant.push_branch or "", ""):
+        raise Conflict("diverged", "the branch has moved; fetch it, then try again")
+    outgoing = Outgoing(mirror.git, repository, new, list(listing.refs.values()))
+    if new and (paths := await (await grant.holds()).paths(outgoing)):
+        raise Forbidden(
+            "carried", f"these files were uncommitted when they were carried: {some(paths)}. {_CARRIED_FIX}"
+        )
+
+
+async def _check_lfs(grant: GitGrant, oids: set[str]) -> None:
+    """Git sends LFS files before it asks to push."""
+    if oids & (await grant.holds()).lfs:
+        raise Forbidden("carried", f"An LFS file of this push was uncommitted when it was carried. {_CARRIED_FIX}")
 
 
 async def _lfs_batch(request: web.BaseRequest, grant: GitGrant, transfers: lfs.Lfs, mirror: Mirror) -> web.Response:
@@ -172,6 +195,7 @@ async def _lfs_batch(request: web.BaseRequest, grant: GitGrant, transfers: lfs.L
     if operation == "upload":
         _push_branch(grant, mirror.remote.url)
         wanted = set(await transfers.expect_uploads(mirror.remote, sizes))
+        await _check_lfs(grant, wanted)
     else:
         await transfers.expect_downloads(mirror, sizes)
     base = f"http://{request.host}{request.rel_url.raw_path.removesuffix('/batch')}"

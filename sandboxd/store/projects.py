@@ -49,6 +49,17 @@ def update(tx: Tx, project: Project, **changes: Any) -> None:
     tx.publish(hub.SANDBOXES)
 
 
+def adopt_submodules(tx: Tx, project_id: str, repos: Collection[str]) -> list[str]:
+    """Add to an upgraded project's submodules, unless that has been done. Returns the new ones."""
+    waiting = (projects.c.id == project_id, projects.c.adopts_submodules)
+    named = tx.execute(select(projects.c.submodules).where(*waiting).with_for_update()).scalar()
+    if named is None:
+        return []
+    added = [repo for repo in repos if repo not in named]
+    tx.execute(projects.update().where(*waiting).values(submodules=named + added, adopts_submodules=False))
+    return added
+
+
 def remove(tx: Tx, project_id: str) -> None:
     tx.execute(projects.delete().where(projects.c.id == project_id))
     tx.publish(hub.SANDBOXES)

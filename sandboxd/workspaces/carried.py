@@ -46,41 +46,68 @@ async def read(git: Git, repository: Path, head: str | None, states: Collection[
     return Carried(head, files, sorted(new), sorted(await lfs_pointers(git, repository, new)))
 
 
-async def found_in(outgoing: Outgoing, holds: Sequence[Hold]) -> list[Change]:
-    """The changes that would publish a held file, also where a later commit removes it again."""
-    found = []
-    for hold in holds:
-        names, blobs = hold.carried.files if hold.received else {}, set(hold.carried.blobs)
-        if names or blobs:
-            changes = await outgoing.beyond(hold.carried.head).changes()
-            found += [change for change in changes if change.blob in blobs or readable(change.path) in names]
-    return found
+async def read_from_start(git: Git, repository: Path, start: str) -> Carried | None:
+    """The carry that a thread's start stands for, if it is the commit that a snapshot makes of uncommitted files."""
+    facts = await git.run(repository, "log", "-1", "--format=%P%n%s", start, "--") if start != EMPTY_TREE else ""
+    head, _, subject = facts.partition("\n")
+    return await read(git, repository, head[:40] or None, [start]) if subject == "Uncommitted changes" else None
 
 
-async def paths_in(outgoing: Outgoing, holds: Sequence[Hold]) -> list[str]:
-    return sorted({readable(change.path) for change in await found_in(outgoing, holds)})
+@dataclass(frozen=True)
+class Holds:
+    """All that one sandbox may not publish unasked."""
 
+    each: Sequence[Hold] = ()
+    approved: frozenset[str] = frozenset()
+    """The paths that have had their yes."""
 
-async def leave_out(outgoing: Outgoing, holds: Sequence[Hold]) -> Outgoing:
-    """The same commits, as if the held files had never been added. A file that the thread changed since stays.
+    @property
+    def personal(self) -> "Holds":
+        return replace(self, each=[hold for hold in self.each if hold.personal])
 
-    The same input makes the same commits, so a pull request that is updated moves forward.
-    """
-    versions = {(path, blob) for hold in holds for path, blobs in hold.carried.files.items() for blob in blobs}
-    blobs = {blob for hold in holds for blob in hold.carried.blobs}
-    affected = {change.commit for change in await found_in(outgoing, holds)}
-    git, repository, made = outgoing.git, outgoing.repository, dict[str, str]()
-    for commit, *old_parents in map(str.split, await outgoing.walk("--parents", "--topo-order", "--reverse")):
-        parents = [made.get(parent, parent) for parent in old_parents]
-        if commit not in affected and parents == old_parents:
-            continue
-        changes = await compare(git, repository, parents[0] if parents else EMPTY_TREE, commit)
-        undone = [each for each in changes if each.blob in blobs or (readable(each.path), each.blob) in versions]
-        if len(parents) == 1 and undone == changes:
-            made[commit] = parents[0]
-        else:
-            made[commit] = await _rewrite(git, repository, commit, parents, undone)
-    return replace(outgoing, tip=made.get(outgoing.tip, outgoing.tip))
+    @property
+    def lfs(self) -> set[str]:
+        return {oid for hold in self.each for oid in hold.carried.lfs}
+
+    async def changes(self, outgoing: Outgoing) -> list[Change]:
+        """The changes that would publish a held file, also where a later commit removes it again."""
+        found = []
+        for hold in self.each:
+            names, blobs = hold.carried.files if hold.received else {}, set(hold.carried.blobs)
+            if names or blobs:
+                changes = await outgoing.beyond(hold.carried.head).changes()
+                found += [change for change in changes if change.blob in blobs or readable(change.path) in names]
+        return [change for change in found if readable(change.path) not in self.approved]
+
+    async def paths(self, outgoing: Outgoing) -> list[str]:
+        return sorted({readable(change.path) for change in await self.changes(outgoing)})
+
+    async def leave_out(self, outgoing: Outgoing) -> Outgoing:
+        """The same commits, as if the held files had never been carried. A file that the thread changed since stays.
+
+        The same input makes the same commits, so a pull request that is updated moves forward.
+        """
+        carries = [hold.carried for hold in self.each]
+        versions = {(path, blob) for carry in carries for path, blobs in carry.files.items() for blob in blobs}
+        new = {blob for carry in carries for blob in carry.blobs}
+
+        def as_carried(change: Change) -> bool:
+            path = readable(change.path)
+            return path not in self.approved and (change.blob in new or (path, change.blob) in versions)
+
+        affected = {change.commit for change in await self.changes(outgoing)}
+        git, repository, made = outgoing.git, outgoing.repository, dict[str, str]()
+        for commit, *old_parents in map(str.split, await outgoing.walk("--parents", "--topo-order", "--reverse")):
+            parents = [made.get(parent, parent) for parent in old_parents]
+            if commit not in affected and parents == old_parents:
+                continue
+            changes = await compare(git, repository, parents[0] if parents else EMPTY_TREE, commit)
+            undone = list(filter(as_carried, changes))
+            if len(parents) == 1 and undone == changes:
+                made[commit] = parents[0]
+            else:
+                made[commit] = await _rewrite(git, repository, commit, parents, undone)
+        return replace(outgoing, tip=made.get(outgoing.tip, outgoing.tip))
 
 
 async def _rewrite(git: Git, repository: Path, commit: str, parents: list[str], undone: list[Change]) -> str:

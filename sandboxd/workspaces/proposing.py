@@ -1,5 +1,6 @@
 """Pushes a thread's work, and opens or updates its pull request."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -8,43 +9,69 @@ from tenacity import AsyncRetrying, retry_if_result, stop_after_attempt, wait_ex
 
 from sandboxd.client import snapshot
 from sandboxd.errors import Conflict, Unavailable
-from sandboxd.workspaces import lfs, pushing
+from sandboxd.workspaces import pushing
 from sandboxd.workspaces.hosts import full_name, said
+from sandboxd.workspaces.lfs import Lfs
 from sandboxd.workspaces.mirror import Mirror
-from sandboxd.workspaces.remote import Remote
+from sandboxd.workspaces.outgoing import Commit, Outgoing, some
+from sandboxd.workspaces.remote import Listing, Remote
 from sandboxd.workspaces.source import Source
 from sandboxd.workspaces.work import Work
 
 
+@dataclass(frozen=True)
+class PullRequest:
+    url: str
+    number: int
+    base: str
+    branch: str
+    commit: str
+    created: bool
+    replaced: list[Commit]
+    """Other people's commits that a forced push took off the branch."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What a pull request is to hold."""
+
+    work: Work
+    outgoing: Outgoing
+    branch: str
+    text: dict[str, str]
+    fallback: dict[str, str]
+    """The title and body of a new request, where `text` has none."""
+
+
+def outgoing_of(work: Work, listing: Listing, source: Source) -> Outgoing:
+    published = [*listing.refs.values(), *filter(None, [source.commit])]
+    return Outgoing(work.git, work.repository, work.parts[0].files, published)
+
+
 async def propose(
-    work: Work,
-    transfers: lfs.Lfs,
-    mirror: Mirror,
-    source: Source,
-    branch: str,
-    text: dict[str, str],
-    fallback: dict[str, str],
-    force: bool,
-) -> dict[str, Any]:
-    """Pushes the work and opens its pull request, or updates the open one. `fallback` is only for a new one."""
-    remote, top, listing = mirror.remote, work.parts[0], await mirror.refresh()
+    draft: Draft, mirror: Mirror, transfers: Lfs, source: Source, pushed: pushing.Pushed, force: bool
+) -> PullRequest:
+    """Pushes the work and opens its pull request, or updates the open one."""
+    work, branch, text, commit = draft.work, draft.branch, draft.text, draft.outgoing.tip
+    remote, listing = mirror.remote, await mirror.refresh()
     base = source.branch if source.branch in listing.branches else listing.default
-    if base is None or not top.repository:
+    if base is None or not work.parts[0].repository:
         raise Conflict("no_base", "A pull request needs a branch to start from; use `sandboxd thread pull` instead.")
-    if await work.git.run(work.repository, "rev-list", "-1", top.files, f"^{listing.branches[base]}") == "":
+    if await work.git.run(work.repository, "rev-list", "-1", commit, f"^{listing.branches[base]}") == "":
         raise Conflict("no_changes", f"The thread has changed nothing that {base} lacks.")
     if work.changed_submodules:
         paths = ", ".join(work.changed_submodules)
         raise Conflict("submodules", f"There is unpushed work in {paths}; get it with `sandboxd thread pull`.")
+    old = listing.branches.get(branch, "")
+    replaced = await pushing.erased(work.git, work.repository, old, commit, listing.branches[base], pushed)
+    if replaced and not force:
+        fix = "Tell the thread to merge the branch, or replace it with --force."
+        raise Conflict("diverged", f"The remote's {branch} has commits that the thread lacks: {some(replaced)}. {fix}")
     existing = await _open_request(remote, branch)  # first, so that nothing is pushed where no request can follow
-    await transfers.upload_all(remote, {oid: Path(snapshot.lfs_of(str(work.repository), oid)) for oid in top.lfs})
-    try:
-        await pushing.push(mirror, work.repository, top.files, branch, listing.branches.get(branch) if force else None)
-    except Conflict as problem:
-        if problem.code != "diverged":
-            raise
-        fix = "Tell the thread to merge it, or replace it with --force."
-        raise Conflict("diverged", f"The remote's {branch} has commits that the thread lacks. {fix}") from None
+    # A snapshot also holds the LFS files of stashes and other branches.
+    large = set(work.parts[0].lfs) and await draft.outgoing.lfs() & set(work.parts[0].lfs)
+    await transfers.upload_all(remote, {oid: Path(snapshot.lfs_of(str(work.repository), oid)) for oid in large})
+    await pushing.push(mirror, work.repository, commit, branch, replacing=old)
 
     status, answer = 200, existing
     if existing is None:
@@ -54,12 +81,12 @@ async def propose(
             stop=stop_after_attempt(5),
             wait=wait_exponential(0.25),
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-        )(remote.hosts.api, remote.url, "POST", "/pulls", {"head": branch, "base": base, **fallback, **text})
+        )(remote.hosts.api, remote.url, "POST", "/pulls", {"head": branch, "base": base, **draft.fallback, **text})
     elif text:
         status, answer = await remote.hosts.api(remote.url, "PATCH", f"/pulls/{existing['number']}", text)
     request = _accepted(remote, status, answer)
-    made = {"url": request["html_url"], "number": request["number"], "base": request["base"]["ref"]}
-    return made | {"branch": branch, "commit": top.files, "created": existing is None}
+    url, number, base = request["html_url"], request["number"], request["base"]["ref"]
+    return PullRequest(url, number, base, branch, commit, existing is None, replaced)
 
 
 async def _open_request(remote: Remote, branch: str) -> Any:

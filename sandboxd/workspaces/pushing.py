@@ -1,14 +1,17 @@
 """Pushing. Objects from a sandbox are checked in a throwaway repository, and the server's own git sends them on."""
 
 import re
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection
 from pathlib import Path
 
 from sandboxd.errors import Conflict, Invalid
 from sandboxd.workspaces.git import Git, GitFailed
 from sandboxd.workspaces.mirror import Mirror
+from sandboxd.workspaces.outgoing import Commit, Outgoing
 from sandboxd.workspaces.remote import HEADS
 
+Pushed = Callable[[Collection[str]], Awaitable[Collection[str]]]
+"""Says which of some commits sandboxd pushed."""
 LARGEST_PUSH = 2 * 2**30  # GitHub's own limit
 _WORKFLOW = re.compile(r"without `workflows?` (scope|permission)|`workflows` scope may be required")
 _WORKFLOW_FIX = (
@@ -27,12 +30,25 @@ async def take_pack(git: Git, repository: Path, pack: AsyncIterable[bytes], limi
         raise Invalid("bad_work", f"Git refuses the sandbox's objects: {error.message}") from None
 
 
-async def push(mirror: Mirror, repository: Path, commit: str, branch: str, replacing: str | None = None) -> None:
-    """Moves the remote's branch forward, or from exactly `replacing` to anywhere. An empty `commit` deletes it."""
-    lease = [] if replacing is None else [f"--force-with-lease={HEADS}{branch}:{replacing}"]
+async def erased(git: Git, repository: Path, old: str, new: str, base: str | None, pushed: Pushed) -> list[Commit]:
+    """Other people's commits that moving a branch from `old` to `new` would erase. An empty id is no branch.
+
+    One whose change `new` holds under another id, as after a rebase, is not erased, and neither is one of `base`.
+    """
+    if not old:
+        return []
+    dropped = Outgoing(git, repository, f"{new}...{old}" if new else old, [base] if base else [])
+    commits = await dropped.commits(*(("--right-only", "--cherry-pick") if new else ()))
+    own = await pushed([commit.id for commit in commits]) if commits else ()
+    return [commit for commit in commits if commit.id not in own]
+
+
+async def push(mirror: Mirror, repository: Path, commit: str, branch: str, replacing: str) -> None:
+    """Moves the remote's branch from exactly `replacing` to `commit`. An empty id is no branch."""
+    lease = f"--force-with-lease={HEADS}{branch}:{replacing}"
     try:  # never retried: it may have arrived
         await mirror.remote.run(
-            repository, "push", "--porcelain", *lease, mirror.remote.url, f"{commit}:{HEADS}{branch}"
+            repository, "push", "--porcelain", lease, mirror.remote.url, f"{commit}:{HEADS}{branch}"
         )
     except GitFailed as error:
         verdicts = [line.split("\t")[-1] for line in error.output.splitlines() if line.startswith("!")]
@@ -40,7 +56,6 @@ async def push(mirror: Mirror, repository: Path, commit: str, branch: str, repla
         cause = " ".join([*verdicts, *remarks]) or error.message
         if _WORKFLOW.search(cause):
             raise Conflict("push_refused", f"{mirror.remote.url} refuses {branch}: {cause} {_WORKFLOW_FIX}") from None
-        behind = any(words in cause for words in ("fetch first", "non-fast-forward", "stale info"))
-        raise Conflict(
-            "diverged" if behind else "push_refused", f"{mirror.remote.url} refuses {branch}: {cause}"
-        ) from None
+        if "stale info" in cause:
+            raise Conflict("diverged", f"Someone has just pushed to {branch}. Try again.") from None
+        raise Conflict("push_refused", f"{mirror.remote.url} refuses {branch}: {cause}") from None

@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import posixpath
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urljoin, urlsplit
@@ -72,14 +72,17 @@ class Reach:
                 raise Forbidden("other_repo", f"The submodule {entry.repo} is private, or does not exist. {advice}")
         return None
 
-    async def survey(self, repo: str, ref: str | None = None) -> list[Submodule]:
-        """Every submodule of the default branch and of the commit `ref`, nested ones too. It reads with the token."""
+    async def survey(self, repo: str, ref: str | None = None, also: Sequence[str] = ()) -> list[Submodule]:
+        """Every submodule of the default branch, the commit `ref` and the repositories `also`, nested ones too.
+
+        It reads with the token, so it is for an administrator.
+        """
 
         async def open_(url: str) -> Mirror:
             return self._mirror(url, False)
 
         found: dict[str, Submodule] = {}
-        async for entry in self._walk([repo], open_, True, ref):
+        async for entry in self._walk([repo, *also], open_, True, ref):
             if repo_key(entry.repo) not in (*found, repo_key(repo)):
                 public = False
                 with suppress(Problem):

@@ -1,8 +1,10 @@
 """What a workspace starts from, and what its sandbox may do with git."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
+
+from sandboxd.workspaces.carried import Holds
 
 Trust = Literal["trusted", "vouched", "agent", "outside"]
 """Whose code a commit holds: a writer's, what a person vouched for, an agent's, or an outsider's."""
@@ -62,12 +64,18 @@ class Source:
         )
 
 
+async def _no_holds() -> Holds:
+    return Holds()
+
+
 @dataclass(frozen=True)
 class GitGrant:
     """The repositories that one sandbox reaches through the gateway."""
 
     repo: str
     submodules: Sequence[str] = ()
-    """Those of the project's settings. The ones on the default branch need not be listed."""
+    """Those that an administrator named. A public one that the default branch lists need not be."""
     push_branch: str | None = None
     """The one branch of `repo` that it may push."""
+    holds: Callable[[], Awaitable[Holds]] = _no_holds
+    """Reads which carried files it may not push."""

@@ -2,19 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from sandboxd.client import snapshot
 from sandboxd.errors import Conflict
 from sandboxd.workspaces import pushing
 from sandboxd.workspaces.git import Git, read_file
 from sandboxd.workspaces.mirror import Mirror, scratch
+from sandboxd.workspaces.outgoing import EMPTY_TREE
 from sandboxd.workspaces.source import Source
-
-_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 
 
 @dataclass(frozen=True)
@@ -23,21 +22,6 @@ class Work:
     repository: Path
     parts: list[snapshot.Part]
     start: str
-
-    def diff(self, *options: str) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
-        return self.git.stream(self.repository, "diff", "--find-renames", *options, self.start, self.parts[0].files)
-
-    async def files(self) -> list[dict[str, Any]]:
-        """The counts of lines are None for a binary file."""
-        async with self.diff("--numstat", "-z") as chunks:
-            fields = iter(b"".join([chunk async for chunk in chunks]).decode(errors="replace").split("\0")[:-1])
-        found = []
-        for entry in fields:
-            *counts, path = entry.split("\t", 2)
-            old, path = (None, path) if path else (next(fields), next(fields))
-            added, deleted = (None if count == "-" else int(count) for count in counts)
-            found.append({"path": path, "old_path": old, "added": added, "deleted": deleted})
-        return found
 
     @property
     def changed_submodules(self) -> list[str]:
@@ -55,7 +39,7 @@ async def open_work(git: Git, mirror: Mirror | None, source: Source | None, file
             await pushing.take_pack(git, repository, read_file(pack))
         if mirror and source and source.commit and start == source.commit:
             await mirror.obtain(source.commit)
-        yield Work(git, repository, parts, start or _EMPTY_TREE)
+        yield Work(git, repository, parts, start or EMPTY_TREE)
 
 
 async def _require(mirror: Mirror, commits: list[str]) -> None:

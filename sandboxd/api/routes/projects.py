@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from sandboxd.api.deps import Cursor, Limit, ThePlane, TheProject, Who
 from sandboxd.api.views import Items, ProjectView, project_view
-from sandboxd.control import projects
+from sandboxd.control import projects, submodules
 from sandboxd.control.requests import NewProject, ProjectChange
 
 router = APIRouter()
@@ -15,6 +15,12 @@ router = APIRouter()
 @router.post("/projects", status_code=201)
 async def add_project(plane: ThePlane, who: Who, body: NewProject) -> ProjectView:
     return project_view(await projects.add(plane, who, body))
+
+
+@router.post("/repositories/check")
+async def check_repository(plane: ThePlane, who: Who, body: submodules.Repository) -> submodules.Survey:
+    """Reads a repository with the server's token, and lists its submodules. It changes nothing."""
+    return await submodules.survey(plane, who, body)
 
 
 @router.get("/projects")

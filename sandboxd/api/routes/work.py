@@ -11,6 +11,8 @@ from pydantic import BaseModel
 from sandboxd.api.deps import ReadThread, ThePlane, TheProject, Who
 from sandboxd.control import diffs, pull_requests, work
 from sandboxd.workspaces.git import read_file
+from sandboxd.workspaces.proposing import PullRequest
+from sandboxd.workspaces.review import Part
 
 router = APIRouter()
 
@@ -33,30 +35,6 @@ class Upload(BaseModel):
     id: str
 
 
-class ChangedFile(BaseModel):
-    path: str
-    old_path: str | None
-    added: int | None
-    deleted: int | None
-
-
-class Diff(BaseModel):
-    base: str
-    files: list[ChangedFile]
-    submodules: list[str]
-    text: str
-    truncated: bool
-
-
-class PullRequest(BaseModel):
-    url: str
-    number: int
-    base: str
-    branch: str
-    commit: str
-    created: bool
-
-
 @router.get("/projects/{id}/refs")
 async def list_refs(plane: ThePlane, project: TheProject) -> Refs:
     """The commits of the remote's branches and tags, as they are now."""
@@ -71,26 +49,29 @@ async def upload_work(plane: ThePlane, who: Who, request: Request) -> Upload:
 
 
 @router.get("/threads/{id}/diff")
-async def get_diff(plane: ThePlane, thread: ReadThread, stat: bool = False) -> Diff:
-    """What changed in the thread's workspace, for reading. `stat` leaves out the text."""
-    return Diff(**await diffs.diff(plane, thread, stat=stat))
+async def get_diff(plane: ThePlane, thread: ReadThread, stat: bool = False, part: Part = "changes") -> diffs.Diff:
+    """What changed in the thread's workspace, and all else that a pull request of it would publish.
+
+    The text is of one `part`: the thread's changes, the work that it was carried, or each commit. `stat` omits it.
+    """
+    return await diffs.diff(plane, thread, stat=stat, part=part)
 
 
 @router.get("/threads/{id}/patch", response_class=StreamingResponse)
-async def get_patch(plane: ThePlane, thread: ReadThread, stack: UntilSent) -> StreamingResponse:
-    """The whole diff, binary files included, for `git apply`."""
-    opened = await stack.enter_async_context(work.opened(plane, thread))
-    return StreamingResponse(await stack.enter_async_context(opened.diff("--binary")), media_type="text/x-diff")
+async def get_patch(plane: ThePlane, thread: ReadThread, stack: UntilSent, part: Part = "changes") -> StreamingResponse:
+    """The whole text of one `part` of the diff, binary files included, for `git apply`."""
+    review = await stack.enter_async_context(diffs.reviewed(plane, await work.sandbox_of(plane, thread)))
+    return StreamingResponse(await stack.enter_async_context(review.text(part, "--binary")), media_type="text/x-diff")
 
 
 @router.get("/threads/{id}/work", response_class=StreamingResponse)
 async def get_work(plane: ThePlane, thread: ReadThread, stack: UntilSent) -> StreamingResponse:
     """The snapshot that `thread pull` reads."""
-    file = await stack.enter_async_context(work.snapshot(plane, thread, everything=True))
+    file = await stack.enter_async_context(work.snapshot(plane, await work.sandbox_of(plane, thread), everything=True))
     return StreamingResponse(read_file(file), media_type="application/x-tar")
 
 
 @router.post("/threads/{id}/pr")
 async def open_pull_request(plane: ThePlane, who: Who, thread: ReadThread, body: pull_requests.Proposal) -> PullRequest:
     """Commits what is left, pushes, and opens the sandbox's pull request or updates it."""
-    return PullRequest(**await pull_requests.pull_request(plane, who, thread, body))
+    return await pull_requests.pull_request(plane, who, thread, body)

@@ -1,0 +1,54 @@
+"""Keeps track of the uncommitted files that were carried into a tree's sandboxes, so that none is published unasked."""
+
+import tempfile
+from dataclasses import asdict
+
+from pydantic import TypeAdapter
+
+from sandboxd.store import blobs
+from sandboxd.store import carried as rows
+from sandboxd.store.base import Store, Tx
+from sandboxd.store.carried import CarriedRow
+from sandboxd.workspaces import Source, Workspaces, carried
+from sandboxd.workspaces.carried import Carried, Hold, Holds
+from sandboxd.workspaces.work import open_work
+
+_CARRIED = TypeAdapter(Carried)
+
+
+async def remember(store: Store, workspaces: Workspaces, sandbox_id: str, source: Source, carry: str) -> None:
+    """Records what is uncommitted in the blob `carry`, before anything runs that could disguise it."""
+    with tempfile.TemporaryFile(dir=workspaces.git.home) as file:
+        async for chunk in blobs.read(store, carry):
+            file.write(chunk)
+        file.seek(0)
+        async with open_work(workspaces.git, workspaces.mirror(source.repo), source, file) as work:
+            top = work.parts[0]
+            files = await carried.read(work.git, work.repository, top.head, {top.files, top.index or top.files})
+
+    def record(tx: Tx) -> None:
+        parent = rows.parent_sandbox(tx, sandbox_id)
+        personal = source.carry_trusted or parent is None or parent.kind == "host"
+        rows.record(tx, CarriedRow(sandbox_id, parent and parent.id, personal, asdict(files)))
+
+    await store.write(record)
+
+
+def holds(tx: Tx, sandbox_id: str) -> Holds | None:
+    """What the sandbox may not publish unasked. None if it is older than the record, and has yet to be read.
+
+    Work moves between the sandboxes of a tree, by a carry or a pull, so what was carried into any of them counts.
+    """
+    tree, received = rows.in_tree(tx, sandbox_id), set()
+    own = row = tree.get(sandbox_id)
+    if own and own.files is None:
+        return None
+    while row and row.sandbox_id not in received:
+        received.add(row.sandbox_id)
+        row = tree.get(row.from_sandbox_id or "")
+    found = [
+        Hold(_CARRIED.validate_python(row.files), row.personal, row.sandbox_id in received)
+        for row in tree.values()
+        if row.files
+    ]
+    return Holds([hold for hold in found if hold.carried.files], frozenset(own.approved if own else ()))

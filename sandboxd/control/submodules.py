@@ -1,0 +1,59 @@
+"""Finds a repository's submodules, for an administrator to name, and names those of projects from before that rule."""
+
+import asyncio
+import logging
+
+from pydantic import BaseModel
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import Line, Request
+from sandboxd.errors import Problem
+from sandboxd.model import access
+from sandboxd.model.access import Principal
+from sandboxd.model.sandbox import Project
+from sandboxd.store import projects
+from sandboxd.workspaces.reach import Submodule
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 60
+
+
+class Repository(Request):
+    repo: Line
+    ref: Line | None = None
+
+
+class Survey(BaseModel):
+    repo: str
+    submodules: list[Submodule]
+
+
+async def survey(plane: Plane, who: Principal, request: Repository) -> Survey:
+    access.require_admin(who, "check repositories")
+    repo = plane.workspaces.normalize(request.repo)
+    source = await plane.workspaces.resolve(repo, request.ref) if request.ref else None
+    return Survey(repo=repo, submodules=await plane.workspaces.reach.survey(repo, source and source.commit))
+
+
+async def adopt(plane: Plane, project: Project) -> Project:
+    """Names, once, the private submodules that an upgraded project's sandboxes could fetch until now."""
+    if not project.adopts_submodules:
+        return project
+    reach = plane.workspaces.reach
+    found = [item.repo for item in await reach.survey(project.repo, also=project.submodules) if item.private]
+    if added := await plane.store.write(projects.adopt_submodules, project.id, found):
+        logger.warning("project %s keeps its private submodules: %s", project.name, ", ".join(added))
+    return await plane.store.read(projects.find, project.id) or project
+
+
+async def adopt_all(plane: Plane) -> None:
+    """Runs from the server's start, so that what is committed after the upgrade is not adopted."""
+    while waiting := [project for project in await plane.store.read(projects.where) if project.adopts_submodules]:
+        outcomes = await asyncio.gather(*(adopt(plane, project) for project in waiting), return_exceptions=True)
+        for project, outcome in zip(waiting, outcomes, strict=True):
+            if isinstance(outcome, Problem):
+                logger.info("cannot read the submodules of project %s yet: %s", project.name, outcome.message)
+            elif isinstance(outcome, BaseException):
+                raise outcome
+        await asyncio.sleep(_RETRY_SECONDS)
