@@ -1,5 +1,5 @@
 # Written by scripts/reference.py. Change the source and run that.
-egress: [allow_private, hosts, proxy, no_proxy, proxy_resolves, ca_file]
+egress: [allow_private, private, hosts, proxy, no_proxy, proxy_resolves, ca_file]
 github: [url, api_url, token_env, token_file, app_id, app_key_env, app_key_file, others]
 kubernetes: [namespace, control_url, kubeconfig, context, network, runtime_class, storage_class, cpu_request, memory_request,
   image_pull_policy, pod_template, start_timeout_seconds, schedule_timeout_seconds]

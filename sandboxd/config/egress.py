@@ -14,6 +14,9 @@ class EgressConfig(Section):
     allow_private: list[str] = []
     """Hosts (`mirror.example.test`, `*.example.test:8443`) and networks (`10.1.0.0/16`) that count as public, though
     their addresses are private."""
+    private: list[str] = []
+    """Hosts and networks that count as private, though their addresses are public. The server's `public_url` and the
+    networks that its machine is on always do."""
     hosts: dict[str, IPvAnyAddress] = {}
     """Fixed addresses for names that sandboxes ask for. They are checked like any answer from DNS."""
     proxy: HttpUrl | None = None
@@ -27,7 +30,7 @@ class EgressConfig(Section):
     ca_file: Path | None = None
     """Certificates (PEM) to trust for model calls and git hosts, beside the system's."""
 
-    @field_validator("allow_private")
+    @field_validator("allow_private", "private")
     @classmethod
     def _patterns(cls, patterns: list[str]) -> list[str]:
         try:

@@ -11,11 +11,12 @@ from urllib.parse import urlsplit
 import h11
 from yarl import URL
 
-from sandboxd.config.egress import EgressConfig
+from sandboxd.config import Config
 from sandboxd.errors import Forbidden, Invalid, Problem, Unavailable
 from sandboxd.gateway import guard
 from sandboxd.gateway.base import Authority, EgressGrant
 from sandboxd.gateway.flights import Flights
+from sandboxd.gateway.own_networks import OwnNetworks
 from sandboxd.gateway.peer import Peer, splice
 from sandboxd.gateway.setup_runs import SetupRuns
 from sandboxd.model import hosts
@@ -27,8 +28,9 @@ _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"upgrade", b"expect", b"hos
 
 
 class EgressProxy:
-    def __init__(self, config: EgressConfig, authority: Authority, flights: Flights, resolve: guard.Resolver) -> None:
-        self._config = config
+    def __init__(self, config: Config, authority: Authority, flights: Flights, resolve: guard.Resolver) -> None:
+        self._config = config.egress
+        self._own = OwnNetworks(config, resolve)
         self._authority = authority
         self._flights = flights
         self._resolve = resolve
@@ -65,7 +67,9 @@ class EgressProxy:
             proxy = self._config.proxy_for("https" if path is None else "http", host, port)
             by_name = proxy and self._config.proxy_resolves
             try:
-                addresses = await guard.check(self._config, self._resolve, grant, host, port)
+                addresses = await guard.check(
+                    self._config, await self._own.patterns(), self._resolve, grant, host, port
+                )
             except Forbidden as problem:
                 await self._report(sandbox_id, grant, host, port, problem.message)
                 raise

@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from ipaddress import IPv6Address, ip_address
 
 from sandboxd.config.egress import EgressConfig
@@ -19,8 +19,13 @@ async def system_resolver(host: str) -> list[str]:
     return [str(answer[4][0]) for answer in answers]
 
 
-async def check(config: EgressConfig, resolve: Resolver, grant: EgressGrant, host: str, port: int) -> list[str]:
-    """The addresses to connect to. The grant is checked first, since even a DNS query can carry data out."""
+async def check(
+    config: EgressConfig, private: Sequence[str], resolve: Resolver, grant: EgressGrant, host: str, port: int
+) -> list[str]:
+    """The addresses to connect to. The grant is checked first, since even a DNS query can carry data out.
+
+    `private` has the patterns of hosts that are not public, whatever their addresses.
+    """
     if hosts.PUBLIC not in grant.allow and not hosts.matches(grant.allow, host, port):
         command = f"sandboxd project set {shlex.quote(grant.project or 'NAME')} --allow {host}"
         how = "To allow it" if grant.project else "Only a sandbox of a project can reach hosts; for a project"
@@ -32,16 +37,25 @@ async def check(config: EgressConfig, resolve: Resolver, grant: EgressGrant, hos
             addresses = [ip_address(address) for address in await resolve(host)]
         except OSError:
             addresses = []
+    named = hosts.matches(private, host, port)
+    if not hosts.matches(config.allow_private, host, port):
+        closed = [
+            address
+            for address in map(_plain, addresses)
+            if (named or not hosts.is_public(address) or hosts.matches(private, str(address), port))
+            and not hosts.matches(config.allow_private, str(address), port)
+        ]
+        if closed or (named and not addresses):  # A company's proxy may resolve what the server cannot.
+            raise Forbidden(
+                "egress",
+                f"{host} is not a public address. To allow it, an administrator adds "
+                f'"{hosts.join_host(host, port)}" to allow_private under [egress] in the server\'s configuration',
+            )
     if not addresses:
         raise Unavailable("unknown_host", f"the server cannot resolve {host}")
-    if not hosts.matches(config.allow_private, host, port):
-        for address in addresses:
-            plain = (address.ipv4_mapped if isinstance(address, IPv6Address) else None) or address
-            if not hosts.is_public(address) and not hosts.matches(config.allow_private, str(plain), port):
-                raise Forbidden(
-                    "egress",
-                    f"{host} is not a public address. To allow it, an administrator adds "
-                    f'"{hosts.join_host(host, port)}" to allow_private under [egress] in the server\'s configuration',
-                )
     # IPv4 first: a machine with no IPv6 route may take long to find that out.
     return [str(address) for address in sorted(dict.fromkeys(addresses), key=lambda address: address.version)]
+
+
+def _plain(address: hosts.Address) -> hosts.Address:
+    return (address.ipv4_mapped if isinstance(address, IPv6Address) else None) or address

@@ -48,7 +48,7 @@ class Gateway:
         self._workspaces = workspaces
         self._flights = Flights()
         self._outbound = Outbound(config.egress)
-        self._proxy = EgressProxy(config.egress, authority, self._flights, resolve)
+        self._proxy = EgressProxy(config, authority, self._flights, resolve)
         self.setup_runs = self._proxy.setup_runs
         self._held: Counter[str] = Counter()
         self._closed = False

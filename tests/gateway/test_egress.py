@@ -9,9 +9,10 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from sandboxd.config import Config
 from sandboxd.config.egress import EgressConfig
 from sandboxd.errors import Forbidden, Invalid
-from sandboxd.gateway import guard
+from sandboxd.gateway import guard, own_networks
 from sandboxd.gateway.base import EgressGrant
 from sandboxd.model import hosts
 from tests.gateway.rig import TOKEN, certificate
@@ -32,7 +33,7 @@ async def checked(answers, host=SITE, **config):
     async def resolve(_):
         return answers
 
-    return await guard.check(EgressConfig(**config), resolve, EgressGrant(["public"]), host, 443)
+    return await guard.check(EgressConfig(**config), [], resolve, EgressGrant(["public"]), host, 443)
 
 
 @pytest.mark.parametrize("address", NOT_PUBLIC.split())
@@ -45,6 +46,40 @@ async def test_an_address_that_is_not_public_is_refused(address):
 @pytest.mark.parametrize("address", ["1.2.3.4", "2600::1", "64:ff9b::102:304", "2002:102:304::1"])
 async def test_a_public_address_passes(address):
     assert await checked([address]) == [address]
+
+
+@pytest.mark.parametrize(
+    ("host", "port", "passes"),
+    [
+        ("sandboxd.example.test", 443, False),
+        ("alias.example.test", 443, False),
+        ("1.2.3.4", 443, False),
+        ("::ffff:102:304", 443, False),
+        ("alias.example.test", 22, True),
+        ("1.2.4.9", 80, False),
+        ("2600:0:0:1::9", 80, False),
+        ("2600:0:0:2::9", 80, True),
+        ("wiki.corp.example.test", 443, False),
+        ("1.2.5.1", 443, False),
+        ("1.2.5.2", 443, True),
+    ],
+)
+async def test_the_server_its_networks_and_listed_hosts_are_private_on_public_addresses(
+    host, port, passes, monkeypatch
+):
+    """Only the guard's decision: it connects to nothing."""
+
+    async def resolve(name):
+        return [] if "corp" in name else ["1.2.3.4"]
+
+    assert "127.0.0.0/8" in own_networks.attached_networks()
+    monkeypatch.setattr(own_networks, "attached_networks", lambda: ["1.2.4.0/24", "2600:0:0:1::/64"])
+    egress = {"private": ["*.corp.example.test", "1.2.5.0/24"], "allow_private": ["1.2.5.2"]}
+    config = Config.model_validate({"server": {"public_url": "https://sandboxd.example.test/"}, "egress": egress})
+    private = await own_networks.OwnNetworks(config, resolve).patterns()
+    checking = guard.check(config.egress, private, resolve, EgressGrant(["public"]), host, port)
+    (result,) = await asyncio.gather(checking, return_exceptions=True)
+    assert isinstance(result, list if passes else Forbidden)
 
 
 @pytest.mark.parametrize(
