@@ -13,7 +13,7 @@ from sandboxd.harnesses.rpc import RpcAgent
 from sandboxd.harnesses.turn import Turn
 from sandboxd.model.failures import classify
 
-_STOPS = {"refusal": "refusal", "max_tokens": "context", "max_turn_requests": "exit", "cancelled": "crash"}
+_STOPS = {"refusal": "refusal", "max_tokens": "output_limit", "max_turn_requests": "exit", "cancelled": "crash"}
 _MOST_RECALLED = 200_000
 
 
@@ -28,6 +28,7 @@ class Acp(RpcAgent):
     title = "The ACP agent"
     can_warm = False
     can_steer = False
+    hides_statuses = True
 
     async def launch(self) -> None:
         spec, acp = self.spec, self.spec.acp or {}
@@ -37,6 +38,7 @@ class Acp(RpcAgent):
             raise Problem("unenforceable", f"Without Landlock, {self.title} cannot be held to read-only. {fix}.")
         self._session = self.recall().get("session")
         self._calls: dict[str, Json] = {}
+        self._message_id = None
         values = {"gateway_url": self.upstream_url, "token": spec.token, "model": spec.model or ""}
 
         def fill(text: str) -> str:
@@ -69,6 +71,20 @@ class Acp(RpcAgent):
                     "session/set_config_option", {"sessionId": self._session, "configId": option["id"], "value": value}
                 )
 
+    @property
+    def has_earlier_turns(self) -> bool:
+        return self._earlier_turns
+
+    def start_over(self) -> Callable[[], None]:
+        known, said = self.recall(), _transcript(self.host.state).read_bytes()
+        self.remember()
+
+        def undo() -> None:
+            self.remember(**known)
+            _transcript(self.host.state).write_bytes(said)
+
+        return undo
+
     def _history(self) -> str:
         own = _transcript(self.host.state)
         theirs = self.spec.fork_of and _transcript(self.host.state_of(self.spec.fork_of))
@@ -98,30 +114,38 @@ class Acp(RpcAgent):
 
     async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
         turn.unread["prompt"] = ids
+        if ids:
+            self._earlier_turns = self.recall().get("session") == self._session
         self._record("user", text)
         text, self._preface = self._preface + text, ""
         self._prompting = asyncio.create_task(self._prompt(turn, text))
 
     async def _prompt(self, turn: Turn, text: str) -> None:
         """The answer to this request is the end of the turn."""
+        async with self.reading("session/prompt", essential=True):
+            await self._converse(turn, text)
+            turn.idle.set()
+
+    async def _converse(self, turn: Turn, text: str) -> None:
         try:
             params = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}]}
             result = await self.call("session/prompt", params)
             await turn.consumed("prompt")
             if reason := _STOPS.get(result.get("stopReason", "")):
                 turn.failure = reason, f"{self.title} stopped with {result['stopReason']}."
-            usage = result.get("usage") or {}
-            read, written = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
-            input, output = usage.get("inputTokens", 0) + read + written, usage.get("outputTokens", 0)
-            await self.report_usage(None, input=input, output=output, read=read, written=written)
+            if reason == "output_limit":
+                turn.reply_cut()
+            async with self.reading("usage"):
+                usage = result.get("usage") or {}
+                read, written = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
+                input, output = usage.get("inputTokens", 0) + read + written, usage.get("outputTokens", 0)
+                await self.report_usage(None, input=input, output=output, read=read, written=written)
             self._record("assistant", turn.answer)
         except Refused as refused:
             await turn.consumed("prompt")
             turn.failure = classify(None, refused.message), refused.message
         except Problem as problem:
             turn.failure = problem.code, problem.message
-        finally:
-            turn.idle.set()
 
     def _record(self, role: str, text: str) -> None:
         self.remember(session=self._session, told=self._told)
@@ -138,6 +162,9 @@ class Acp(RpcAgent):
         kind = update["sessionUpdate"]
         if kind in ("agent_message_chunk", "agent_thought_chunk"):
             await turn.consumed("prompt")
+            if update.get("messageId") != self._message_id:
+                self._message_id = update.get("messageId")
+                turn.next_message()
             await (turn.say if kind == "agent_message_chunk" else turn.think)(update["content"].get("text", ""))
         elif kind in ("tool_call", "tool_call_update"):
             await turn.consumed("prompt")

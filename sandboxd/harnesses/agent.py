@@ -5,7 +5,8 @@ import contextlib
 import json
 import os
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,12 @@ from sandboxd.harnesses import guard
 from sandboxd.harnesses.base import Harness, Host, Outcome, Spec
 from sandboxd.harnesses.channel import Channel, Json
 from sandboxd.harnesses.files import repository_instructions
+from sandboxd.harnesses.recovery import Recovery
 from sandboxd.harnesses.turn import Turn
+from sandboxd.model.retries import should_retry
 from sandboxd.model.thinking import THINKING_LEVELS
 
-RETRIES = 6
-"""What every harness is allowed, about half a minute in all. `Agent.retrying` gives up sooner where that is better."""
-
 _START_SECONDS = 120
-_TRANSIENT = ("rate_limit", "overloaded", "outage")
 
 
 def nearest_level(level: str, offered: list[str]) -> str:
@@ -51,6 +50,8 @@ class Agent(Harness):
     title: str
     can_warm = True
     can_steer = True
+    hides_statuses = False
+    """Its errors may lack the API's status, so that a refused request looks like an outage."""
     fixed_at_launch: tuple[str, ...] = ("provider", "gateway", "read_only", "tools", "skills", "fork_of", "acp")
     channel: Channel
 
@@ -60,6 +61,7 @@ class Agent(Harness):
         self._launched_env: dict[str, str] | None = None
         self._configured = False
         self._sending = asyncio.Lock()
+        self._unreadable: set[str] = set()
         self._permissions: dict[str, Callable[[bool, str], Json]] = {}
 
     @abstractmethod
@@ -79,6 +81,10 @@ class Agent(Harness):
         """Take one message from the harness. It must not wait for an answer, which would come the same way."""
 
     @abstractmethod
+    def describe(self, message: Json) -> tuple[str, bool]:
+        """A message's kind, and whether either side waits on it, so that a turn cannot do without it."""
+
+    @abstractmethod
     async def abort(self, *, drop_queued: bool) -> None:
         """Ask the harness to end its present turn."""
 
@@ -86,19 +92,45 @@ class Agent(Harness):
         """After the harness ended a turn of its own: whether a steer has started another, or will."""
         return False
 
+    async def compact(self) -> bool:
+        """Have the conversation summarised before the next prompt. False if that cannot be done, or has been."""
+        return False
+
+    def history_files(self) -> list[Path] | None:
+        """The JSON lines that hold the conversation, oldest first. None if we cannot read them: see `start_over`."""
+        return None
+
+    @property
+    def has_earlier_turns(self) -> bool:
+        """Whether `start_over` would leave anything behind, besides this turn's work."""
+        return False
+
+    def start_over(self) -> Callable[[], None]:
+        """Have the next start open a new conversation that is told the old one as text. Returns what undoes that."""
+        raise NotImplementedError
+
     async def run(self, ids: list[str], text: str) -> Outcome:
         turn = Turn(self.host)
+        recovery = Recovery(self, turn, _whole_characters(text))
+        self._unreadable.clear()
         try:
             async with self._sending:
-                await self._start()
+                await self.start()
                 self.turn = turn
                 await self._send(turn, ids, text)
             while self.turn:
                 await self.channel.unless_ended(turn.idle.wait())
                 async with self._sending:
                     turn.idle.clear()
-                    if not await self.has_more(turn):
+                    if await self.has_more(turn):
+                        continue
+                    if (nudge := await recovery.next_prompt()) and not turn.interrupted:
+                        turn.failure = turn.given_up = None
+                        turn.idle.clear()
+                        await self.prompt(turn, [], _whole_characters(nudge))
+                    else:
                         self.turn = None
+                        await recovery.settle()
         except Problem as problem:
             turn.failure = problem.code, problem.message
             await self.close()
@@ -113,7 +145,7 @@ class Agent(Harness):
 
     async def steer(self, id: str, text: str) -> bool:
         async with self._sending:
-            if not (self.can_steer and self.turn) or self.turn.given_up or self.channel.ended.done():
+            if not (self.can_steer and self.turn) or self.turn.given_up or not self.channel.is_open:
                 return False
             self.turn.steers[id] = _whole_characters(text)
             with contextlib.suppress(Problem):  # It stays sent and unconsumed, which the control plane reports.
@@ -122,7 +154,8 @@ class Agent(Harness):
 
     async def interrupt(self) -> None:
         if turn := self.turn:
-            turn.interrupted, turn.given_up = True, ("stopped", "The turn was interrupted.")
+            turn.interruption.set()
+            turn.given_up = "stopped", "The turn was interrupted."
             with contextlib.suppress(Problem, TimeoutError):
                 async with asyncio.timeout(2):
                     await self.abort(drop_queued=True)
@@ -151,9 +184,10 @@ class Agent(Harness):
 
     @property
     def _alive(self) -> bool:
-        return self._launched_env is not None and not self.channel.ended.done()
+        return self._launched_env is not None and self.channel.is_open
 
-    async def _start(self) -> None:
+    async def start(self) -> None:
+        """Make sure that the process runs and has the conversation open."""
         try:
             async with asyncio.timeout(_START_SECONDS):
                 if not self._alive:
@@ -162,12 +196,17 @@ class Agent(Harness):
                 if not self._configured:
                     await self.configure()
                     self._configured = True
-                    spec = self.spec
+                    spec = self.spec = replace(self.spec, takes_over=False)
                     await self.host.emit(
                         "harness.started", provider=spec.provider, model=spec.model, thinking=spec.thinking
                     )
         except TimeoutError:
             raise Problem("crash", f"{self.title} did not start within {_START_SECONDS} seconds.") from None
+
+    async def _take(self, message: Json) -> None:
+        kind, essential = self.describe(message)
+        async with self.reading(kind, essential=essential):
+            await self.handle(message)
 
     async def _send(self, turn: Turn, ids: list[str], text: str) -> None:
         for id in ids:
@@ -182,8 +221,25 @@ class Agent(Harness):
         except FileNotFoundError:
             fix = "Install it on this machine" if self.host.local else "Use an image that has it"
             raise Problem("missing_harness", f"There is no `{argv[0]}` on PATH. {fix}.") from None
-        self.channel = Channel(self.title, process, self.handle)
+        self.channel = Channel(self.title, process, self._take)
         self._launched_env = dict(self.host.env)
+
+    @contextlib.asynccontextmanager
+    async def reading(self, kind: str, *, essential: bool = False) -> AsyncIterator[None]:
+        """Log an error in reading what the harness sent, once a turn for each kind. If it is essential, fail the turn.
+
+        Another version of the harness, as on someone's own machine, may have changed the message.
+        """
+        try:
+            yield
+        except Exception as error:
+            what = f"sandboxd cannot read a `{kind[:80]}` message from {self.title} ({repr(error)[:200]})"
+            if kind not in self._unreadable:
+                self._unreadable.add(kind)
+                with contextlib.suppress(Exception):  # The error may be that the log cannot be written.
+                    await self.host.emit("harness.warning", message=f"{what}." if essential else f"{what}: skipped.")
+            if essential:
+                self.channel.give_up(Problem("crash", f"{what}. Use the version that sandboxd's images have."))
 
     async def resend_steers(self, turn: Turn) -> bool:
         """Send again, once, the steers that an idle harness has dropped unread. False if there are none."""
@@ -192,6 +248,11 @@ class Agent(Harness):
             del turn.unread[key]
             await self.prompt(turn, ids, turn.steers.pop(ids[0]))
         return bool(dropped)
+
+    @property
+    def live_turn(self) -> Turn | None:
+        """The turn that the harness's messages belong to. What it replays as it resumes belongs to none."""
+        return self.turn if self._configured else None
 
     def late_env(self) -> dict[str, str]:
         """The thread's variables that a process started ahead does not have."""
@@ -239,8 +300,8 @@ class Agent(Harness):
         A cut connection is not reported here. It may be our own server restarting, and gets every retry.
         """
         turn.retries += 1
-        worth_it = turn.retries <= 2 and delay <= 2 if self.spec.can_fail_over else delay <= 60
-        if not turn.interrupted and not (reason in _TRANSIENT and worth_it):
+        worth_it = should_retry(reason, detail, turn.retries, delay, can_fail_over=self.spec.can_fail_over)
+        if not (turn.interrupted or worth_it):
             turn.given_up = reason, detail
             self._giving_up = asyncio.create_task(self._give_up())
 

@@ -1,7 +1,6 @@
 """A harness's process, spoken to in JSON lines."""
 
 import asyncio
-import contextlib
 import itertools
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -42,7 +41,7 @@ async def objects(pipe: asyncio.StreamReader) -> AsyncIterator[Json]:
 
 
 class Channel:
-    """Hands each message to `handle`, in order, and matches answers to requests."""
+    """Hands each message to `handle`, which must not raise, in order, and matches answers to requests."""
 
     def __init__(self, name: str, process: Process, handle: Callable[[Json], Awaitable[None]]) -> None:
         self._name, self._process, self._handle = name, process, handle
@@ -52,6 +51,16 @@ class Channel:
         self._handling = asyncio.Lock()
         self.ended = asyncio.create_task(self._serve())
         """Gives the problem to report if the process was still needed."""
+        self._broken: asyncio.Future[Problem] = asyncio.get_running_loop().create_future()
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.ended.done() or self._broken.done())
+
+    def give_up(self, problem: Problem) -> None:
+        """The two sides are out of step: whatever waits on the harness, now or later, raises this."""
+        if not self._broken.done():
+            self._broken.set_result(problem)
 
     def send(self, message: Json) -> None:
         # Never drained: the harness may be blocked on writing to us, and a prompt is already in memory.
@@ -78,10 +87,10 @@ class Channel:
     async def unless_ended(self, awaited: Awaitable[Any]) -> Any:
         future = asyncio.ensure_future(awaited)
         try:
-            await asyncio.wait([future, self.ended], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([future, self.ended, self._broken], return_when=asyncio.FIRST_COMPLETED)
             if future.done():
                 return future.result()
-            raise self.ended.result()
+            raise (self._broken if self._broken.done() else self.ended).result()
         finally:
             future.cancel()
 
@@ -109,9 +118,7 @@ class Channel:
     async def _read(self) -> None:
         async for message in objects(self._process.stdout):
             async with self._handling:
-                # A message in a shape that we do not know is skipped, like one of an unknown type.
-                with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError):
-                    await self._handle(message)
+                await self._handle(message)
 
     async def _keep_stderr(self) -> None:
         while chunk := await self._process.stderr.read(_CHUNK):

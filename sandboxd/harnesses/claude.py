@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.harnesses import files, guard
-from sandboxd.harnesses.agent import RETRIES, Agent, nearest_level, text_of
+from sandboxd.harnesses.agent import Agent, nearest_level, text_of
 from sandboxd.harnesses.channel import Json
 from sandboxd.harnesses.turn import Turn
 from sandboxd.model.failures import classify
+from sandboxd.model.retries import RETRIES
 
 _TOOLS = {"read": ["Read"], "search": ["Glob", "Grep"], "shell": ["Bash"], "edit": ["Edit", "Write", "NotebookEdit"]}
 # These wait for someone to type, or start turns that nobody asked for.
@@ -133,8 +134,15 @@ class Claude(Agent):
     async def abort(self, *, drop_queued: bool) -> None:
         await self._control("interrupt", cancel_queued=drop_queued)
 
+    def history_files(self) -> list[Path]:
+        return [own] if (own := self._transcript(None)) else []
+
+    def describe(self, message: Json) -> tuple[str, bool]:
+        kind = str(message.get("type"))
+        return kind, kind in ("control_response", "control_request", "command_lifecycle", "result")
+
     async def handle(self, message: Json) -> None:
-        kind, turn = message["type"], self.turn
+        kind, turn = message["type"], self.live_turn
         if kind == "control_response":
             response = message["response"]
             self.channel.answer(response["request_id"], response.get("response"), response.get("error"))
@@ -187,6 +195,8 @@ class Claude(Agent):
         elif event["type"] == "content_block_delta":
             await turn.say(event["delta"].get("text", ""))
             await turn.think(event["delta"].get("thinking", ""))
+        elif event["type"] == "message_delta" and event["delta"].get("stop_reason") == "max_tokens":
+            turn.reply_cut()  # Claude Code asks for the rest by itself.
         elif event["type"] == "message_stop":
             turn.retries = 0
 
@@ -194,6 +204,8 @@ class Claude(Agent):
         body = message["message"]
         if body.get("model") == "<synthetic>":  # an error, dressed as a reply
             self._error = "refusal" if body.get("stop_reason") == "refusal" else message.get("error") or ""
+            if "was removed" in (text := text_of(body.get("content"))):  # It mends some refused images by itself.
+                await self.host.emit("history.mended", message=text.removeprefix("API Error: "))
             return
         own_reply = message["type"] == "assistant" and not message.get("parent_tool_use_id")
         for block in body["content"] if isinstance(body["content"], list) else []:
@@ -205,6 +217,8 @@ class Claude(Agent):
             elif block["type"] == "text" and own_reply and body["id"] != self._streamed:
                 turn.next_message()  # After a broken stream, Claude Code asks again without streaming.
                 await turn.say(block["text"])
+                if body.get("stop_reason") == "max_tokens":
+                    turn.reply_cut()
 
     async def _result(self, turn: Turn, result: Json) -> None:
         try:
@@ -217,7 +231,8 @@ class Claude(Agent):
                 words = f"{detail} {self._error} {result.get('terminal_reason')}"
                 refused = "refusal" in (self._error, result.get("stop_reason"))
                 turn.failure = "refusal" if refused else classify(result.get("api_error_status"), words), detail
-            await self._usage(result)
+            async with self.reading("usage"):
+                await self._usage(result)
         finally:
             self._busy, self._error = False, ""
             turn.idle.set()

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from sandboxd import __version__
 from sandboxd.harnesses import files, guard
-from sandboxd.harnesses.agent import RETRIES, nearest_level, text_of
+from sandboxd.harnesses.agent import nearest_level, text_of
 from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.rpc import RpcAgent
 from sandboxd.harnesses.turn import Turn
 from sandboxd.model.failures import classify
+from sandboxd.model.retries import LONGEST_DELAY, RETRIES
 
 # The provider here only lets the process start; each thread names the real one.
 _SANDBOX_CONFIG = """\
@@ -58,6 +59,7 @@ def _failure(error: Json) -> tuple[str, str]:
 
 class Codex(RpcAgent):
     title = "Codex"
+    essential_notifications = ("turn/completed",)
 
     async def launch(self) -> None:
         self._thread = self._turn_id = self._ended_id = self._streamed = ""
@@ -134,6 +136,7 @@ class Codex(RpcAgent):
         else:
             opened = await self.call("thread/start", settings)
         self._thread, self._model = opened["thread"]["id"], opened["model"]
+        self._rollout = opened["thread"].get("path")
         text = settings["developerInstructions"] or ""
         self._told = text
         if known and text and known["told"] != self._told:  # Resume and fork accept instructions, and drop them.
@@ -161,6 +164,15 @@ class Codex(RpcAgent):
 
     async def has_more(self, turn: Turn) -> bool:
         return self._ended_id != self._turn_id or await self.resend_steers(turn)
+
+    async def compact(self) -> bool:
+        return True  # After an overflow, Codex compacts as its next turn starts.
+
+    def history_files(self) -> list[Path]:
+        """A fork's own file goes on from its parent's. On someone's machine that one is not a copy, so it is spared."""
+        own = Path(self._rollout) if self._rollout else None
+        others = sorted(path for path in self.host.state.glob("codex/sessions/**/*.jsonl") if path != own)
+        return [*(others if self.spec.fork_of else []), *([own] if own and own.exists() else [])]
 
     async def abort(self, *, drop_queued: bool) -> None:
         await self.call("turn/interrupt", {"threadId": self._thread, "turnId": self._turn_id})
@@ -190,7 +202,7 @@ class Codex(RpcAgent):
             reason, detail = _failure(params["error"])
             if reason != "outage" or _status(params["error"]):
                 # Codex obeys Retry-After, and does not say how long it will wait.
-                self.retrying(turn, reason, detail, 0 if reason == "outage" else 60)
+                self.retrying(turn, reason, detail, 0 if reason == "outage" else LONGEST_DELAY)
         elif method == "turn/completed":
             ended = params["turn"]
             self._ended_id = ended["id"]
@@ -199,6 +211,8 @@ class Codex(RpcAgent):
             turn.failure = None if ended["status"] == "completed" else ("crash", f"The turn was {ended['status']}.")
             if ended.get("error"):
                 turn.failure = _failure(ended["error"])
+                if turn.failure[0] == "output_limit":
+                    turn.reply_cut()
 
     async def _usage(self, turn: Turn, usage: Json) -> None:
         """Codex repeats its last figures after a call that failed or that a steer cut short."""

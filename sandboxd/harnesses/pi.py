@@ -9,10 +9,11 @@ from typing import Any
 
 from sandboxd.errors import Problem
 from sandboxd.harnesses import files, guard
-from sandboxd.harnesses.agent import RETRIES, Agent, text_of
+from sandboxd.harnesses.agent import Agent, text_of
 from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.turn import Turn
 from sandboxd.model.failures import classify
+from sandboxd.model.retries import FIRST_DELAY, RETRIES
 
 _TOOLS = {"read": ["read"], "search": ["grep", "find", "ls"], "shell": ["bash"], "edit": ["edit", "write"]}
 _PATHS = {"anthropic": "", "openrouter": "/api/v1"}
@@ -21,8 +22,9 @@ _SESSION = "pi-session.jsonl"  # At start, Pi moves away any session that lies i
 _SETTINGS = {
     "cacheWarming": "off",  # It makes paid calls while idle.
     "steeringMode": "all",
-    "retry": {"maxRetries": RETRIES, "baseDelayMs": 500},
+    "retry": {"maxRetries": RETRIES, "baseDelayMs": int(FIRST_DELAY * 1000)},
 }
+_KEEP_LITTLE = {"compaction": {"keepRecentTokens": 1}}
 # The only way to change the environment of a process that was started ahead.
 _SET_ENV = """export default (pi) => pi.registerCommand("sandboxd-env", {
   handler: async (variables) => { Object.assign(process.env, JSON.parse(variables)); },
@@ -155,8 +157,31 @@ class Pi(Agent):
             await self._command("clear_queue")
         await self._command("abort")
 
+    async def compact(self) -> bool:
+        """Pi has tried by itself, but it spares the latest 20,000 tokens, and knows only some APIs' wording."""
+        try:
+            await self._use_settings(_SETTINGS | _KEEP_LITTLE)
+            await self._command("compact")
+        except Refused:
+            return False
+        finally:
+            await self._use_settings(_SETTINGS)
+        return True
+
+    async def _use_settings(self, settings: Json) -> None:
+        if self.spec.gateway:  # Otherwise they are the user's own.
+            files.write(self._home / "settings.json", json.dumps(settings))
+            await self._command("switch_session", sessionPath=str(self._session()))
+
+    def history_files(self) -> list[Path]:
+        return [self.host.state / _SESSION]
+
+    def describe(self, message: Json) -> tuple[str, bool]:
+        kind = str(message.get("type"))
+        return kind, kind in ("response", "extension_ui_request", "message_end", "agent_settled")
+
     async def handle(self, message: Json) -> None:
-        kind, turn = message["type"], self.turn
+        kind, turn = message["type"], self.live_turn
         if kind == "response":
             error = None if message["success"] else str(message.get("error"))
             self.channel.answer(message["id"], message.get("data"), error)
@@ -190,21 +215,28 @@ class Pi(Agent):
         if message["role"] == "user" and turn.unread:  # Pi takes them in order.
             await turn.consumed(next(iter(turn.unread)))
         elif message["role"] == "assistant":
-            turn.next_message()
             if message["stopReason"] == "error":
                 error = message.get("errorMessage") or "The model call failed."
                 turn.failure = classify(_status(error), error), error
             else:
                 turn.failure, turn.retries = None, 0
-            usage = message["usage"]
-            read, written = usage["cacheRead"], usage["cacheWrite"]
-            await self.report_usage(
-                f"{message['provider']}/{message['model']}",
-                input=usage["input"] + read + written,
-                output=usage["output"],
-                read=read,
-                written=written,
-            )
+            if message["stopReason"] == "length":
+                turn.failure = "output_limit", "The reply was cut at the model's output limit."
+                turn.reply_cut()
+            turn.next_message()
+            async with self.reading("usage"):
+                await self._usage(message)
+
+    async def _usage(self, message: Json) -> None:
+        usage = message["usage"]
+        read, written = usage["cacheRead"], usage["cacheWrite"]
+        await self.report_usage(
+            f"{message['provider']}/{message['model']}",
+            input=usage["input"] + read + written,
+            output=usage["output"],
+            read=read,
+            written=written,
+        )
 
     async def _dialog(self, request: Json) -> None:
         """Pi has no permissions of its own, but a user's extension may ask for one."""

@@ -11,6 +11,8 @@ from sandboxd.harnesses.turn import Turn
 class RpcAgent(Agent):
     """An agent that speaks JSON-RPC."""
 
+    essential_notifications: tuple[str, ...] = ()
+
     @abstractmethod
     async def notified(self, turn: Turn, method: str, params: Json) -> None: ...
 
@@ -27,6 +29,10 @@ class RpcAgent(Agent):
     def notify(self, method: str, params: Json) -> None:
         self.channel.send({"jsonrpc": "2.0", "method": method, "params": params})
 
+    def describe(self, message: Json) -> tuple[str, bool]:
+        kind = str(message.get("method") or "response")
+        return kind, "id" in message or kind in self.essential_notifications
+
     async def handle(self, message: Json) -> None:
         method, params = message.get("method"), message.get("params") or {}
         if method is None:
@@ -37,5 +43,5 @@ class RpcAgent(Agent):
             envelope = {"jsonrpc": "2.0", "id": message["id"]}
             if not await self.asked(method, params, lambda result: {**envelope, "result": result}):
                 self.channel.send({**envelope, "error": {"code": -32601, "message": "Nobody is there to answer."}})
-        elif self.turn:
-            await self.notified(self.turn, method, params)
+        elif turn := self.live_turn:
+            await self.notified(turn, method, params)

@@ -18,22 +18,38 @@ class Turn:
         self.answer = ""
         self.failure: tuple[str, str] | None = None
         self.given_up: tuple[str, str] | None = None
-        self.interrupted = False
-        self.retries = 0
+        self.interruption = asyncio.Event()
+        self.retries = 0  # of the present model call
+        self.cuts = 0  # replies in a row that met the output limit
+        self.progress = 0  # grows with whatever the model says or does
         self._tools: dict[str, tuple[str, float]] = {}
         self._line_open = False
         self._new_message = True
+        self._continues = False
+
+    @property
+    def interrupted(self) -> bool:
+        return self.interruption.is_set()
 
     async def consumed(self, key: str) -> None:
         for id in self.unread.pop(key, []):
+            self._continues = False  # The reply to a steer is a new one.
             await self._host.emit("message.consumed", message_id=id)
 
     def next_message(self) -> None:
         self._new_message = True
 
+    def reply_cut(self) -> None:
+        """The reply met the output limit, so the next one is the rest of the same message."""
+        self.cuts += 1
+        self._continues |= not self._new_message  # It may have been cut before any text.
+
     async def say(self, text: object) -> None:
         if not (text and isinstance(text, str)):
             return
+        self.progress += 1
+        if self._continues:
+            self._new_message = self._continues = False
         gap = "\n" if self._new_message and self._line_open else ""
         self.answer = text if self._new_message else self.answer + text
         self._new_message, self._line_open = False, not text.endswith("\n")
@@ -41,11 +57,14 @@ class Turn:
 
     async def think(self, text: object) -> None:
         if text and isinstance(text, str):
+            self.progress += 1
             await self._host.emit("output", stream="thinking", text=text)
 
     async def tool_started(self, id: str, name: str, input: Any) -> None:
         self.next_message()
         if id not in self._tools:
+            self.progress += 1
+            self.cuts, self._continues = 0, False
             self._tools[id] = name, time.monotonic()
             await self._host.emit("tool.started", call_id=id, name=name, input=input)
 

@@ -7,13 +7,14 @@ FAILOVER = frozenset({"auth", "rate_limit", "overloaded", "outage", "model_not_f
 
 _OURS = re.compile(r"\bsandboxd ([a-z_]+): ")
 _STATUS = re.compile(r"(?:^|status(?: code)?\W{0,3}|HTTP |error\W{0,3})([45]\d\d)\b", re.I)
-_LIMITED = re.compile(
+_USED_UP = re.compile(
     r"insufficient.(?:quota|credit|funds|balance)|credit balance|(?:more|out of|no) credits|billing.(?:error|hard|not)"
-    r"|payment required|(?:usage|spend|spending|rate).?limit|(?:key|daily|weekly|monthly) limit|hit your .{0,30}limit"
-    r"|quota.(?:exceeded|reached|exhausted)|exceeded.{0,20}quota|exceeded.?budget|budget.(?:has been |was )?exceeded"
-    r"|too many requests|throttl|resource.?exhausted|(?:tokens|requests) per min",
+    r"|payment required|(?:usage|spend|spending).?limit|(?:key|daily|weekly|monthly) limit|hit your .{0,30}limit"
+    r"|quota.(?:exceeded|reached|exhausted)|exceeded.{0,20}quota|exceeded.?budget|budget.(?:has been |was )?exceeded",
     re.I,
 )
+_THROTTLED = re.compile(r"rate.?limit|too many requests|throttl|resource.?exhausted|(?:tokens|requests) per min", re.I)
+_OUTPUT_LIMIT = re.compile(r"reason: max_output_tokens|exceeded the \d+ output token maximum")  # Codex, Claude Code
 _CONTEXT = re.compile(
     r"context.?(?:length|window|limit)|(?:prompt|input).(?:is.)?too.long|maximum context|request.too.large", re.I
 )
@@ -49,6 +50,18 @@ def refusal_text(code: str, message: str) -> str:
     return f"sandboxd {code}: {message}"
 
 
+def quoted_status(text: str) -> int | None:
+    """The HTTP status that a harness's account of an error names, if any."""
+    found = _STATUS.search(text[:8192])
+    return int(found[1]) if found else None
+
+
+def is_used_up(text: str) -> bool:
+    """Whether a `rate_limit` is spent credit or quota, which does not come back within a minute."""
+    text = text[:8192]
+    return quoted_status(text) == 402 or bool(_USED_UP.search(text) and not re.search(r"per.?min", text, re.I))
+
+
 def classify(status: int | None, text: str) -> str:
     """The reason for a failure.
 
@@ -59,13 +72,14 @@ def classify(status: int | None, text: str) -> str:
     if ours := _OURS.search(text):
         return ours[1]
     if status is None or status < 400:
-        quoted = _STATUS.search(text)
-        status = int(quoted[1]) if quoted else None
+        status = quoted_status(text)
     if status in (402, 429):
         return "overloaded" if _OVERLOADED.search(text) else "rate_limit"
     # These come under any status: a spent quota as 400, 401 or 403, and a proxy may wrap anything in 500.
     for pattern, reason in (
-        (_LIMITED, "rate_limit"),
+        (_OUTPUT_LIMIT, "output_limit"),
+        (_USED_UP, "rate_limit"),
+        (_THROTTLED, "rate_limit"),
         (_CONTEXT, "context"),
         (_NO_MODEL, "model_not_found"),
         (_OVERLOADED, "overloaded"),

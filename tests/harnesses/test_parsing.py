@@ -84,6 +84,7 @@ def test_malformed_messages_are_skipped(tmp_path, provider):
             return SimpleNamespace(stdin=stdin, stdout=pipe(data), stderr=pipe(), wait=lambda: asyncio.sleep(0, 0))
 
         thread.spawn, thread.harness.turn = spawn, Turn(thread)
+        thread.harness._configured = True
         await asyncio.gather(thread.harness.launch(), return_exceptions=True)
         await thread.harness.channel.ended
         assert thread.text().endswith("alive")
