@@ -20,6 +20,8 @@ NEEDS_ATTENTION = (
     "egress.refused",
     "limit.warning",
     "log.cut",
+    "history.mended",
+    "harness.warning",
     "setup.outdated",
     "sandbox.rebuilt",
 )
@@ -116,7 +118,7 @@ def unfinished(thread: Thread, output: Output) -> str:
 
 
 def _way_on(thread: Thread, reason: str) -> str:
-    from sandboxd.model.failures import FAILOVER
+    from sandboxd.model.retries import FAILOVER
 
     if reason not in FAILOVER:
         return ""

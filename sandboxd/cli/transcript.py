@@ -36,6 +36,8 @@ _LINES = {
     "egress.refused": "{message}",
     "limit.warning": "{message}",
     "log.cut": "{message}",
+    "history.mended": "{message}",
+    "harness.warning": "{message}",
     "setup.outdated": "{message}",
     "sandbox.rebuilt": "{message}",
     "thread.stopped": "stopped",

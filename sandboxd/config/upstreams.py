@@ -4,7 +4,15 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, HttpUrl, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    HttpUrl,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from sandboxd.config.base import Section
 
@@ -34,6 +42,14 @@ class ModelConfig(Section):
     """Other names for the model."""
     thinking: list[str] | None = None
     """The thinking levels that the model takes."""
+    like: str | None = None
+    """The known model that this one is, or is most like, such as `claude-sonnet-5-6`. It has that one's abilities."""
+    context_tokens: PositiveInt | None = None
+    """The size of its context window."""
+    output_tokens: PositiveInt | None = None
+    """The most that it can write in one reply."""
+    images: bool | None = None
+    """Whether it takes images."""
 
     @model_validator(mode="after")
     def _whole_price(self) -> "ModelConfig":

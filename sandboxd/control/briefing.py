@@ -98,6 +98,7 @@ async def _spec(plane: Plane, thread: Thread, order: Order) -> dict[str, Any]:
         skills = roster.skills(role)
     model, thinking = _as_defined_now(plane, thread, role)
     route = plane.catalog.resolve(thread.provider, model, need_key=not local)
+    models, aliases = ({}, {}) if local else plane.catalog.served(route)
     told = instructions(
         provider=thread.provider,
         role=role,
@@ -113,6 +114,8 @@ async def _spec(plane: Plane, thread: Thread, order: Order) -> dict[str, Any]:
         "instructions": told,
         "upstream": route.upstream,
         "upstreams": route.upstreams,
+        "models": models,
+        "aliases": aliases,
         "tools": role and role.tools,
         "skills": skills,
         "builtin_subagents": order.builtin_subagents and not thread.leaf,

@@ -9,6 +9,7 @@ from sandboxd.control import quotas, replicas
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
 from sandboxd.gateway.base import Caller, ModelCall
+from sandboxd.gateway.upstreams import same_model
 from sandboxd.model import budgets, reports
 from sandboxd.model.stopping import halt
 from sandboxd.model.thread import Thread
@@ -45,7 +46,7 @@ def _charge(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
         if not archived:
             halt_if_spent(tree, plane.config.limits, thread)
         # A harness's side calls on a smaller model say nothing about the pool's entry.
-        if reports.is_current(thread, caller.attempt) and (thread.model or "").endswith(call.model):
+        if reports.is_current(thread, caller.attempt) and same_model(thread.model, call.model):
             reports.fail_over(tree, thread, call.failure, call.detail)
     if archived:
         with plane.tree(tx, known.root_id) as tree:

@@ -12,10 +12,11 @@ from sandboxd.control.lifecycle import fenced
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Conflict
 from sandboxd.gateway.prices import UNKNOWN, Usage
+from sandboxd.gateway.upstreams import same_model
 from sandboxd.model import budgets, reports
 from sandboxd.model.sandbox import Sandbox
 from sandboxd.model.thread import Thread
-from sandboxd.store import sandboxes, spend, threads
+from sandboxd.store import events, sandboxes, spend, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree
 
@@ -54,6 +55,8 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "tool.started": {"call_id": str, "name": str, "input": NotRequired[Any]},
     "tool.finished": {"call_id": str, "name": str, "output": Any, "is_error": bool, "duration": _Amount},
     "harness.started": {"provider": _Word, "model": _Word | None, "thinking": _Word | None},
+    "harness.warning": {"message": str},
+    "history.mended": {"message": str},
     "message.sent": {"message_id": str},
     "message.consumed": {"message_id": str},
     "permission.requested": {"request_id": str, "tool": str, "input": Any},
@@ -123,6 +126,7 @@ def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: _Report, fiel
         return
     if kind == "turn.ended":
         if current:
+            fields |= _as_the_gateway_saw_it(plane, tree, thread, fields)
             detail, answer = (_encodable(fields.get(name)) for name in ("detail", "answer"))
             ok = fields["status"] == "completed"
             reports.attempt_ended(tree, thread, ok, fields.get("reason"), detail and detail[-8000:], answer)
@@ -140,6 +144,18 @@ def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: _Report, fiel
     tree.log_reported(thread, kind, report["at"], min(report["turn"], thread.turn), fields, size)
     if kind == "model.call" and current and (gauge := budgets.spent(tree, thread)):
         budgets.enforce(tree, gauge)
+
+
+def _as_the_gateway_saw_it(plane: Plane, tree: StoredTree, thread: Thread, ended: dict[str, Any]) -> dict[str, str]:
+    """Correct the end of an ACP agent's turn. An agent may take a cut reply for whole, or any error for an outage."""
+    completed = ended["status"] == "completed"
+    if not plane.catalog.is_acp(thread.provider) or not (completed or ended.get("reason") == "outage"):
+        return {}
+    calls = events.of_types(tree.tx, thread.id, ["model.call"], after=thread.turn_seq)
+    last = next((call for call in reversed(calls) if same_model(thread.model, call["model"] or "")), {})
+    if last.get("failure") == "output_limit" or (last.get("failure") and not completed):
+        return {"status": "failed", "reason": last["failure"], "detail": last["detail"]}
+    return {}
 
 
 def _encodable(text: str | None) -> str | None:

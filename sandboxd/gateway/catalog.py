@@ -13,6 +13,7 @@ from sandboxd.config.upstreams import UpstreamConfig
 from sandboxd.errors import Invalid, Problem
 from sandboxd.gateway.prices import family
 from sandboxd.gateway.upstreams import ENDPOINTS, MODEL_ID, VENDORS, Upstream
+from sandboxd.harnesses.base import Abilities
 
 _HOMES = {"claude": "anthropic", "codex": "openai"}
 _SPEAKS = {"claude": "messages", "codex": "responses"}
@@ -221,6 +222,27 @@ class Catalog:
             upstream.secret_headers()
         protocols = {each.name: each.protocol for each in reach if each.configured or each is upstream}
         return Route(provider, _spell(provider, upstream, model), upstream.name, protocols, acp)
+
+    def is_acp(self, provider: str) -> bool:
+        return provider in self._providers and provider not in _HARNESSES
+
+    def served(self, route: Route) -> tuple[dict[str, Abilities], dict[str, str]]:
+        """The models that a route's harness may call, its own first, and the aliases among them.
+
+        Both are empty where the harness's built-in list is right.
+        """
+        if not (route.upstream and route.model) or route.acp:
+            return {}, {}
+        upstream = self.upstreams[route.upstream]
+        own = route.model.removeprefix(f"{upstream.name}/") if route.provider == "pi" else route.model
+        at_home = upstream.built_in if route.provider == "pi" else upstream.vendor == _HOMES[route.provider]
+        if at_home and upstream.is_plain(own):
+            return {}, {}
+        # An upstream with no list, which does not use its vendor's names, is known to have only the thread's model.
+        unlisted = upstream.open and not upstream.discovered
+        others = [] if unlisted or route.provider == "pi" else upstream.featured()
+        models = {model: upstream.abilities(model) for model in (own, *others)}
+        return models, {alias: model for alias, model in upstream.aliases.items() if model in models}
 
     def canonical(self, name: str) -> str:
         """Any model's name or alias as `upstream/model`."""

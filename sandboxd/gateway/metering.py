@@ -102,6 +102,8 @@ class Meter:
             self.failure = classify(int(str(code)) if re.fullmatch("[45][0-9]{2}", str(code)) else None, text)
             self.detail = error_message(text)
             self.over = self.finished = True
+        elif ending in ("max_tokens", "max_output_tokens", "length"):
+            self.failure, self.detail = "output_limit", "the reply was cut at the model's output limit"
         elif ending in ("refusal", "content_filter"):
             self.failure, self.detail = "refusal", f"the model stopped with {ending}"
             details = _table(_table(delta).get("stop_details") or reply.get("stop_details"))

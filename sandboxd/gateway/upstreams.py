@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from yarl import URL
 
 from sandboxd.config.base import read_secret
-from sandboxd.config.upstreams import UpstreamConfig
+from sandboxd.config.upstreams import ModelConfig, UpstreamConfig
 from sandboxd.errors import Invalid
 from sandboxd.gateway.prices import UNKNOWN, Known, Price, Rates, bundled, family
+from sandboxd.harnesses.base import Abilities
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ _FAMILIES = ("sonnet", "opus", "fable", "haiku", "sol", "astra", "terra", "luna"
 MODEL_ID = re.compile(r"[\w~@][\w.:/@~+\[\]-]{0,255}", re.ASCII)
 
 
+def same_model(entry: str | None, called: str) -> bool:
+    """Whether a call's model is a thread's own, which may be spelled with its upstream, a date or `[1m]`."""
+    own, called = family((entry or "").lower()), family(called.lower())
+    return own == called or own.endswith(f"/{called}")
+
+
 class Upstream:
     def __init__(self, name: str, config: UpstreamConfig) -> None:
         self.name = name
@@ -73,6 +80,10 @@ class Upstream:
         self.vendor = name if self.built_in else self.protocol.removesuffix("-chat")
         self.open = not self.built_in and not config.models
         """It takes any model id."""
+        for model, section in config.models.items():
+            if section.like and not self._original(model):
+                fix = "name one from `sandboxd provider models pi WORD`"
+                raise Invalid("config", f"[upstreams.{name}] {model} is like {section.like!r}, which is unknown; {fix}")
 
     def url(self, endpoint: str) -> URL:
         base = URL(str(self.config.base_url or VENDORS[self.name].base_url))
@@ -162,13 +173,42 @@ class Upstream:
         own = self.config.models.get(model)
         return list((own and own.thinking) or self._known(model).thinking or ()) or None
 
+    def abilities(self, model: str) -> Abilities:
+        """What a harness must be told of a model that it may not know under this name."""
+        own, original = self._section(model), self._original(model)
+        abilities = Abilities(like="/".join(original)) if original else Abilities()
+        if own.context_tokens:
+            abilities["context_tokens"] = own.context_tokens
+        if own.output_tokens:
+            abilities["output_tokens"] = own.output_tokens
+        if own.images is not None:
+            abilities["images"] = own.images
+        if own.thinking:
+            abilities["thinking"] = own.thinking
+        return abilities
+
+    def is_plain(self, model: str) -> bool:
+        """Whether this is a vendor's model under its vendor's name, so that a harness knows it and its relatives."""
+        return (self.built_in or self.open) and self.abilities(model) == {"like": f"{self.vendor}/{family(model)}"}
+
+    def _section(self, model: str) -> ModelConfig:
+        return self.config.models.get(model) or self.config.models.get(family(model)) or ModelConfig()
+
+    def _original(self, model: str) -> tuple[str, str] | None:
+        """The built-in upstream and the id under which the table has this model, or the one that it is `like`."""
+        name = self._section(model).like or model
+        # Bedrock's ids look like `us.anthropic.claude-haiku-4-5-20251001-v1:0`, and Vertex's have `@20251001`.
+        bare = family(re.sub(r"^.*(/|anthropic\.|openai\.)|-v\d(:\d)?$|@\w+$", "", name))
+        routed = name.removeprefix("openrouter/")
+        places = [("anthropic", bare), ("openai", bare), ("openrouter", family(routed)), ("openrouter", routed)]
+        places.append(("anthropic", bare.replace(".", "-")))
+        places.sort(key=lambda place: place[0] != self.vendor)
+        return next((place for place in places if place[1] in bundled(place[0])), None)
+
     def _known(self, model: str) -> Known:
-        if self.built_in:
+        if self.built_in and not self._section(model).like:
             return bundled(self.name).get(model) or bundled(self.name).get(family(model), Known())
-        # A reseller may charge otherwise, so the vendor's price is only an estimate. Bedrock's ids look like
-        # `us.anthropic.claude-haiku-4-5-20251001-v1:0`.
-        bare = family(re.sub(r"^.*(/|anthropic\.|openai\.)|-v\d(:\d)?$", "", model))
-        for vendor, name in (("anthropic", bare), ("openai", bare), ("openrouter", model)):
-            if known := bundled(vendor).get(name):
-                return replace(known, price=known.price and replace(known.price, estimated=True))
-        return Known()
+        if not (original := self._original(model)):
+            return Known()
+        known = bundled(original[0])[original[1]]  # A reseller may charge otherwise, so its price is only an estimate.
+        return replace(known, price=known.price and replace(known.price, estimated=True))

@@ -6,7 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypedDict
+
+
+class Abilities(TypedDict, total=False):
+    """What a harness cannot tell from a model's name. The other keys win over `like`."""
+
+    like: str  # a model that harnesses know, as `vendor/id`
+    context_tokens: int
+    output_tokens: int
+    images: bool
+    thinking: list[str]
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,8 @@ class Spec:
     project_id: str | None = None
     upstream: str | None = None
     upstreams: dict[str, str] = field(default_factory=dict)  # name -> protocol
+    models: dict[str, Abilities] = field(default_factory=dict)  # the upstream's, if the harness's own list is wrong
+    aliases: dict[str, str] = field(default_factory=dict)  # a family's name, such as `haiku` -> one of `models`
     gateway: bool = True  # false for a local thread on its user's own login
     cwd: str | None = None
     read_only: bool = False

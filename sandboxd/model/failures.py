@@ -2,9 +2,6 @@
 
 import re
 
-FAILOVER = frozenset({"auth", "rate_limit", "overloaded", "outage", "model_not_found"})
-"""The reasons that another entry of a pool may not share."""
-
 _OURS = re.compile(r"\bsandboxd ([a-z_]+): ")
 _STATUS = re.compile(r"(?:^|status(?: code)?\W{0,3}|HTTP |error\W{0,3})([45]\d\d)\b", re.I)
 _USED_UP = re.compile(

@@ -1,6 +1,6 @@
 """What a runner's and the gateway's reports about a running turn do to it, failover included."""
 
-from sandboxd.model.failures import FAILOVER
+from sandboxd.model.retries import FAILOVER
 from sandboxd.model.scheduling import dispatch
 from sandboxd.model.settling import recall, settle
 from sandboxd.model.thread import PoolEntry, Thread
