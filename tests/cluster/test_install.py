@@ -29,6 +29,23 @@ def test_helm_test_names_a_missing_storage_class(chart):
     assert code and "no storage class 'fast'; set the chart's storageClass" in said and "one of local" in said
 
 
+def test_deleting_the_policy_ends_a_running_thread_and_keeps_its_files(chart, cluster):
+    with enforcing(cluster):
+        chart.install()
+        chart.rolled_out()
+        thread = chart.spawn("echo kept > file; echo up; sleep 600")
+        eventually(lambda: chart.output(thread)["text"], 300)
+        cluster.kubectl("delete", "-n", chart.sandboxes, "networkpolicies", "--all")
+        assert chart.wait(thread)["reason"] == "network_policy"
+        assert not chart.left_over("pods")
+        chart.tell(thread, "echo leaked > file")
+        assert chart.wait(thread)["reason"] == "network_policy"
+
+        chart.install()
+        chart.tell(thread, "cat file")
+        assert chart.output(chart.wait(thread))["text"] == "kept\n"
+
+
 def test_an_ignored_policy_is_named_and_stops_threads_until_the_network_is_opened(chart):
     assert "helm test" in chart.install()
     chart.rolled_out()
