@@ -5,6 +5,7 @@ from functools import partial
 
 from sandboxd.control import charging, publishing, quotas, reserving, submodules
 from sandboxd.control.plane import Plane
+from sandboxd.control.trust import StoredPushLog
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
 from sandboxd.model.ids import new_id
@@ -92,6 +93,9 @@ class PlaneAuthority:
         sandbox, project = await self._plane.store.read(self._place, sandbox_id)
         if project is None:
             raise Forbidden("no_project", "this sandbox has no project, so it reaches no repository")
+        if sandbox.restricted:
+            return GitGrant(project.repo, restricted=True)
         project = await submodules.adopt(self._plane, project)
         holds = partial(publishing.holds_of, self._plane, sandbox)
-        return GitGrant(project.repo, tuple(project.submodules), sandbox.branch if project.push else None, holds)
+        branch, log = sandbox.branch if project.push else None, StoredPushLog(self._plane.store)
+        return GitGrant(project.repo, tuple(project.submodules), branch, holds, log)

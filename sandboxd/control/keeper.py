@@ -235,6 +235,9 @@ class Keeper:
             if sandbox.reason != OFFLINE:
                 await self._store.write(hosts.mark_offline, plane, sandbox, problem.message)
             return
+        if isinstance(problem, preparing.NeedsNewVolume):
+            await self._runtime.remove(sandbox.id)
+            return await self._store.write(lifecycle.set_touched, sandbox, False)
         logger.info("sandbox %s: %s", sandbox.id, problem.message)
         if problem.code == "capacity":
             await self._store.write(lifecycle.wait_in_line, plane, sandbox.id, problem.message)

@@ -86,6 +86,11 @@ def greet(tx: Tx, plane: Plane, kept: Sandbox, boot: str, spool: str) -> Sandbox
     return sandbox
 
 
+def set_touched(tx: Tx, kept: Sandbox, touched: bool) -> None:
+    """Untrusted code is about to go onto its volume, or that volume has been removed."""
+    sandboxes.update(tx, fenced(tx, kept), touched=touched)
+
+
 def become_ready(tx: Tx, plane: Plane, prepared: Sandbox) -> None:
     sandbox = _locked(tx, prepared)
     if sandbox.state != "starting" or sandbox.user != prepared.user:
@@ -94,7 +99,7 @@ def become_ready(tx: Tx, plane: Plane, prepared: Sandbox) -> None:
         return  # Preparing may have been cut short, and half a workspace must never be saved over the whole one.
     blobs.remove(tx, sandbox.carry, sandbox.saved_homes)
     done = {"prepared": True, "used": sandbox.user is not None, "released": False, "carry": None, "saved_homes": None}
-    sandboxes.update(tx, sandbox, state="ready", **done)
+    sandboxes.update(tx, sandbox, state="ready", touched=sandbox.user is not None, **done)
     in_trees(tx, plane, sandbox.id)
 
 
@@ -167,7 +172,7 @@ def record_saved(tx: Tx, kept: Sandbox, work: str, homes: str | None) -> None:
 def finish_removal(tx: Tx, plane: Plane, kept: Sandbox) -> None:
     sandbox = _locked(tx, kept)
     state = "asleep" if sandbox.removal == "release" else "removed"
-    sandboxes.update(tx, sandbox, state=state, removal=None, owner=None, prepared=False, released=True)
+    sandboxes.update(tx, sandbox, state=state, removal=None, owner=None, prepared=False, released=True, touched=False)
     sandboxes.drop_commands(tx, sandbox.id)
     in_trees(tx, plane, sandbox.id)
 

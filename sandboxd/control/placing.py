@@ -27,6 +27,7 @@ class Fresh:
     origin: sources.Origin
     git: dict[str, str]
     limits: LimitsConfig
+    restricted: bool
 
 
 async def plan(plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None) -> Fresh:
@@ -36,14 +37,16 @@ async def plan(plane: Plane, request: NewSandbox, project: Project | None, paren
         git = (await plane.store.read(sandboxes.get, parent.sandbox_id)).git
     image_id, origin = await asyncio.gather(plane.runtime.check(image), sources.origin(plane, request, project, parent))
     git = git or (origin.git.model_dump() if origin.git else {})
-    return Fresh(project, image, spares.key(plane, image_id, project), origin, git, plane.config.limits)
+    restricted = bool((parent and parent.restricted) or (origin.source and origin.source.restricted))
+    return Fresh(project, image, spares.key(plane, image_id, project), origin, git, plane.config.limits, restricted)
 
 
 def provide(tx: Tx, fresh: Fresh, user: str, *, standalone: bool = False) -> Sandbox:
-    """Claim a spare, or put a new sandbox in line."""
+    """Claim a spare, or put a new sandbox in line. A spare has had the secrets, so a restricted one is always new."""
     project_id = fresh.project.id if fresh.project else None
     quotas.admit(tx, fresh.limits, user, project_id, spends=False)
-    spare = sandboxes.claim_spare(tx, fresh.spare_key) if quotas.has_room(tx, fresh.limits, user, project_id) else None
+    may_claim = not fresh.restricted and quotas.has_room(tx, fresh.limits, user, project_id)
+    spare = sandboxes.claim_spare(tx, fresh.spare_key) if may_claim else None
     sandbox_id = spare.id if spare else new_id("sb")
     source = fresh.origin.source
     if fresh.origin.carry:
@@ -57,6 +60,7 @@ def provide(tx: Tx, fresh: Fresh, user: str, *, standalone: bool = False) -> San
         "branch": source and f"sandboxd/{sandbox_id}",
         "git": fresh.git,
         "carry": fresh.origin.carry,
+        "restricted": fresh.restricted,
     }
     if spare is None:
         sandbox = Sandbox(sandbox_id, time.time(), project_id=project_id, image=fresh.image, **own)  # type: ignore[arg-type]
@@ -93,4 +97,6 @@ def existing(tx: Tx, who: Principal, request: Spawn, parent: Thread | None) -> t
         raise Invalid("where", f"sandbox {sandbox.id} is not a person's machine")
     if request.ref or request.pr or request.carry:
         raise Invalid("where", "a ref, a pull request or carried work needs a checkout of its own; add --where fresh")
+    if request.trust:
+        raise Invalid("where", "--trust vouches for the code of a new checkout; add --where fresh")
     return ("local" if sandbox.kind == "host" else "shared"), sandbox

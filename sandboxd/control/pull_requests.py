@@ -6,6 +6,7 @@ from sandboxd.control import publishing, threads
 from sandboxd.control.plane import Plane
 from sandboxd.control.preparing import source_of
 from sandboxd.control.requests import Argument, Line, Request
+from sandboxd.control.trust import StoredPushLog
 from sandboxd.control.work import opened, sandbox_of
 from sandboxd.errors import Conflict, Forbidden
 from sandboxd.model import access
@@ -37,7 +38,7 @@ async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: P
         raise Conflict("no_project", f"thread {thread.id} has no project; get its work with `sandboxd thread pull`")
     if not access.may_use_project(who, project.id):
         raise Forbidden("forbidden", f"{who.name} is no member of project {project.name}")
-    if who.thread and (not project.push or who.thread.read_only or who.thread.side):
+    if who.thread and (not project.push or sandbox.restricted or who.thread.read_only or who.thread.side):
         raise Forbidden("push", f"this thread may not push; a person can run `sandboxd thread pr {thread.id}`")
     if source.repo.startswith("file:"):
         raise Conflict("no_api", f"{source.repo} has no pull requests; get the work with `sandboxd thread pull`")
@@ -57,7 +58,8 @@ async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: P
     async with opened(plane, sandbox, commit=proposal.title or thread.title) as work:
         outgoing, approved = await _decide(who, holds, outgoing_of(work, await mirror.refresh(), source), proposal)
         draft, force = Draft(work, outgoing, sandbox.branch, text, fallback), proposal.force and not who.thread
-        made = await propose(draft, mirror, plane.workspaces.lfs, source, publishing.pushed(plane), force)
+        log = StoredPushLog(plane.store)
+        made = await propose(draft, mirror, plane.workspaces.lfs, source, publishing.pushed(plane), log, force)
     if approved:
         await plane.store.write(carried.approve, sandbox.id, approved)
     return made

@@ -74,7 +74,10 @@ def _changed(tx: Tx, project: Project) -> None:
     tx.publish(hub.SANDBOXES, topic(project.id))
 
 
-async def put(plane: Plane, who: Principal, project: Project, name: str, value: str) -> None:
+async def put(
+    plane: Plane, who: Principal, project: Project, name: str, value: str, setup_only: bool | None = None
+) -> None:
+    """With no `setup_only`, a secret that gets a new value stays as hidden as it was."""
     access.require_admin(who, "change a project's secrets")
     if _RESERVED.fullmatch(name):
         raise Invalid("reserved_name", f"sandboxd sets {name} itself; choose another name")
@@ -86,7 +89,7 @@ async def put(plane: Plane, who: Principal, project: Project, name: str, value: 
 
     def commit(tx: Tx) -> None:
         _changed(tx, project)
-        row = {"sealed": sealed, "updated_at": time.time()}
+        row = {"sealed": sealed, "updated_at": time.time()} | ({} if setup_only is None else {"setup_only": setup_only})
         insert = tx.upsert(table).values(project_id=project.id, name=name, **row)
         tx.execute(insert.on_conflict_do_update(index_elements=["project_id", "name"], set_=row))
         if sum(len(secret.sealed) for secret in stored(tx, project.id)) > LARGEST_TOTAL:
@@ -102,10 +105,15 @@ def remove(tx: Tx, who: Principal, project: Project, name: str) -> None:
         raise NotFound("unknown_secret", f"project {project.name} has no secret {name}")
 
 
-def environment(tx: Tx, plane: Plane, sandbox: Sandbox) -> dict[str, str]:
-    """The variables that a sandbox gets. One that wakes only to be removed gets none, so no lost key can block that."""
+def environment(tx: Tx, plane: Plane, sandbox: Sandbox, setup_only: bool = False) -> dict[str, str]:
+    """The variables of every process in a sandbox, or with `setup_only` those that set-up gets on top.
+
+    A sandbox that wakes only to be removed gets none, so no lost key can block that.
+    """
     project_id = sandbox.project_id
-    if not project_id or sandbox.kind != "cloud" or sandbox.removal or not (rows := stored(tx, project_id)):
+    if not project_id or sandbox.kind != "cloud" or sandbox.restricted or sandbox.removal:
+        return {}
+    if not (rows := [row for row in stored(tx, project_id) if row.setup_only == setup_only]):
         return {}
     if sandbox.user and not identity.may_work(tx, sandbox.user, project_id):
         return {}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 
-from sandboxd.control import lifecycle
+from sandboxd.control import lifecycle, secrets
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid, Problem
 from sandboxd.link.session import Link
@@ -12,6 +12,11 @@ from sandboxd.model.tree import Tree
 from sandboxd.workspaces import setup
 
 _TRUST = "A person who has read the code can start a new thread on it with --trust"
+_OUTDATED = (
+    "This code is not trusted, so set-up ran on its trusted base. A manifest or a lock file differs from the base's, "
+    "so set-up ran again with an agent's reach, and failed. The base's installation is kept."
+)
+_NO_BASE = "This code is not trusted and has no trusted base at hand, so set-up ran with an agent's reach, and failed."
 
 
 class SetUp:
@@ -20,16 +25,25 @@ class SetUp:
 
     async def with_full_reach(self) -> None:
         """Any public host is in reach, so nothing but trusted code may ever have been on the volume."""
-        ahead = self._sandbox.user is None
-        if not await setup.is_current(self._link, self._command):
-            with self._plane.gateway.setup_runs.open(self._sandbox.id) as token:
-                await self._in_time(setup.run(self._link, self._command, self._show, token=token, ahead=ahead))
+        plane, link, sandbox = self._plane, self._link, self._sandbox
+        if await setup.is_current(link, self._command):
+            return
+        own, ahead = await plane.store.read(secrets.environment, plane, sandbox, True), sandbox.user is None
+        try:
+            with plane.gateway.setup_runs.open(sandbox.id) as token:
+                await self._in_time(setup.run(link, self._command, self._show, token=token, secrets=own, ahead=ahead))
+        except Problem as problem:
+            if problem.code == "setup" and sandbox.restricted:
+                raise Problem(
+                    "setup", f"{problem.message}\nIt had no secret, as the thread is restricted. {_TRUST}."
+                ) from None
+            raise
 
     async def is_outdated(self, base: str | None) -> bool:
         """Whether the workspace asks for other packages than `base` did."""
         return base is None or await setup.manifests_differ(self._link, self._command, base)
 
-    async def with_agents_reach(self) -> None:
+    async def with_agents_reach(self, *, has_base: bool) -> None:
         """If this fails, the threads start all the same, on what was installed before, and are told why."""
         try:
             async with setup.undone_on_failure(self._link):
@@ -37,11 +51,8 @@ class SetUp:
         except Problem as problem:
             if problem.code != "setup":
                 raise
-            await self._warn(
-                "This code is not trusted, so set-up ran on its trusted base. A manifest or a lock file differs from "
-                "the base's, so set-up ran again with an agent's reach, and failed. The base's installation is kept. "
-                f"{_TRUST}, which gives set-up its full reach.\n{problem.message}"
-            )
+            cause = _OUTDATED if has_base else _NO_BASE
+            await self._warn(f"{cause} {_TRUST}, which gives set-up its full reach.\n{problem.message}")
 
     async def _in_time(self, running: Awaitable[None]) -> None:
         limit = self._plane.config.sandbox.setup_timeout_seconds

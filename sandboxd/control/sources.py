@@ -7,7 +7,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from sandboxd.client.checkout import Standing, starts_elsewhere
-from sandboxd.control import sandboxes
+from sandboxd.control import sandboxes, trust
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import GitIdentity, NewSandbox, Request, Spawn
 from sandboxd.errors import Conflict, Invalid, NotFound
@@ -52,7 +52,18 @@ async def origin(plane: Plane, request: NewSandbox, project: Project | None, par
     elif spawn.carry is True:
         raise Invalid("carry", "only a parent with a checkout of this project has work to carry; or upload some")
     pr = None if spawn.pr is None else str(spawn.pr)
-    return replace(found, source=await plane.workspaces.resolve(project.repo, ref or project.ref, pr))
+    source = await plane.workspaces.resolve(project.repo, ref or project.ref, pr)
+    began = Source.from_json(sandbox.source) if sandbox and sandbox.source else None
+    if began and began.trust and (began.repo, began.commit) == (source.repo, source.commit) and not source.trust:
+        source = replace(source, trust=began.trust, base=began.base)  # It may be on no branch, or vouched for.
+    else:
+        source = await trust.judge(plane, source)
+    if request.trust or (began and began.trust == "vouched" and began.commit == source.commit):
+        source = trust.vouched(source)
+    # An agent on a person's machine delegates with that person's token, but always under an external root.
+    carry_trusted = request.trust or parent is None
+    restricted = source.trust == "outside" or bool(parent and parent.restricted)
+    return replace(found, source=replace(source, carry_trusted=carry_trusted, restricted=restricted))
 
 
 async def _from_parent(

@@ -4,7 +4,7 @@ import os
 import time
 from dataclasses import dataclass, replace
 
-from sandboxd.control import hosts, placing, quotas, reach, sources
+from sandboxd.control import hosts, placing, quotas, reach, sources, trust
 from sandboxd.control.casting import Cast, cast
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Contract, Spawn
@@ -34,6 +34,8 @@ async def spawn(
 ) -> tuple[Thread, bool]:
     """The thread, and whether it is an earlier one that has the request's slug or key."""
     access.require_worker(who, "start threads")
+    if request.trust:
+        access.require_person(who, "vouch for code with --trust")
     contract = request.contract.model_dump() if isinstance(request.contract, Contract) else request.contract
     check_size(plane, prompts.first_message(request.prompt, contract))
     setting = await plane.store.read(_survey, who, request, key)
@@ -43,6 +45,7 @@ async def spawn(
         setting = replace(setting, project=await sources.project_of(plane, setting.parent))
     parent, project = setting.parent, setting.project
     user = parent.user if parent else who.user
+    trust.check_child(parent, trust=request.trust, project_id=project.id if project else None, sandbox=setting.sandbox)
 
     if request.side_of and parent:
         casting = Cast([PoolEntry(provider=parent.provider, model=parent.model)], thinking=parent.thinking)
@@ -67,6 +70,7 @@ async def spawn(
             reused = thread is not None
             if thread is None:
                 thread = _draft(tree, thread_id, user, request, setting, casting, traceparent)
+                thread.restricted = any(each and each.restricted for each in (parent, fresh, setting.sandbox))
                 quotas.admit(tx, plane.config.limits, user, thread.project_id, spends=thread.is_agent)
                 if above:
                     spawning.check_room(tree, above, thread, by_person=who.thread is None)

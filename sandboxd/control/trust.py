@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from sandboxd.control.plane import Plane
-from sandboxd.errors import Forbidden
+from sandboxd.errors import Forbidden, Problem
 from sandboxd.model.sandbox import Sandbox
 from sandboxd.model.thread import Thread
 from sandboxd.store import pushes
@@ -56,11 +56,22 @@ def vouched(source: Source) -> Source:
     return source if source.is_trusted else replace(source, trust="vouched", base=None)
 
 
-def may_move(sandbox: Sandbox, began: Source, now: Source) -> bool:
-    """Whether a sandbox that has yet to start may follow its branch, and keep the rights that it was given."""
-    if now.is_trusted:
-        return True
-    return began.trust != "vouched" and (sandbox.restricted or now.trust != "outside")
+async def follow(plane: Plane, sandbox: Sandbox, began: Source) -> Source:
+    """Where a sandbox's branch is now. It stays where it began if the newer code must not have the same rights."""
+    now = await resolve(plane, began.repo, began.ref, began.pr_url or None)
+    if began.trust and now.commit == began.commit:
+        now = replace(now, trust=began.trust, base=began.base)
+    elif not now.is_trusted and (began.trust == "vouched" or (now.trust == "outside" and not sandbox.restricted)):
+        return began if began.trust else await judge_stored(plane, began)
+    return replace(now, carry_trusted=began.carry_trusted)
+
+
+async def judge_stored(plane: Plane, source: Source) -> Source:
+    """Judges a source that was stored unjudged. Without its remote, only the default branch is known to be trusted."""
+    try:
+        return await judge(plane, source)
+    except Problem:
+        return replace(source, trust="agent", base=source.trunk)
 
 
 def check_child(parent: Thread | None, *, trust: bool, project_id: str | None, sandbox: Sandbox | None) -> None:

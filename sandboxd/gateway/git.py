@@ -69,6 +69,9 @@ async def _route(request: web.BaseRequest, grant: GitGrant, workspaces: Workspac
 def _push_branch(grant: GitGrant, url: str) -> str:
     if repo_key(url) != repo_key(grant.repo):
         raise Forbidden("push", f"A sandbox may push only to its project's repository, {grant.repo}.")
+    if grant.restricted:
+        fix = "Commit your work: a person publishes it with `sandboxd thread pr`."
+        raise Forbidden("push", f"This sandbox is restricted, since it began from an outsider's code. {fix}")
     if grant.push_branch is None:
         raise Forbidden(
             "push",
@@ -152,7 +155,8 @@ async def _receive_pack(request: web.BaseRequest, grant: GitGrant, mirror: Mirro
             if new:
                 await pushing.take_pack(mirror.git, repository, pack(), pushing.LARGEST_PUSH)
             await _check_push(grant, mirror, repository, old, new)
-            await pushing.push(mirror, repository, new, branch, replacing=old)
+            assert grant.push_log
+            await pushing.push(mirror, repository, new, branch, old, grant.push_log)
     except Problem as problem:
         verdict = "ng {} " + " ".join(problem.message.split())
         async for _ in pack():  # git reads the answer only once it has sent everything

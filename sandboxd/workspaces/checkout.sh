@@ -1,7 +1,8 @@
 # Puts the workspace on a branch at a commit. When nothing has changed, it starts no process.
 # Without `unpack`, it prints the state it holds and exits with 75 if it needs objects or refs.
 # With it, standard input is a tar file of what goes into .git.
-branch=$1 commit=$2 upstream=$3 state=$4 unpack=$5
+# With `partial`, a submodule that cannot be fetched is left empty.
+branch=$1 commit=$2 upstream=$3 partial=$4 state=$5 unpack=$6
 marks=.git/sandboxd
 held='' old_branch='' old_commit='' old_upstream=''
 [ ! -s $marks/state ] || read -r held <$marks/state
@@ -10,6 +11,12 @@ held='' old_branch='' old_commit='' old_upstream=''
 # Set-up may have installed hooks; they are for the agent's commands.
 quiet_git() { git -c core.hooksPath=/dev/null -c checkout.workers=0 "$@"; }
 forget_setup() { : >$marks/setup; }
+submodules() { quiet_git --literal-pathspecs submodule -q update --init --recursive --force --jobs 4 -- "$@"; }
+each_submodule() {
+  git -c core.quotePath=false ls-files -s | while read -r mode _ _ path; do
+    [ "$mode" != 160000 ] || submodules "$path" </dev/null || true
+  done
+}
 
 if [ -n "$unpack" ]; then
   [ -z "$held" ] || rm -rf .git/refs/remotes/origin .git/refs/tags
@@ -43,7 +50,9 @@ elif [ "$commit $branch" != "$old_commit $old_branch" ]; then
       forget_setup
       quiet_git checkout -q -f -B "$branch" "$commit"
     fi
-    [ ! -f .gitmodules ] || quiet_git submodule -q update --init --recursive --force --jobs 4
+    if [ -f .gitmodules ]; then
+      if [ -n "$partial" ]; then each_submodule; else submodules; fi
+    fi
   fi
   [ "${old_branch:-$branch}" = "$branch" ] || quiet_git update-ref -d "refs/heads/$old_branch"
   echo "$commit" >$marks/files

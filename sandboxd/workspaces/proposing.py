@@ -14,6 +14,7 @@ from sandboxd.workspaces.hosts import full_name, said
 from sandboxd.workspaces.lfs import Lfs
 from sandboxd.workspaces.mirror import Mirror
 from sandboxd.workspaces.outgoing import Commit, Outgoing, some
+from sandboxd.workspaces.push_log import PushLog
 from sandboxd.workspaces.remote import Listing, Remote
 from sandboxd.workspaces.source import Source
 from sandboxd.workspaces.work import Work
@@ -49,7 +50,7 @@ def outgoing_of(work: Work, listing: Listing, source: Source) -> Outgoing:
 
 
 async def propose(
-    draft: Draft, mirror: Mirror, transfers: Lfs, source: Source, pushed: pushing.Pushed, force: bool
+    draft: Draft, mirror: Mirror, transfers: Lfs, source: Source, pushed: pushing.Pushed, log: PushLog, force: bool
 ) -> PullRequest:
     """Pushes the work and opens its pull request, or updates the open one."""
     work, branch, text, commit = draft.work, draft.branch, draft.text, draft.outgoing.tip
@@ -71,7 +72,7 @@ async def propose(
     # A snapshot also holds the LFS files of stashes and other branches.
     large = set(work.parts[0].lfs) and await draft.outgoing.lfs() & set(work.parts[0].lfs)
     await transfers.upload_all(remote, {oid: Path(snapshot.lfs_of(str(work.repository), oid)) for oid in large})
-    await pushing.push(mirror, work.repository, commit, branch, replacing=old)
+    await pushing.push(mirror, work.repository, commit, branch, old, log)
 
     status, answer = 200, existing
     if existing is None:

@@ -8,6 +8,8 @@ from sandboxd.errors import Conflict, Invalid
 from sandboxd.workspaces.git import Git, GitFailed
 from sandboxd.workspaces.mirror import Mirror
 from sandboxd.workspaces.outgoing import Commit, Outgoing
+from sandboxd.workspaces.provenance import log_push
+from sandboxd.workspaces.push_log import PushLog
 from sandboxd.workspaces.remote import HEADS
 
 Pushed = Callable[[Collection[str]], Awaitable[Collection[str]]]
@@ -43,8 +45,10 @@ async def erased(git: Git, repository: Path, old: str, new: str, base: str | Non
     return [commit for commit in commits if commit.id not in own]
 
 
-async def push(mirror: Mirror, repository: Path, commit: str, branch: str, replacing: str) -> None:
+async def push(mirror: Mirror, repository: Path, commit: str, branch: str, replacing: str, log: PushLog) -> None:
     """Moves the remote's branch from exactly `replacing` to `commit`. An empty id is no branch."""
+    if commit:
+        await log_push(mirror, repository, commit, branch, log)
     lease = f"--force-with-lease={HEADS}{branch}:{replacing}"
     try:  # never retried: it may have arrived
         await mirror.remote.run(
