@@ -420,3 +420,45 @@ async def test_a_call_that_ends_while_the_store_is_down_is_recorded_once_it_is_b
     async with rig.post(MESSAGES, CLAUDE) as reply:
         await reply.read()
     assert rig.notes.calls.get_nowait().output_tokens == 50 and rig.notes.calls.empty()
+
+
+SEARCH = {"type": "web_search_call", "action": {"type": "search"}}
+SEARCHED = [{"type": "response.output_item.done", "item": item} for item in (SEARCH, SEARCH)]
+OPENED = {"type": "web_search_call", "action": {"type": "open_page"}}
+LONG_CACHE = {"cache_write_tokens": 1000, "cache_write_tokens_details": {"ttl_12h_tokens": 400}}
+
+
+@pytest.mark.parametrize(
+    ("path", "reply", "micro_usd"),
+    [
+        (MESSAGES, [{"usage": {"output_tokens": 10, "server_tool_use": {"web_search_requests": 3}}}, END[1]], 30_150),
+        ("openai/v1/responses", [*SEARCHED, {"type": "response.completed", "response": {"usage": USED}}], 22_240),
+        ("openai/v1/responses", {"output": [SEARCH, OPENED], "usage": USED}, 12_240),
+        ("openai/v1/responses", {"usage": {"input_tokens": 1000, "input_tokens_details": LONG_CACHE}}, 3500),
+    ],
+)
+async def test_fees_for_searches_and_the_long_cache(rig, vendor, path, reply, micro_usd):
+    vendor.reply = sse(*reply) if isinstance(reply, list) else web.json_response(reply)
+    async with rig.post(path, CLAUDE if path == MESSAGES else {"model": "gpt-6.2-sol"}) as answer:
+        await answer.read()
+    assert (await rig.recorded()).cost_usd * 1e6 == pytest.approx(micro_usd)
+
+
+async def test_a_request_that_may_not_pass_is_neither_sent_nor_reserved_for(rig, vendor):
+    async with rig.post(MESSAGES, CLAUDE | {"tools": [{"type": "web_fetch_20260209"}]}) as reply:
+        assert classify(reply.status, await reply.text()) == "not_allowed"
+    assert not vendor.requests and not rig.notes.reserved
+
+
+async def test_a_reservation_shrinks_once_the_input_is_counted_and_a_call_that_loses_it_is_cut(rig, vendor):
+    vendor.reply, vendor.hang = sse(START, TEXT), True
+    async with rig.post(MESSAGES, CLAUDE | {"max_tokens": 1000, "system": "x" * 100_000}) as reply:
+        await reply.content.readexactly(len(vendor.reply))
+        while not rig.notes.noted.empty():
+            rig.notes.noted.get_nowait()
+        rig.notes.still_open = False
+        usd, so_far = await rig.notes.noted.get()
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await reply.read()
+    assert rig.notes.reserved[0] > 0.4 and usd * 1e6 == pytest.approx((1950 + 1000 * 15) * 1.1)
+    assert 100 < so_far.output_tokens <= 1000

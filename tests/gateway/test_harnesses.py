@@ -8,7 +8,7 @@ import pytest
 
 from sandboxd import harnesses
 from sandboxd.errors import Conflict
-from sandboxd.scripted import Call, Fail, Run, script
+from sandboxd.scripted import PNG, Call, Fail, Look, Run, Say, script
 from tests.gateway.rig import TOKEN
 from tests.gateway.tools import fetched
 from tests.harnesses.host import Thread
@@ -56,6 +56,28 @@ async def test_a_turn_is_counted_and_a_refusal_is_not_retried(rig, start, model,
         rig.notes.problem, rig.notes.admissions = Conflict(code, message), 0
         outcome = await thread.run("go on")
         assert (outcome.reason, rig.notes.admissions) == (code, 1) and message in outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("provider", "name"),
+    [
+        ("claude", None),
+        ("codex", None),
+        ("pi", None),
+        ("pi", "openai/sol"),
+        ("pi", "openrouter/moonshotai/kimi-k2.7-code"),
+    ],
+)
+async def test_all_that_a_harness_sends_passes_and_sixteen_such_calls_fit_the_budget(
+    rig, start, model, tmp_path, provider, name
+):
+    await rig.start(upstreams=upstreams(model))
+    thread = await start(provider, name)
+    (picture := tmp_path / "picture.png").write_bytes(PNG)
+    first = await thread.run(script(Look(str(picture)), Say("a picture", thinking="Let me look.", image=True)))
+    second = await thread.run("def total(items):  # Add up the prices in the basket.\n    return sum(items)\n" * 7500)
+    assert (first.status, second.status) == ("completed", "completed"), (first.detail, second.detail)
+    assert len(rig.notes.reserved) == rig.notes.admissions and 15 * max(rig.notes.reserved) < 50
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """What the vendors' usage reports and price lists come to."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -52,3 +53,41 @@ def test_openrouters_rates_for_long_prompts_and_the_hour_long_cache():
     }
     assert _price({"pricing": pricing}).rates == {0: Rates(2, 10, cache_write_1h=5)}
     assert _price({}) is _price({"pricing": {"prompt": "-1", "completion": "-1"}}) is None
+
+
+@pytest.mark.parametrize(("category", "output", "billed"), [("cyber", 0, False), ("bio", 0, True), ("cyber", 5, True)])
+def test_a_refusal_before_any_output_counts_only_where_anthropic_bills_it(category, output, billed):
+    declined, why = {"input_tokens": 500, "output_tokens": output}, {"type": "refusal", "category": category}
+    alone, replaced = Meter(), Meter()
+    alone.document(json.dumps({"stop_reason": "refusal", "stop_details": why, "usage": declined}).encode())
+    steps = [{"type": "message", **declined}, {"type": "fallback_message", "input_tokens": 400}]
+    handover = {"type": "content_block_start", "content_block": {"type": "fallback", "trigger": why}}
+    for event in (handover, {"type": "message_delta", "usage": {"iterations": steps}}):
+        replaced.document(json.dumps(event).encode())
+    assert (alone.usage.input, len(replaced.extras), replaced.usage.input) == (500 * billed, billed, 400)
+
+
+@pytest.mark.parametrize(
+    ("start", "reasoning", "text"),
+    [
+        (
+            {"type": "message_start"},
+            {"type": "content_block_start", "content_block": {"type": "thinking"}},
+            {"type": "content_block_start", "content_block": {"type": "text"}},
+        ),
+        (
+            {"type": "response.created"},
+            {"type": "response.output_item.added", "item": {"type": "reasoning"}},
+            {"type": "response.output_item.added", "item": {"type": "message"}},
+        ),
+        ({}, {"choices": [{"delta": {"role": "assistant"}}]}, {"choices": [{"delta": {"content": "so"}}]}),
+    ],
+)
+def test_the_time_of_hidden_reasoning_is_kept(monkeypatch, start, reasoning, text):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr("sandboxd.gateway.metering.time", clock)
+    meter = Meter()
+    for event, until in ((start, 0), (reasoning, 60), (text, 100)):
+        meter.document(json.dumps(event).encode())
+        clock.monotonic = lambda until=until: until
+        assert meter.hidden_seconds == min(until, 60)
