@@ -12,10 +12,12 @@ from typing import Any
 
 import tomlkit
 
+from sandboxd.client import conversations
 from sandboxd.client.discovery import data_dir
 from sandboxd.errors import Invalid
 
 _HOOK_EVENTS = ("UserPromptSubmit", "PostToolUse", "Stop")
+_OUR_TOOLS = "mcp__sandboxd__"
 _FORWARDED = ["SANDBOXD_URL", "SANDBOXD_TOKEN", "SANDBOXD_THREAD_ID", "SANDBOXD_DATA_DIR", "XDG_DATA_HOME"]
 _POINTER = """\
 <!-- sandboxd -->
@@ -25,18 +27,22 @@ Its report is its own claim: check it. `sandboxd thread pull ID` fetches its cha
 <!-- /sandboxd -->
 """
 _PI_EXTENSION = """\
-// Written by `sandboxd connect pi`. It hands Pi the unread notices of its sandboxd children.
-const [program, ...args] = %s;
+// Written by `sandboxd connect pi`. It hands each conversation the unread notices of its sandboxd children.
+const [[program, ...args], ourTools, conversationArgument] = %s;
+const conversation = (context) => context.sessionManager.getSessionId();
 
 export default function (pi) {
-  const unread = async () => {
-    const { stdout } = await pi.exec(program, args, { timeout: 10000 });
+  pi.on("tool_call", (event, context) => {
+    if (event.toolName.startsWith(ourTools)) event.input[conversationArgument] = conversation(context);
+  });
+  const unread = async (context) => {
+    const { stdout } = await pi.exec(program, [...args, "--conversation", conversation(context)], { timeout: 10000 });
     const content = stdout && JSON.parse(stdout).hookSpecificOutput.additionalContext;
     return content ? { customType: "sandboxd", content, display: true } : undefined;
   };
-  pi.on("before_agent_start", async () => ({ message: await unread() }));
-  pi.on("turn_end", async () => {
-    const message = await unread();
+  pi.on("before_agent_start", async (_, context) => ({ message: await unread(context) }));
+  pi.on("turn_end", async (_, context) => {
+    const message = await unread(context);
     if (message) pi.sendMessage(message, { deliverAs: "steer", triggerTurn: true });
   });
 }
@@ -71,7 +77,7 @@ def _claude(connect: bool) -> list[Change]:
     server = _server(type="stdio", alwaysLoad=True) if connect else None
     return [
         _edit((home if moved else home.parent) / ".claude.json", lambda file: _set(file, "mcpServers", server)),
-        _edit(home / "settings.json", lambda file: _set_hooks(file, connect)),
+        _edit(home / "settings.json", lambda file: _set_hooks(file, connect, "PreToolUse")),
     ]
 
 
@@ -92,9 +98,10 @@ def _pi(connect: bool) -> list[Change]:
     home = Path(os.environ.get("PI_CODING_AGENT_DIR") or Path.home() / ".pi" / "agent")
     server = _server(exposure="direct") if connect else None
     extension = home / "extensions" / "sandboxd.js"
+    settings = json.dumps([_command("hook"), _OUR_TOOLS, conversations.ARGUMENT])
     return [
         _edit(home / "mcp.json", lambda file: _set(file, "mcpServers", server)),
-        Change(extension, _read(extension), _PI_EXTENSION % json.dumps(_command("hook")) if connect else ""),
+        Change(extension, _read(extension), _PI_EXTENSION % settings if connect else ""),
         _point(home / "AGENTS.md", connect),
     ]
 
@@ -123,9 +130,10 @@ def _set(file: Table, section: str, server: dict[str, object] | None) -> None:
         file[section]["sandboxd"].update(server)
 
 
-def _set_hooks(file: Table, connect: bool) -> None:
-    ours = {"hooks": [{"type": "command", "command": shlex.join(_command("hook")), "timeout": 10}]}
-    for event in _HOOK_EVENTS:
+def _set_hooks(file: Table, connect: bool, *before_our_tools: str) -> None:
+    hooks = [{"type": "command", "command": shlex.join(_command("hook")), "timeout": 10}]
+    for event in (*_HOOK_EVENTS, *before_our_tools):
+        ours = {"matcher": f"{_OUR_TOOLS}.*", "hooks": hooks} if event in before_our_tools else {"hooks": hooks}
         groups = file.get("hooks", {}).get(event, [])
         if connect and ours in groups:
             continue

@@ -10,7 +10,7 @@ from sandboxd.client.threads import Thread, once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any, Literal, TypedDict, Unpack
 
     class SpawnOptions(TypedDict, total=False):
@@ -81,14 +81,30 @@ class Client(Api):
     """A connection to one server. Without arguments it finds the server as the CLI does."""
 
     def spawn(
-        self, prompt: str | None = None, *, idempotency_key: str | None = None, **options: Unpack[SpawnOptions]
+        self,
+        prompt: str | None = None,
+        *,
+        idempotency_key: str | None = None,
+        on_note: Callable[[str], None] | None = None,
+        **options: Unpack[SpawnOptions],
     ) -> Thread:
-        """Starts one thread, however often the request has to be sent. Inside a sandbox it is the caller's child."""
+        """Starts one thread, however often the request has to be sent. Inside a sandbox it is the caller's child.
+
+        If a live child has the `slug`, that child is returned and the prompt is not sent. A warning says so, or else
+        `on_note` is told.
+        """
         headers = once(idempotency_key)
         if traceparent := os.environ.get("TRACEPARENT"):
             headers["traceparent"] = traceparent
         body = without_none({"prompt": prompt, **options})
-        return Thread(self, self.request("POST", "/threads", body=body, headers=headers, repeatable=True))
+        thread = Thread(self, self.request("POST", "/threads", body=body, headers=headers, repeatable=True))
+        if thread.note and on_note:
+            on_note(thread.note)
+        elif thread.note:
+            import warnings
+
+            warnings.warn(thread.note, stacklevel=2)
+        return thread
 
     def thread(self, id: str) -> Thread:
         """The thread with this id, or with the only id that starts so."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import contextmanager
 
+from sandboxd.client import conversations
 from sandboxd.errors import NotFound
 
 TYPE_CHECKING = False
@@ -14,18 +15,30 @@ if TYPE_CHECKING:
 
     from sandboxd.client import Client, Thread
 
+NOTICE_CHARACTERS = 9000
+"""Of the notices shown at once. Harnesses cut what a hook or a tool says beyond about 10,000."""
+
 
 class Delegator:
-    """A thread's children are its own. Anyone else gets one external root for each checkout, or for each `key`."""
+    """A thread's children are its own. Anyone else's hang under an external root.
+
+    That is the one named `key`, or else the `conversation`'s, or else the checkout's.
+    """
 
     def __init__(
-        self, client: Client, folder: str | None, own_thread: str | None = None, *, key: str | None = None
+        self,
+        client: Client,
+        folder: str | None,
+        own_thread: str | None = None,
+        *,
+        key: str | None = None,
+        conversation: str | None = None,
     ) -> None:
         self.client = client
         self._folder = folder
         self._own_thread = own_thread
-        self._key = key
-        self._title = key
+        self._name = key
+        self._key = key or conversations.root_key(conversation)
 
     def spawn(
         self,
@@ -39,12 +52,15 @@ class Delegator:
     ) -> Thread:
         """Starts a thread from the caller's checkout. `bring` carries unpushed work; `fields` are those of `spawn`."""
         fields["carry"] = bring or None
+        fields["on_note"] = on_note
         if self._own_thread:
             return self.client.spawn(prompt, **fields)
+        if not (self._folder or fields.get("project")):
+            on_note("No `project` was named and the server cannot see your checkout, so the workspace starts empty.")
         if self._folder and not fields.get("side_of"):
             fields |= self._place(self._folder, fields, on_note, needs_project=needs_project)
         if as_child:
-            fields["parent_id"] = self.client.spawn(provider="external", key=self._root_key(), title=self._title).id
+            fields["parent_id"] = self.client.spawn(provider="external", key=self._root_key(), title=self._title()).id
         return self.client.spawn(prompt, **fields)
 
     def descendants(self) -> Iterator[Thread]:
@@ -55,10 +71,15 @@ class Delegator:
 
     @contextmanager
     def unread(self) -> Iterator[list[str]]:
-        """The external root's notices, which count as read once the block has ended without an error."""
+        """The external root's oldest notices, which count as read once the block has ended without an error."""
         root = None if self._own_thread else self._root()
         notices = root.inbox() if root and root.raw["unread"] else []
-        yield [notice["text"] for notice in notices]
+        while len(notices) > 1 and sum(len(notice["text"]) for notice in notices) > NOTICE_CHARACTERS:
+            notices.pop()
+        texts = [notice["text"] for notice in notices]
+        if root and notices and (more := root.raw["unread"] - len(notices)) > 0:
+            texts.append(f"[sandboxd] {more} more notices are unread. Each call of a sandboxd tool brings the next.")
+        yield texts
         if root:
             root.mark_read([notice["id"] for notice in notices])
 
@@ -69,12 +90,17 @@ class Delegator:
         if self._key is None:
             import hashlib
 
-            folder = os.path.realpath(self._folder or ".")
-            top = _top_of_checkout(folder) or folder
+            top = self._top()
             # The inode tells apart machines that use the same path. A host's name would not do: a laptop's changes.
             self._key = hashlib.sha256(os.fsencode(f"{top}:{os.stat(top).st_ino}")).hexdigest()[:32]
-            self._title = os.path.basename(top) or top
         return self._key
+
+    def _title(self) -> str:
+        return self._name or (self._folder and os.path.basename(self._top())) or "mcp"
+
+    def _top(self) -> str:
+        folder = os.path.realpath(self._folder or ".")
+        return _top_of_checkout(folder) or folder
 
     def _place(
         self, folder: str, fields: dict[str, Any], on_note: Callable[[str], None], *, needs_project: bool

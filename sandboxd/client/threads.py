@@ -72,8 +72,6 @@ class Thread(Record):
     question: str | None
     needs_answer: list[str] | None
     notices: list[dict[str, Any]] | None
-    reused: bool | None
-    note: str | None
     may_still_run: list[dict[str, str]] | None
     tree_cost_usd: float
     created_at: str
@@ -81,6 +79,9 @@ class Thread(Record):
     def __init__(self, api: Api, raw: dict[str, Any]) -> None:
         super().__init__(raw)
         self._api = api
+        # These are about the spawn, and so outlast `refresh` and `wait`.
+        self.reused: bool | None = raw.get("reused")
+        self.note: str | None = raw.get("note")
 
     @property
     def usage(self) -> Usage:

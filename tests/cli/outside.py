@@ -49,8 +49,12 @@ def prepare(home, model):
     }
 
 
-def ask(program, prompt, env, cwd):
-    argv = [program, *ARGUMENTS[program.name], prompt]
+def ask(program, prompt, env, cwd, *, resume=False):
+    """One turn of a new conversation, or with `resume` of the latest."""
+    words = ARGUMENTS[program.name]
+    if resume:
+        words = [*words, "resume", "--last"] if program.name == "codex" else ["--continue", *words]
+    argv = [program, *words, prompt]
     done = subprocess.run(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=180)
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -6,9 +6,9 @@ import tomllib
 
 import pytest
 
-from sandboxd.scripted import Say
+from sandboxd.scripted import Run, Say
 from tests.cli import outside
-from tests.support.server import eventually
+from tests.support.server import SANDBOXD, eventually
 
 THEIRS = {
     "claude": {
@@ -63,7 +63,7 @@ def test_a_file_that_it_cannot_read_is_left_alone(server, tmp_path):
 
 
 @pytest.mark.parametrize("harness", THEIRS)
-def test_a_real_harness_gets_a_notice_by_hook_and_a_cloud_childs_result_over_mcp(
+def test_each_conversation_of_a_real_harness_has_a_root_that_its_tools_shell_hooks_and_resume_share(
     server, model, harness_bin, checkout, tmp_path, harness
 ):
     env = {"PATH": server.base_env["PATH"], **outside.prepare(tmp_path / "home", model)}
@@ -71,28 +71,51 @@ def test_a_real_harness_gets_a_notice_by_hook_and_a_cloud_childs_result_over_mcp
     assert server.cli("login", server.url, env=person, input=server.token).returncode == 0
     assert server.cli("connect", harness, "--yes", env=person).returncode == 0
     server.cli("project", "add", "--name", f"connect-{harness}", cwd=checkout)
-    earlier = server.cli(
-        "thread", "spawn", "--parent-self", "--provider", "shell", "--prompt", "echo by-hook", cwd=checkout
-    )
-    early = earlier.stdout.strip()
-    root = server.wait(early)["parent_id"]
+    children = {}
+
+    def child_in(text, name):
+        if name not in children:
+            children[name] = server.thread(re.search(r"th-\w+", text)[0])
+        return children[name]
 
     def play(request):
         results = [message.text for message in request.messages if message.role == "tool"]
+        if "Another conversation." in request.text:
+            if not results:
+                return outside.tool(harness, "spawn", provider="shell", slug="review", prompt="sleep 600")
+            child_in(results[0], "other")
+            return Say("Started.")
         if not results:
-            return outside.tool(harness, "spawn", provider="shell", prompt="echo $(cat README)-$((6*7))")
-        if len(results) == 1 and (child := re.search(r"th-\w+", results[0])):
-            return outside.tool(harness, "wait", ids=[child[0]])
-        if server.thread(early)["turn"] == 1:  # Another notice comes just as the agent ends its turn.
-            server.tell(early, "echo at-the-end")
-            server.wait(early)
-        return Say(f"{results[-1]} {'and a late notice' * ('at-the-end' in request.text)}")
+            prompt = "echo $(cat README)-$((6*7))"
+            return outside.tool(harness, "spawn", provider="shell", slug="review", prompt=prompt)
+        if len(results) == 1:
+            return outside.tool(harness, "wait", ids=[child_in(results[0], "by tool")["id"]])
+        if len(results) == 2:
+            return Run(f"{SANDBOXD} thread spawn --parent-self --provider shell")
+        if server.thread(late := child_in(results[2], "by shell"))["turn"] == 0:  # It ends just as the agent does.
+            server.tell(late, "echo at-the-end")
+            server.wait(late)
+        if "Resumed." in request.text and len(results) == 3:
+            return outside.tool(harness, "list")
+        return Say(f"{results[1]} {results[-1]} {'and a late notice' * ('at-the-end' in request.text)}")
 
     model.rules.append(play)
+    outside.ask(harness_bin / harness, "Another conversation.", env, checkout)
+    other_root = children["other"]["parent_id"]
+    server.wait(server.spawn("echo not-yours", parent_id=other_root))
+
     answer = outside.ask(harness_bin / harness, "Delegate this.", env, checkout)
     assert "pushed-42" in answer and "and a late notice" in answer, answer
-    first = model.wait("Delegate this.").text
-    assert "<child_words>\nby-hook" in first and "sees none of this conversation" in first
-    assert [child["where"] for child in server.children(root)] == ["fresh", "fresh"]
+    assert "sees none of this conversation" in model.wait("Delegate this.").text
+    root = children["by tool"]["parent_id"]
+    assert root == children["by shell"]["parent_id"] != other_root
+
+    server.tell(children["by tool"], "echo by-hook")
+    server.wait(children["by tool"])
+    listed = outside.ask(harness_bin / harness, "Resumed.", env, checkout, resume=True)
+    assert "<child_words>\nby-hook" in model.wait("Resumed.").text
+    assert children["by shell"]["id"] in listed and children["other"]["id"] not in listed
+    assert "not-yours" not in model.requests[-1].text and server.thread(other_root)["unread"] == 1
     eventually(lambda: server.thread(root)["unread"] == 0)
-    server.archive(root)
+    for one in (root, other_root):
+        server.archive(one)

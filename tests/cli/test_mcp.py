@@ -1,5 +1,6 @@
 """The MCP server, through the official client, on both transports."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,17 +12,18 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+import sandboxd.client
 from tests.support.server import SANDBOXD
 
 TOOLS = {"spawn", "wait", "list", "output", "tell", "stop", "archive", "agents", "models"}
 
 
 @asynccontextmanager
-async def over_http(server, token=None):
+async def over_http(server, token=None, query=""):
     headers = {"Authorization": f"Bearer {token or server.token}"}
     async with (
         httpx2.AsyncClient(headers=headers, timeout=150, trust_env=False) as http,
-        Client(streamable_http_client(f"{server.url}/v1/mcp?root=r{os.urandom(4).hex()}", http_client=http)) as client,
+        Client(streamable_http_client(f"{server.url}/v1/mcp{query}", http_client=http)) as client,
     ):
         yield client
 
@@ -72,6 +74,59 @@ async def test_the_tools_delegate_and_carry_notices(server, cli_env, tmp_path, t
         listed = await call(client, "list")
         assert ([thread["id"] for thread in listed["threads"]], listed["notices"]) == ([id], [])
         assert (await call(client, "archive", id=id))["thread"]["status"] == "archived"
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_two_clients_in_one_folder_share_a_root_only_if_they_name_it(server, cli_env, tmp_path, transport):
+    def connect(root=None):
+        if transport == "http":
+            return over_http(server, query=f"?root={root}" if root else "")
+        env = {**cli_env, "CLAUDE_CODE_SESSION_ID": "inherited-by-both"}
+        args = ["mcp", "--root", root] if root else ["mcp"]
+        return Client(stdio_client(StdioServerParameters(command=SANDBOXD, args=args, env=env, cwd=tmp_path)))
+
+    review = {"provider": "shell", "slug": "review", "prompt": "sleep 600"}
+    async with connect() as first, connect() as second:
+        one, two = await call(first, "spawn", **review), await call(second, "spawn", **review)
+        assert not two["reused"] and one["thread"]["id"] != two["thread"]["id"]
+        again = await call(first, "spawn", **review)
+        assert again["thread"]["id"] == one["thread"]["id"] and "not sent the prompt" in again["note"]
+        server.stop(one["thread"])
+        assert (await call(second, "list"))["notices"] == []
+        assert one["thread"]["id"] in (await call(first, "list"))["notices"][0]
+    name = f"r{os.urandom(4).hex()}"
+    async with connect(name) as client:
+        named = await call(client, "spawn", **review)
+    async with over_http(server, query=f"?root={name}") as client:
+        assert [thread["id"] for thread in (await call(client, "list"))["threads"]] == [named["thread"]["id"]]
+    for spawned in (one, two, named):
+        server.archive(server.thread(spawned["thread"])["parent_id"])
+
+
+def test_a_hook_shows_no_more_than_a_harness_passes_on_and_leaves_a_subagent_none(server, parent):
+    session = os.urandom(8).hex()
+    root = server.spawn(provider="external", key=f"conversation:{session}")
+    box = {"parent_id": root["id"], "sandbox_id": server.thread(parent)["sandbox_id"]}
+    children = [server.run("seq 2000", **box)["id"] for _ in range(3)]
+
+    def hook(**more):
+        return server.cli("hook", input=json.dumps({"hook_event_name": "PostToolUse", "session_id": session, **more}))
+
+    assert hook(agent_id="a-subagent").stdout == ""
+    shown = [json.loads(hook().stdout)["hookSpecificOutput"]["additionalContext"] for _ in range(2)]
+    assert max(map(len, shown)) < 10_000 and "1 more notices" in shown[0]
+    assert all(f"Child {child}" in "".join(shown) for child in children)
+    server.archive(root)
+
+
+def test_a_reused_slug_says_that_the_prompt_was_not_sent(server, parent, spawn):
+    request = {"provider": "shell", "parent_id": parent, "slug": "taken"}
+    first = server.spawn("sleep 600", **request)
+    assert first["note"] is None and "not sent the prompt" in server.spawn("echo rest", **request)["note"]
+    assert spawn("--slug", "taken", "--prompt", "echo cli").stderr.count("not sent the prompt") == 1
+    with sandboxd.client.Client(server.url, server.token) as sdk, pytest.warns(match="not sent the prompt"):
+        assert sdk.spawn("echo sdk", **request).refresh().reused
+    server.archive(first)
 
 
 def test_the_route_loads_the_sdk_only_when_it_is_used():

@@ -1,18 +1,25 @@
-"""One MCP request over HTTP. There are no sessions, so any replica can answer the next."""
+"""One MCP request over HTTP. A session is only a name for its root, so any replica can answer the next."""
+
+import os
+from collections.abc import Callable
 
 from mcp.server.transport_security import TransportSecuritySettings
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import Message, Receive, Scope, Send
 
 from sandboxd.api.mcp import tools
 from sandboxd.client import Client
 from sandboxd.client.delegator import Delegator
 
+_SESSION = "mcp-session-id"
+_SESSIONLESS_ROOT = "mcp"
+
 
 def _delegator_of(context: tools.Ctx) -> Delegator:
     assert context.request_context.request
-    delegator: Delegator = context.request_context.request.scope["sandboxd.delegator"]
-    return delegator
+    find: Callable[[str | None], Delegator] = context.request_context.request.scope["sandboxd.delegator"]
+    return find(tools.conversation_of(context))
 
 
 _SERVER = tools.build(_delegator_of)
@@ -21,18 +28,36 @@ _SECURITY = TransportSecuritySettings(enable_dns_rebinding_protection=False)
 
 
 class Exchange(Response):
-    def __init__(self, address: tuple[str, int], token: str, own_thread: str | None, root: str, limit: int) -> None:
+    def __init__(
+        self, address: tuple[str, int], token: str, own_thread: str | None, root: str | None, limit: int
+    ) -> None:
         super().__init__()
         host, port = address
-        client = Client(f"http://{f'[{host}]' if ':' in host else host}:{port}", token, retry_seconds=0)
-        self._delegator = Delegator(client, None, own_thread, key=root)
-        self._limit = limit
+        self._client = Client(f"http://{f'[{host}]' if ':' in host else host}:{port}", token, retry_seconds=0)
+        self._own_thread, self._root, self._limit = own_thread, root, limit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        session = headers.get(_SESSION, "")[:200]
+        needs_session = not (session or self._root or self._own_thread)
+        if needs_session and headers.get("mcp-method") == "server/discover":
+            # The protocol versions that begin so have no sessions. A client that is refused falls back to `initialize`.
+            await PlainTextResponse("Begin with `initialize`, or add ?root=NAME.", 400)(scope, receive, send)
+            return
+
+        def delegator(conversation: str | None) -> Delegator:
+            key = self._root or (None if conversation or session else _SESSIONLESS_ROOT)
+            return Delegator(self._client, None, self._own_thread, key=key, conversation=conversation or session)
+
+        async def offer_session(message: Message) -> None:
+            if needs_session and message["type"] == "http.response.start":
+                MutableHeaders(scope=message)[_SESSION] = os.urandom(16).hex()
+            await send(message)
+
         _SERVER.streamable_http_app(
             stateless_http=True, transport_security=_SECURITY, max_request_body_size=self._limit
         )
         manager = _SERVER.session_manager
-        with self._delegator.client:
+        with self._client:
             async with manager.run():
-                await manager.handle_request({**scope, "sandboxd.delegator": self._delegator}, receive, send)
+                await manager.handle_request({**scope, "sandboxd.delegator": delegator}, receive, offer_session)

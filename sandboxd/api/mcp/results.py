@@ -39,12 +39,17 @@ class One(Result):
 
 
 class Spawned(One):
-    reused: bool = Field(description="A live child had this slug, so nothing new was started.")
+    reused: bool = Field(description="A live child had this slug, so nothing was started and the prompt was not sent.")
     note: str | None
+
+
+class Stopped(One):
+    may_still_run: list[dict[str, str]] = Field(description="Threads whose processes are not known to have ended.")
 
 
 class Many(Result):
     threads: list[Summary]
+    next_offset: int | None = Field(description="Where `list` goes on, if there are more.")
 
 
 class Output(Result):

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from sandboxd import __version__
 from sandboxd.api.mcp import results
-from sandboxd.client import Thread
+from sandboxd.client import Thread, conversations
 from sandboxd.client.delegator import Delegator
 from sandboxd.client.waiting import as_done
 from sandboxd.errors import Problem
@@ -32,7 +32,7 @@ follow and steer only these.
 check them, and test the combined result. Answer a question, or send a correction, with `tell`."""
 
 TEXT_CHARACTERS = 20_000
-"""Of one report in one result; harnesses cut or refuse long tool results."""
+"""Of the reports in one result together; harnesses cut or refuse long tool results."""
 PROGRESS_SECONDS = 10
 LISTED = 100
 
@@ -118,7 +118,7 @@ class Tools:
                     return
 
         def collect(_: Delegator) -> results.Waited:
-            reports = [_report(thread, 0, take=True) for thread in ended]
+            reports = [_report(thread, 0, TEXT_CHARACTERS // len(ended), take=True) for thread in ended]
             return results.Waited(ended=reports, still_working=[*left, *(one.id for one in ended if not one.done)])
 
         while True:
@@ -128,11 +128,12 @@ class Tools:
             if enough() or time.monotonic() >= deadline:
                 return await self._answer(ctx, collect)
 
-    async def list(self, ctx: Ctx) -> results.Many:
+    async def list(self, ctx: Ctx, offset: Annotated[int, Field(ge=0, le=10**6)] = 0) -> results.Many:
         """List your children and their descendants, newest first."""
 
         def work(me: Delegator) -> results.Many:
-            return results.Many(threads=[results.Summary.of(one) for one in islice(me.descendants(), LISTED)])
+            found = [results.Summary.of(one) for one in islice(me.descendants(), offset, offset + LISTED + 1)]
+            return results.Many(threads=found[:LISTED], next_offset=offset + LISTED if found[LISTED:] else None)
 
         return await self._answer(ctx, work)
 
@@ -146,17 +147,17 @@ class Tools:
         def work(me: Delegator) -> results.One:
             thread = me.client.thread(id)
             thread.tell(text)
-            return _one(thread.refresh())
+            return results.One(thread=results.Summary.of(thread.refresh()))
 
         return await self._answer(ctx, work)
 
-    async def stop(self, ctx: Ctx, id: Id) -> results.One:
+    async def stop(self, ctx: Ctx, id: Id) -> results.Stopped:
         """Stop a thread and its descendants. Their files stay, and `tell` starts the thread again."""
-        return await self._answer(ctx, lambda me: _one(me.client.thread(id).stop()))
+        return await self._answer(ctx, lambda me: _stopped(me.client.thread(id).stop()))
 
-    async def archive(self, ctx: Ctx, id: Id) -> results.One:
+    async def archive(self, ctx: Ctx, id: Id) -> results.Stopped:
         """Archive a thread and its descendants, and free their sandboxes. Their work is saved first."""
-        return await self._answer(ctx, lambda me: _one(me.client.thread(id).archive()))
+        return await self._answer(ctx, lambda me: _stopped(me.client.thread(id).archive()))
 
     async def agents(self, ctx: Ctx) -> results.Agents:
         """List the roles that `spawn` takes as `agent`."""
@@ -182,23 +183,25 @@ class Tools:
 
     async def _run(self, ctx: Ctx, work: Callable[[Delegator], T]) -> T:
         """Runs blocking calls. A refusal becomes the tool's error, which also carries the notices."""
-        me = self._delegator_of(ctx)
-
-        def attempt() -> T:
-            try:
-                return work(me)
-            except Problem as problem:
-                raise ToolError("\n\n".join([f"{problem.code}: {problem.message}", *_notices(me)])) from problem
-
-        return await anyio.to_thread.run_sync(attempt, abandon_on_cancel=True, limiter=self._workers)
+        try:
+            return await self._in_thread(work, self._delegator_of(ctx))
+        except Problem as problem:
+            notices = await self._in_thread(_notices, self._delegator_of(ctx))
+            raise ToolError("\n\n".join([f"{problem.code}: {problem.message}", *notices])) from problem
 
     async def _answer(self, ctx: Ctx, work: Callable[[Delegator], R]) -> R:
-        def with_notices(me: Delegator) -> R:
-            result = work(me)
-            result.notices = _notices(me)
-            return result
+        result = await self._run(ctx, work)
+        # A step of its own: the work of a cancelled call runs on, and must not read notices that nobody will see.
+        result.notices = await self._run(ctx, _notices)
+        return result
 
-        return await self._run(ctx, with_notices)
+    async def _in_thread(self, work: Callable[[Delegator], T], me: Delegator) -> T:
+        return await anyio.to_thread.run_sync(work, me, abandon_on_cancel=True, limiter=self._workers)
+
+
+def conversation_of(ctx: Ctx) -> str | None:
+    """The conversation that makes this call, if its harness says."""
+    return conversations.of_tool_call(ctx.request_context.params or {})
 
 
 def _notices(me: Delegator) -> list[str]:
@@ -208,16 +211,16 @@ def _notices(me: Delegator) -> list[str]:
     return []
 
 
-def _one(thread: Thread) -> results.One:
-    return results.One(thread=results.Summary.of(thread))
+def _stopped(thread: Thread) -> results.Stopped:
+    return results.Stopped(thread=results.Summary.of(thread), may_still_run=thread.may_still_run or [])
 
 
-def _report(thread: Thread, offset: int, *, take: bool = False) -> results.Report:
-    output = thread.output(offset, TEXT_CHARACTERS + 1)  # The one more shows whether the text goes on.
+def _report(thread: Thread, offset: int, most: int = TEXT_CHARACTERS, *, take: bool = False) -> results.Report:
+    output = thread.output(offset, most + 1)  # The one more shows whether the text goes on.
     if take and thread.done:
         thread.ack(thread.turn)
-    rest = offset + TEXT_CHARACTERS if len(output.text) > TEXT_CHARACTERS else None
-    return results.Report.of(thread, complete=output.complete, text=output.text[:TEXT_CHARACTERS], next_offset=rest)
+    rest = offset + most if len(output.text) > most else None
+    return results.Report.of(thread, complete=output.complete, text=output.text[:most], next_offset=rest)
 
 
 def build(delegator_of: Callable[[Ctx], Delegator]) -> MCPServer[Any]:

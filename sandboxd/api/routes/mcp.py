@@ -13,8 +13,8 @@ router = APIRouter()
 
 
 @router.api_route("/mcp", methods=["GET", "POST", "DELETE"], include_in_schema=False)
-async def mcp(request: Request, plane: ThePlane, who: Who, root: Annotated[Name, Query()] = "mcp") -> Response:
-    """`root` names the external root whose children the tools start."""
+async def mcp(request: Request, plane: ThePlane, who: Who, root: Annotated[Name | None, Query()] = None) -> Response:
+    """`root` names the external root whose children the tools start; without it, each session has its own."""
     # The MCP SDK is large and slow to load, and most servers never need it.
     await asyncio.to_thread(importlib.import_module, "sandboxd.api.mcp.http")
     from sandboxd.api.mcp.http import Exchange

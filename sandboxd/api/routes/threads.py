@@ -20,10 +20,17 @@ from sandboxd.store.base import Tx
 
 router = APIRouter()
 
+_NOT_SENT = (
+    "A live child already has the slug {slug!r}. This is that child; it was not sent the prompt. "
+    "Use another slug, or `tell` {id} the prompt."
+)
+
 
 class Spawned(ThreadView):
     reused: bool
     """It is an earlier thread with this slug or key, and nothing was started."""
+    note: str | None
+    """For a reused slug: that the prompt was not sent, and how to send it."""
 
 
 class TreeView(ThreadView):
@@ -56,7 +63,8 @@ async def spawn(
     body = body or Spawn()
     thread, reused = await spawning.spawn(plane, who, body, once(who, "spawn", idempotency_key, body), traceparent)
     response.status_code = 200 if reused else 201
-    return Spawned(**(await plane.store.read(thread_facts, who, [thread]))[0], reused=reused)
+    note = _NOT_SENT.format(slug=body.slug, id=thread.id) if reused and body.slug and not body.key else None
+    return Spawned(**(await plane.store.read(thread_facts, who, [thread]))[0], reused=reused, note=note)
 
 
 @router.get("/threads")

@@ -6,6 +6,7 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from sandboxd.cli import inputs, own_thread, terminal
+from sandboxd.client import conversations
 from sandboxd.client.delegator import Delegator
 
 TYPE_CHECKING = False
@@ -42,7 +43,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def start(client: Client, args: Namespace, prompt: str | None, **more: Any) -> Thread:
-    return Delegator(client, os.getcwd(), own_thread()).spawn(
+    return Delegator(client, os.getcwd(), own_thread(), conversation=conversations.of_shell()).spawn(
         prompt,
         bring=args.carry,
         on_note=terminal.note,

@@ -45,7 +45,7 @@ def arguments(parser: ArgumentParser) -> None:
     family.add_argument(
         "--parent-self",
         action="store_true",
-        help="make it your child; outside a sandbox you are this checkout's external root",
+        help="make it your child; outside a sandbox, of your conversation's or checkout's external root",
     )
     family.add_argument("--parent", metavar="ID", help="this thread's child")
     family.add_argument("--side-of", metavar="ID", help="a side chat beside this thread, with its context")
@@ -63,10 +63,6 @@ def run(args: Namespace) -> int | None:
     waits = bool(args.wait or args.run or args.wait_timeout is not None)
     thread = _start(client, args, waits=waits) if args.run is None else _find_run(client, args.run)
     terminal.note(f"run {thread.run} ({thread.id})")
-    if thread.reused:
-        terminal.note(
-            f"A live child already has the slug {thread.slug!r}. This is that child; it was not sent the prompt."
-        )
     if not waits:
         terminal.show(args, thread.raw, thread.id)
         return None
