@@ -20,6 +20,7 @@ ANSWER_STREAMS = ("assistant", "stdout", "stderr")
 _LINES = {
     "thread.spawned": "spawned {child_id} on {provider}: {title}",
     "message": "{sender}: {text}",
+    "message.kept": "a message is kept for the next turn: {cause}",
     "message.undelivered": "a message was not delivered: {cause}",
     "turn.waiting": "waiting: {why}",
     "turn.started": "turn {turn} started on {provider} {model}",

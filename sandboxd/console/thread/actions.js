@@ -40,7 +40,7 @@ export async function emergencyStop(rootId, title) {
     "p",
     "Every thread of ",
     h("b", title || rootId),
-    " is interrupted and its processes are killed. Waiting messages are dropped. Files and transcripts are kept.",
+    " is interrupted and its processes are killed. Files, transcripts and messages that wait for an agent are kept.",
   );
   if (!(await dialog("Stop the whole tree?", text, "Stop everything"))) return;
   const result = await post(path`/threads/${rootId}/emergency-stop`);

@@ -133,6 +133,7 @@ const BLOCKS = new Map(
         : line("box", `Sandbox ${step} took ${duration(seconds)}`),
     "model.call": (block) => warning(`A call to ${block.model} failed: ${words(block.failure)}`, block.detail),
     failover: (block) => warning(`Failed over from ${block.from} to ${block.to}: ${words(block.reason)}`, block.detail),
+    "message.kept": (block) => line("alert", `A message is kept for the next turn: ${words(block.cause)}`),
     "message.undelivered": (block) => line("alert", `A message was not delivered: ${words(block.cause)}`),
     "egress.refused": (block) => warning(`Refused a connection to ${block.host}:${block.port}`, block.message),
     "limit.warning": (block) => warning("Near a limit", block.message),
