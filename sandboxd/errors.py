@@ -56,3 +56,9 @@ class Unavailable(Problem):
     """Something that sandboxd depends on is missing or down."""
 
     status = 503
+
+
+class NoRoom(Problem):
+    """The server's disk is full."""
+
+    status = 507

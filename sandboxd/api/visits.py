@@ -22,7 +22,7 @@ from sandboxd.store import sessions, users
 
 logger = logging.getLogger(__name__)
 
-_LASTING = {"events", "wait", "answer", "exec", "files", "work", "patch", "uploads"}
+_LASTING = {"events", "wait", "answer", "exec", "files", "work", "diff", "patch", "pr", "uploads"}
 _BUCKETS_KEPT = 10_000
 _TOKEN = re.compile(r"sbx_[\w.-]+")
 _ID = re.compile(r"[a-z]{2}-[0-9a-f]{14}")

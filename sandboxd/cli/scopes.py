@@ -30,3 +30,11 @@ def sandboxes(quota: dict[str, Any]) -> str:
 
 def spend(quota: dict[str, Any]) -> str:
     return f"${quota['spent_usd']:.2f}" + ("" if quota["monthly_usd"] is None else f" of ${quota['monthly_usd']:.2f}")
+
+
+def storage(quota: dict[str, Any]) -> str:
+    return f"{_size(quota['stored_bytes'])} of {_size(quota['storage_bytes'])}" if quota["scope"] == "user" else ""
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"

@@ -30,13 +30,22 @@ class Pulled:
 
 
 def pull(client: Client, thread: Thread, here: Checkout, branch: str | None = None) -> Pulled:
+    try:
+        return _pull(client, thread, here, branch, whole=False)
+    except Problem as problem:
+        if problem.code != "missing_base":
+            raise
+    return _pull(client, thread, here, branch, whole=True)  # The remote has lost what the work builds on.
+
+
+def _pull(client: Client, thread: Thread, here: Checkout, branch: str | None, *, whole: bool) -> Pulled:
     git, name = here.git, branch or f"sandboxd/{thread.sandbox_id}"
     if name.startswith("-") or git.ask("check-ref-format", f"refs/heads/{name}") is None:
         raise Invalid("bad_branch", f"{name!r} cannot be the name of a branch")
     found = here.project(client, thread.project_id) if thread.project_id and len(here.remotes) > 1 else None
     with tempfile.TemporaryDirectory() as folder:
         try:
-            with client.open("GET", "/threads/{}/work", thread.id) as body:
+            with client.open("GET", "/threads/{}/work", thread.id, query={"whole": whole or None}) as body:
                 top, *inner = snapshot.extract(body, folder)
         except (ConnectionError, HTTPException) as error:
             raise Unavailable("cut", f"the download was cut off ({error!r}); try again") from None

@@ -36,9 +36,11 @@ class LimitsConfig(Section):
     """Sandboxes that a user may have awake, unless `sandboxd quota set` says otherwise; more wait in line."""
     user_monthly_usd: NonNegativeFloat | None = None
     """What a user may spend in a calendar month (UTC), unless `sandboxd quota set` says otherwise."""
+    user_storage: ByteSize = ByteSize(100 * 2**30)
+    """What a user may keep in volumes, logs, uploads and saved work, unless `sandboxd quota set` says otherwise."""
     project_sandboxes: PositiveInt | None = None
-    """The same for a project's sandboxes."""
+    """Sandboxes that a project may have awake."""
     project_monthly_usd: NonNegativeFloat | None = None
-    """The same for a project's spend."""
+    """What a project may spend in a calendar month."""
     retention_days: PositiveFloat | None = None
     """If set, archived trees are removed, with their logs and saved work, after this many days."""

@@ -6,15 +6,19 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import ByteSize
+
 from sandboxd import runtimes
 from sandboxd.config import Config
+from sandboxd.control import storage
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem, Unavailable
 from sandboxd.gateway.catalog import Catalog
 from sandboxd.model import access
 from sandboxd.model.access import Principal
 from sandboxd.model.sandbox import Project
-from sandboxd.store import projects
+from sandboxd.store import projects, sandboxes
+from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
 from sandboxd.telemetry import export_enabled
 
 CHECK_SECONDS = 60
@@ -38,7 +42,8 @@ async def running(plane: Plane, who: Principal) -> list[Check]:
         asyncio.gather(*(_attempt(f"repository {project.name}", _repository(plane, project)) for project in usable)),
     )
     none = Check("repository", "off", "there is no project; add one with `sandboxd project add REPO`")
-    return [*engine, *_keys(plane.catalog), *(repositories or [none]), collector]
+    stored = [await _attempt("disk", _disk(plane)), *await _unsaved(plane, who)]
+    return [*engine, *stored, *_keys(plane.catalog), *(repositories or [none]), collector]
 
 
 async def before_start(config: Config) -> list[Check]:
@@ -96,6 +101,27 @@ def _keys(catalog: Catalog) -> list[Check]:
         elif not one.available:
             checks.append(Check(f"harness {one.name}", "off", one.detail or ""))
     return checks
+
+
+async def _disk(plane: Plane) -> str:
+    await storage.require_room(plane)
+    await plane.store.shrink()
+    if not plane.room.fits(0):
+        raise plane.room.refusal("is too full to save work")
+    return f"{ByteSize(plane.room.free).human_readable()} free in the data folder"
+
+
+async def _unsaved(plane: Plane, who: Principal) -> list[Check]:
+    """Sandboxes that are kept since their work could not be saved."""
+    kept = await plane.store.read(
+        sandboxes.where, sandbox_table.c.state == "failed", sandbox_table.c.reason == "save_failed"
+    )
+    fix = "mend that and delete it again"
+    return [
+        Check("saved work", "failed", f"sandbox {sandbox.id}: {sandbox.detail}; {fix}")
+        for sandbox in kept
+        if access.reads_sandbox_words(who, sandbox)
+    ][:10]
 
 
 async def _repository(plane: Plane, project: Project) -> str:

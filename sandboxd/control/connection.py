@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from sandboxd.control import ingest, lifecycle, secrets
+from sandboxd.control import ingest, lifecycle, secrets, storage
 from sandboxd.control.courier import Courier
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid, Problem, Unavailable
@@ -15,9 +15,11 @@ from sandboxd.link.session import Link, LinkClosed
 from sandboxd.link.stream import Stream
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.store import projects, users
+from sandboxd.store.storage import record_volume
 
 _HELLO_SECONDS = 30
 _STATUS_SECONDS = 5
+_MEASURE_SECONDS = 120
 _WARM_AFTER_SECONDS = 1
 _Token = Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
 
@@ -41,6 +43,8 @@ class Connection:
         self._told: dict[str, Any] = {}
         self._telling = asyncio.Lock()
         self._following: asyncio.Task[None] | None = None
+        self._volume_size = 0
+        self._measuring = asyncio.create_task(self._keep_measuring()) if sandbox.kind == "cloud" else None
         link.serve({"events": self._events}, {"tunnel": self._tunnel})
 
     async def greet(self, sandbox: Sandbox) -> tuple[Sandbox, Project | None]:
@@ -87,9 +91,24 @@ class Connection:
         """Whether anything runs in the sandbox. Its keeper waits for this, so a runner cannot take long over it."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_STATUS_SECONDS):
-                status = await self.link.call("status", {})
+                status = await self._status()
             return not isinstance(status, dict) or bool(status.get("busy"))
         return True
+
+    async def _status(self) -> object:
+        """The runner's answer. The size of its volume is noted, since that counts towards its user's storage."""
+        status = await self.link.call("status", {})
+        size = status.get("disk_bytes") if isinstance(status, dict) else None
+        if isinstance(size, int) and 0 < size < 2**50 and size != self._volume_size:
+            self._volume_size = size
+            await self._plane.store.write(record_volume, self._sandbox.id, size)
+        return status
+
+    async def _keep_measuring(self) -> None:
+        while True:
+            await asyncio.sleep(_MEASURE_SECONDS)
+            with suppress(Problem):
+                await self._status()
 
     def warm(self, most: int | None = None) -> None:
         """Start the harnesses that have keys ahead of their threads, once the work at hand has had the processor."""
@@ -108,6 +127,7 @@ class Connection:
 
     async def _events(self, params: dict[str, Any]) -> None:
         await self._greeted.wait()
+        await storage.wait_for_room(self._plane, self.link)
         async with self._committing:
             if self.link.closed:
                 return
@@ -138,6 +158,6 @@ class Connection:
     def close(self) -> None:
         self.link.close()
         self.courier.close()
-        for task in filter(None, (self._warming, self._following)):
+        for task in filter(None, (self._warming, self._following, self._measuring)):
             task.cancel()
         self._greeted.set()

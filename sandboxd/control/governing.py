@@ -3,7 +3,7 @@
 import time
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import ByteSize, Field, model_validator
 from sqlalchemy import ColumnElement, select, text
 
 from sandboxd.control import quotas, reach
@@ -46,6 +46,14 @@ class QuotaChange(Target):
     sandboxes: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     """Null goes back to the configuration's default."""
     monthly_usd: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    storage_bytes: Annotated[ByteSize, Field(ge=0, le=2**62)] | None = None
+    """Only for a user. It may be given with a unit, as in `200GiB`."""
+
+    @model_validator(mode="after")
+    def _storage_is_a_users(self) -> Self:
+        if self.project and self.storage_bytes is not None:
+            raise ValueError("storage is counted for each user, not for a project")
+        return self
 
 
 def _scope(tx: Tx, who: Principal, target: Target) -> str:
@@ -60,7 +68,7 @@ def _scope(tx: Tx, who: Principal, target: Target) -> str:
 def set_quota(tx: Tx, who: Principal, change: QuotaChange) -> str:
     access.require_admin(who, "set quotas")
     scope = _scope(tx, who, change)
-    if fields := change.model_dump(include={"sandboxes", "monthly_usd"}, exclude_unset=True):
+    if fields := change.model_dump(include={"sandboxes", "monthly_usd", "storage_bytes"}, exclude_unset=True):
         stored.put(tx, scope, **fields)
         tx.publish(hub.SANDBOXES)
     return scope

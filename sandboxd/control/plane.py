@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandboxd.config import Config
+from sandboxd.control.object_store import ObjectStores
 from sandboxd.control.signing import Signer
 from sandboxd.control.surroundings import StoredSurroundings
 from sandboxd.model.ids import new_id
@@ -18,6 +19,7 @@ from sandboxd.model.scheduling import advance
 from sandboxd.model.thread import Event, Thread
 from sandboxd.model.tree import Limits
 from sandboxd.store.base import Store, T, Tx
+from sandboxd.store.room import Room
 from sandboxd.store.trees import StoredTree
 
 if TYPE_CHECKING:
@@ -57,6 +59,14 @@ class Plane:
 
     def __post_init__(self) -> None:
         self.limits = Limits(**self.config.limits.model_dump(include=set(Limits.__annotations__)))
+
+    @cached_property
+    def room(self) -> Room:
+        return Room(self.data_dir)
+
+    @cached_property
+    def objects(self) -> ObjectStores:
+        return ObjectStores(self.store, self.workspaces.git, self.room)
 
     def runtime_of(self, sandbox: Sandbox) -> Runtime:
         return self.hosts if sandbox.kind == "host" else self.runtime

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, get_args
 
-from sandboxd.control import lifecycle, placing, reach
+from sandboxd.control import lifecycle, placing, reach, storage
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox
 from sandboxd.control.surroundings import wake_sandbox
@@ -33,8 +33,12 @@ async def create(plane: Plane, who: Principal, request: NewSandbox, key: idempot
     project = await plane.store.read(reach.project, who, request.project) if request.project else None
     fresh = await placing.plan(plane, request, project, None)
 
+    def make(tx: Tx) -> list[str]:
+        storage.admit(tx, plane, who.user)
+        return [placing.provide(tx, fresh, who.user, standalone=True).id]
+
     def provide(tx: Tx) -> Sandbox:
-        (sandbox_id,) = idempotency.once(tx, key, lambda: [placing.provide(tx, fresh, who.user, standalone=True).id])
+        (sandbox_id,) = idempotency.once(tx, key, lambda: make(tx))
         return sandboxes.get(tx, sandbox_id)
 
     return await _ready(plane, await plane.store.write(provide))

@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
-from sandboxd.control import lifecycle
+from sandboxd.control import lifecycle, storage
 from sandboxd.control.plane import Plane
 from sandboxd.control.watching import until
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
@@ -43,6 +43,7 @@ async def tell(
     def accept(tx: Tx) -> list[str]:
         with plane.tree(tx, thread.root_id) as tree:
             target = tree.live(thread.id)
+            storage.admit(tx, plane, thread.user)
             message = messages.tell(tree, target, text, tree.live(who.thread.id) if who.thread else None)
             if wait and who.thread and who.thread.id == thread.parent_id:
                 messages.hold(tree, target, messages.EXPECTED, messages.HOLD_SECONDS)
@@ -56,6 +57,7 @@ async def ask(plane: Plane, thread: Thread, text: str, key: idempotency.Key | No
 
     def accept(tx: Tx) -> list[str]:
         with plane.tree(tx, thread.root_id) as tree:
+            storage.admit(tx, plane, thread.user)
             messages.ask(tree, tree.live(thread.id), text)
         return [thread.id]
 

@@ -1,30 +1,33 @@
 """The way back for a thread's work: a snapshot from a live sandbox or a removed one."""
 
+import os
 import tempfile
 from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import IO
 
-from sandboxd.control import lifecycle, sandboxes
+from sandboxd.control import lifecycle, restoring, sandboxes, saved_work, storage
 from sandboxd.control.plane import Plane
-from sandboxd.control.preparing import source_of
-from sandboxd.errors import Conflict, NotFound, TooLarge
+from sandboxd.control.saved_work import source_of
+from sandboxd.errors import Conflict, NotFound, Problem, TooLarge
 from sandboxd.model import access
 from sandboxd.model.access import Principal
 from sandboxd.model.sandbox import Sandbox
 from sandboxd.model.thread import Thread
-from sandboxd.store import blobs
+from sandboxd.store import blobs, git_objects
 from sandboxd.workspaces import saving
+from sandboxd.workspaces.objects import Objects
+from sandboxd.workspaces.suppliers import FromSandbox
 from sandboxd.workspaces.work import Work, open_work
 
 
 async def upload(plane: Plane, who: Principal, chunks: AsyncIterable[bytes]) -> str:
     access.require_person(who, "upload work")
     access.require_worker(who, "upload work")
-    blob = blobs.Writer(plane.store, who.user, plane.config.limits.upload)
-    async for chunk in chunks:
-        await blob.write(chunk)
-    return await blob.finish()
+    async with storage.new_upload(plane, who.user) as blob:
+        async for chunk in chunks:
+            await blob.write(chunk)
+        return await blob.finish()
 
 
 async def sandbox_of(plane: Plane, thread: Thread) -> Sandbox:
@@ -38,6 +41,22 @@ async def sandbox_of(plane: Plane, thread: Thread) -> Sandbox:
     return sandbox
 
 
+def _saved(sandbox: Sandbox, commit: str | None = None) -> str | None:
+    """The blob of its work, unless that is to be read from its volume."""
+    return sandbox.saved if sandbox.state == "removed" or (sandbox.released and not commit) else None
+
+
+@asynccontextmanager
+async def whole_snapshot(plane: Plane, sandbox: Sandbox) -> AsyncIterator[AsyncIterator[bytes]]:
+    """The work with all that it builds on, for a checkout whose remote has lost that."""
+    async with AsyncExitStack() as stack:
+        if not (saved := _saved(sandbox)):
+            link = await stack.enter_async_context(sandboxes.use(plane, sandbox))
+            saved = await stack.enter_async_context(saved_work.durable_copy(plane, link, sandbox))
+        bases = await plane.store.read(git_objects.bases_of, saved)
+        yield await stack.enter_async_context(aclosing(restoring.with_bases(plane, sandbox, saved, bases.parts)))
+
+
 @asynccontextmanager
 async def snapshot(
     plane: Plane, sandbox: Sandbox, *, everything: bool = False, commit: str | None = None
@@ -45,15 +64,16 @@ async def snapshot(
     """In a file, so that a failure shows before any of it is sent. `commit` is a message for what is uncommitted."""
     limit = plane.config.limits.upload
     plane.workspaces.git.home.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with tempfile.TemporaryFile(dir=plane.workspaces.git.home) as file:
+    with plane.room.named(), tempfile.TemporaryFile(dir=plane.workspaces.git.home) as file:
 
         async def write(data: bytes) -> None:
             if file.tell() + len(data) > limit:
                 raise TooLarge("too_large", f"the work is larger than {limit} bytes (limits.upload)")
+            plane.room.require(len(data))
             file.write(data)
 
-        if sandbox.saved and (sandbox.state == "removed" or (sandbox.released and not commit)):
-            async for chunk in blobs.read(plane.store, sandbox.saved):
+        if saved := _saved(sandbox, commit):
+            async for chunk in blobs.read(plane.store, saved):
                 await write(chunk)
         else:
             async with sandboxes.use(plane, sandbox) as link:
@@ -68,8 +88,19 @@ async def snapshot(
 async def opened(plane: Plane, sandbox: Sandbox, commit: str | None = None) -> AsyncIterator[Work]:
     source = source_of(sandbox)
     mirror = plane.workspaces.mirror(source.repo) if source else None
-    async with (
-        snapshot(plane, sandbox, commit=commit) as file,
-        open_work(plane.workspaces.git, mirror, source, file) as work,
-    ):
-        yield work
+
+    async def find(objects: Objects, commits: list[str]) -> None:
+        if sandbox.saved:
+            await saved_work.store_of(plane, sandbox).lend(objects)
+        if mirror and not _saved(sandbox, commit) and await objects.absent(commits):
+            with suppress(Problem):
+                await mirror.refresh()
+            if missing := await objects.absent(commits):
+                async with sandboxes.use(plane, sandbox) as link:
+                    inside = FromSandbox(link, plane.config.limits.upload, plane.room.require)
+                    await inside.commits("", missing, (), objects)
+
+    async with snapshot(plane, sandbox, commit=commit) as file:
+        plane.room.require(2 * os.fstat(file.fileno()).st_size)  # It is unpacked, and then git takes it in.
+        async with open_work(plane.workspaces.git, mirror, source, file, find) as work:
+            yield work

@@ -85,7 +85,8 @@ class Gateway:
                 if is_git:
                     from sandboxd.gateway import git
 
-                    return await git.handle(request, await self._authority.git(sandbox_id), self._workspaces)
+                    async with self._workspaces.slots.take(sandbox_id):
+                        return await git.handle(request, await self._authority.git(sandbox_id), self._workspaces)
                 return await self._call(sandbox_id, request, path)
         except Problem as problem:
             if is_git:

@@ -11,7 +11,7 @@ from pathlib import Path
 from sandboxd import runtimes
 from sandboxd.config import Config
 from sandboxd.config.base import read_secret
-from sandboxd.control import charging, chores, governing, replicas, spares, submodules, supervisor
+from sandboxd.control import charging, chores, governing, replicas, saved_work, spares, storage, submodules, supervisor
 from sandboxd.control.authority import PlaneAuthority
 from sandboxd.control.plane import Plane
 from sandboxd.control.signing import Signer
@@ -38,6 +38,9 @@ SERVICES: list[Service] = [
     chores.run_timers,
     chores.reconcile,
     chores.retain,
+    storage.keep_measuring,
+    storage.keep_tidy,
+    saved_work.secure_older_saves,
     submodules.adopt_all,
 ]
 

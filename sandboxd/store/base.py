@@ -60,6 +60,15 @@ class Store(ABC):
             callback()
         return result
 
+    async def require_room(self, size: int) -> None:  # noqa: B027
+        """Refuse a large write that would leave no room for small ones, if the store can tell."""
+
+    async def check_room(self) -> None:  # noqa: B027
+        """Raise `NoRoom` if the store's disk is full."""
+
+    async def shrink(self) -> None:  # noqa: B027
+        """Give the room of what was removed back to the disk, if the database does not see to that itself."""
+
     @abstractmethod
     def _read(self, query: Callable[[Tx], T]) -> T: ...
 

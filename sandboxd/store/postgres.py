@@ -13,9 +13,10 @@ from sqlalchemy import create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
-from sandboxd.errors import Invalid, Unavailable
+from sandboxd.errors import Invalid, NoRoom, Unavailable
 from sandboxd.store.base import Store, T, Tx
 from sandboxd.store.migrate import migrate
+from sandboxd.store.tables.housekeeping import blob_parts
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,13 @@ class _Undecided(Exception):
     """The server does not yet know whether a commit went through."""
 
 
+def _is_disk_full(error: BaseException) -> bool:
+    return isinstance(getattr(error, "orig", None), psycopg.errors.DiskFull)
+
+
 def _passing(error: BaseException) -> bool:
+    if _is_disk_full(error):
+        return False
     cut_off = isinstance(error, DBAPIError) and error.connection_invalidated
     return cut_off or isinstance(error, OperationalError | _Undecided)
 
@@ -61,6 +68,7 @@ class PostgresStore(Store):
         event.listen(self.engine, "connect", _limit_silence)
         self._writers = ThreadPoolExecutor(_WRITERS, "store-write")
         self._origin = os.urandom(4).hex()
+        self._was_full = False
 
     async def open(self) -> None:
         def upgrade(tx: Tx) -> None:
@@ -79,6 +87,17 @@ class PostgresStore(Store):
         await asyncio.to_thread(self._writers.shutdown)
         await super().close()
 
+    async def check_room(self) -> None:
+        """PostgreSQL does not say how much room it has, so after a refusal a write is tried until one fits."""
+
+        def probe(tx: Tx) -> None:
+            tx.execute(blob_parts.insert(), {"blob_id": self._origin, "number": 0, "data": os.urandom(2**16)})
+            tx.execute(blob_parts.delete().where(blob_parts.c.blob_id == self._origin))
+
+        if self._was_full:
+            await self.write(probe)
+            self._was_full = False
+
     def _retrying(self, attempt: Callable[[], T]) -> T:
         """Ride out a deadlock, or a restart of the database."""
         retry = retry_if_exception(_passing)
@@ -86,6 +105,9 @@ class PostgresStore(Store):
         try:
             return Retrying(retry=retry, stop=stop_after_delay(_OUTAGE_SECONDS), wait=wait, reraise=True)(attempt)
         except (DBAPIError, _Undecided) as error:
+            if _is_disk_full(error):
+                self._was_full = True
+                raise NoRoom("disk_full", f"the disk of PostgreSQL at {self._url.host} is full; add space") from error
             if not _passing(error):
                 raise
             cause = getattr(error, "orig", "a commit is in doubt")

@@ -187,6 +187,12 @@ async def receive(chunks: AsyncIterable[bytes], oid: str, size: int, path: Path)
         Path(folder, oid).replace(path)
 
 
+def held(mirror: Mirror, oid: str) -> Path | None:
+    """The object's file, if it can be read without asking a host."""
+    path = _place(mirror.remote.folder or mirror.path, oid)
+    return path if path.exists() else None
+
+
 def _place(repository: Path, oid: str) -> Path:
     folder = repository / ".git" if (repository / ".git").is_dir() else repository
     return folder / "lfs/objects" / oid[:2] / oid[2:4] / oid

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+from sandboxd.client.snapshot import Base
 from sandboxd.errors import TooLarge
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
@@ -13,6 +15,10 @@ from sandboxd.workspaces.source import Source
 _HOMES = "/sandbox/homes"
 _COMMAND = ("sandboxd", "sandbox", "snapshot")
 _LARGEST_ANSWER = 16 * 2**20
+_BEGIN = """
+git init -q && mkdir -p .git/sandboxd && git config remote.origin.url "$1" &&
+git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
+"""
 
 
 async def _json(value: object) -> AsyncIterator[bytes]:
@@ -49,8 +55,38 @@ async def _pack(link: Link, into: Sink, cwd: str | None, **given: object) -> Non
 
 
 async def apply(link: Link, saved: AsyncIterable[bytes], *, carry: bool) -> None:
-    argv = ["sh", "-c", f'{PRELUDE}exec "$@"', "apply", *_COMMAND, "carry" if carry else "restore"]
+    await _apply(link, saved, "carry" if carry else "restore")
+
+
+async def _apply(link: Link, saved: AsyncIterable[bytes], action: str, before: str = "") -> None:
+    argv = ["sh", "-c", f'{PRELUDE}{before}exec "$@"', "apply", *_COMMAND, action]
     await step(link, argv, "checkout", "Cannot bring the work in", stdin=saved)
+
+
+async def begin_repository(link: Link, repo: str) -> None:
+    """An empty one, which knows its remote and has not asked it."""
+    await step(link, ["sh", "-c", _BEGIN, "begin", repo], "checkout", "Cannot make the repository")
+
+
+async def lacking(link: Link, bases: Sequence[Base]) -> list[Base]:
+    """As much of each base as the sandbox does not hold. Its answer can only leave things out."""
+    if not any(base.commits or base.lfs for base in bases):
+        return list(bases)
+    answer = await ask(link, "lacking", bases=list(map(vars, bases)))
+    return [
+        replace(base, commits=_among(base.commits, said["commits"]), lfs=_among(base.lfs, said["lfs"]))
+        for base, said in zip(bases, answer, strict=True)
+    ]
+
+
+def _among(known: list[str], named: list[str]) -> list[str]:
+    return sorted(set(known) & set(named))
+
+
+async def restore(link: Link, saved: AsyncIterable[bytes], *, self_contained: bool, offline: bool = False) -> None:
+    """If the snapshot is `self_contained`, an LFS object that it lacks was lacking where it was taken, too."""
+    tolerant = "export GIT_LFS_SKIP_DOWNLOAD_ERRORS=1\n" if self_contained else ""
+    await _apply(link, saved, "unpack" if offline else "restore", tolerant)
 
 
 async def pack_homes(link: Link, into: Sink) -> None:

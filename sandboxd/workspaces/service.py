@@ -1,5 +1,6 @@
 """The control plane's one way into this package."""
 
+import shutil
 from collections.abc import AsyncIterable, Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from sandboxd.workspaces.lfs import Lfs
 from sandboxd.workspaces.mirror import Mirror
 from sandboxd.workspaces.reach import Reach
 from sandboxd.workspaces.remote import Remote
+from sandboxd.workspaces.slots import Slots
 from sandboxd.workspaces.source import Source
 from sandboxd.workspaces.urls import normalize, repo_key
 
@@ -30,6 +32,8 @@ class Workspaces:
         self.git = Git(directory)
         self.reach = Reach(self.mirror, self.normalize)
         self.lfs = Lfs()
+        self.slots = Slots()
+        shutil.rmtree(directory / "scratch", ignore_errors=True)  # What a killed server left.
         self._urls = [host.url for host in self.hosts.all]
         self._mirrors: dict[tuple[str, bool], Mirror] = {}
 

@@ -7,7 +7,8 @@ from fastapi import APIRouter
 from sandboxd import __version__
 from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.views import View
-from sandboxd.errors import Unavailable
+from sandboxd.control import storage
+from sandboxd.errors import NoRoom, Unavailable
 from sandboxd.model.access import Role
 from sandboxd.store import settings
 
@@ -45,12 +46,17 @@ async def alive() -> dict[str, bool]:
 
 
 @root_router.get("/readyz")
-async def ready(plane: ThePlane) -> dict[str, bool]:
+async def ready(plane: ThePlane, disk: bool = True) -> dict[str, bool]:
+    """With `disk=false` a full disk does not count, so that a load balancer still lets a stop through."""
     if plane.draining:
         raise Unavailable("draining", "the server is shutting down")
     try:
         async with asyncio.timeout(3):
             await plane.store.read(settings.get, settings.SYSTEM, "installation")
+            if disk:
+                await storage.require_room(plane)
+    except NoRoom as problem:
+        raise Unavailable(problem.code, problem.message) from None
     except TimeoutError:
         raise Unavailable("store", "the database does not answer") from None
     return {"ready": True}

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from sandboxd.api.deps import ThePlane, TheVisit, Who
 from sandboxd.api.views import Items, View
-from sandboxd.control import governing, quotas
+from sandboxd.control import governing, quotas, storage
 from sandboxd.control.governing import Pause, QuotaChange
 from sandboxd.control.plane import Plane
 from sandboxd.model.ids import timestamp
@@ -24,6 +24,9 @@ class QuotaView(View):
     monthly_usd: float | None
     spent_usd: float | None
     """Through the gateway, in this calendar month (UTC)."""
+    storage_bytes: int | None
+    stored_bytes: int | None
+    """A user's volumes, logs, uploads and saved work."""
     paused_at: str | None
     paused_by: str | None
 
@@ -39,6 +42,8 @@ def _views(tx: Tx, plane: Plane, scopes: list[str]) -> list[QuotaView]:
             awake=None if kind == EVERYONE else quotas.count(tx, account.scope, AWAKE),
             monthly_usd=account.monthly_usd,
             spent_usd=None if kind == EVERYONE else account.spent,
+            storage_bytes=storage.quota_of(plane, account) if kind == "user" else None,
+            stored_bytes=account.stored_bytes or 0 if kind == "user" else None,
             paused_at=timestamp(account.paused_at) if account.paused_at else None,
             paused_by=account.paused_by,
         )
@@ -59,7 +64,9 @@ async def list_quotas(plane: ThePlane, who: Who) -> Items[QuotaView]:
 @router.patch("/quotas")
 async def set_quota(plane: ThePlane, who: Who, visit: TheVisit, body: QuotaChange) -> QuotaView:
     visit.facts = body.model_dump(exclude_unset=True)
-    return await _view(plane, await plane.store.write(governing.set_quota, who, body))
+    scope = await plane.store.write(governing.set_quota, who, body)
+    await storage.measure(plane)
+    return await _view(plane, scope)
 
 
 @router.post("/pause")

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Path
 
 from sandboxd.api.deps import IdempotencyKey, ThePlane, Who, once, thread_to
 from sandboxd.api.views import ThreadView, View, thread_view
+from sandboxd.control import storage
 from sandboxd.control import threads as control
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Dollars, Request, Seconds, Text
@@ -102,6 +103,12 @@ async def emergency_stop(plane: ThePlane, who: Who, thread: Annotated[Thread, th
 async def archive(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("archive")]) -> StoppedThread:
     """Archives the thread and its descendants. A sandbox left with no thread is removed once its work is saved."""
     return await _stopped(plane, who, thread, await control.archive(plane, thread, who.thread))
+
+
+@router.delete("/threads/{id}", status_code=204)
+async def delete_tree(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("archive")]) -> None:
+    """Removes an archived root and its descendants for good, with their logs and saved work."""
+    await storage.delete_tree(plane, who, thread)
 
 
 @router.post("/threads/{id}/limits")

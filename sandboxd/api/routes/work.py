@@ -25,6 +25,15 @@ async def _until_sent() -> AsyncIterator[AsyncExitStack]:
 UntilSent = Annotated[AsyncExitStack, Depends(_until_sent, scope="request")]
 
 
+async def _in_turn(plane: ThePlane, who: Who) -> AsyncIterator[None]:
+    async with plane.workspaces.slots.take(who.thread.id if who.thread else who.token_id or who.user):
+        yield
+
+
+_IN_TURN = [Depends(_in_turn, scope="request")]
+"""For a request that takes git processes or disk. A token has only a few at once, and the others wait."""
+
+
 class Refs(BaseModel):
     default: str | None
     branches: dict[str, str]
@@ -42,13 +51,13 @@ async def list_refs(plane: ThePlane, project: TheProject) -> Refs:
     return Refs(default=listing.default, branches=listing.branches, tags=listing.tags)
 
 
-@router.post("/uploads", status_code=201)
+@router.post("/uploads", status_code=201, dependencies=_IN_TURN)
 async def upload_work(plane: ThePlane, who: Who, request: Request) -> Upload:
-    """A snapshot of unpushed work, for the `carry` of one spawn within a day."""
+    """A snapshot of unpushed work, for the `carry` of one spawn within a day. A refused spawn uses it up too."""
     return Upload(id=await work.upload(plane, who, request.stream()))
 
 
-@router.get("/threads/{id}/diff")
+@router.get("/threads/{id}/diff", dependencies=_IN_TURN)
 async def get_diff(plane: ThePlane, thread: ReadThread, stat: bool = False, part: Part = "changes") -> diffs.Diff:
     """What changed in the thread's workspace, and all else that a pull request of it would publish.
 
@@ -57,21 +66,25 @@ async def get_diff(plane: ThePlane, thread: ReadThread, stat: bool = False, part
     return await diffs.diff(plane, thread, stat=stat, part=part)
 
 
-@router.get("/threads/{id}/patch", response_class=StreamingResponse)
+@router.get("/threads/{id}/patch", response_class=StreamingResponse, dependencies=_IN_TURN)
 async def get_patch(plane: ThePlane, thread: ReadThread, stack: UntilSent, part: Part = "changes") -> StreamingResponse:
     """The whole text of one `part` of the diff, binary files included, for `git apply`."""
     review = await stack.enter_async_context(diffs.reviewed(plane, await work.sandbox_of(plane, thread)))
     return StreamingResponse(await stack.enter_async_context(review.text(part, "--binary")), media_type="text/x-diff")
 
 
-@router.get("/threads/{id}/work", response_class=StreamingResponse)
-async def get_work(plane: ThePlane, thread: ReadThread, stack: UntilSent) -> StreamingResponse:
-    """The snapshot that `thread pull` reads."""
-    file = await stack.enter_async_context(work.snapshot(plane, await work.sandbox_of(plane, thread), everything=True))
-    return StreamingResponse(read_file(file), media_type="application/x-tar")
+@router.get("/threads/{id}/work", response_class=StreamingResponse, dependencies=_IN_TURN)
+async def get_work(plane: ThePlane, thread: ReadThread, stack: UntilSent, whole: bool = False) -> StreamingResponse:
+    """The snapshot that `thread pull` reads. If `whole`, it also holds the history that it builds on."""
+    sandbox = await work.sandbox_of(plane, thread)
+    if whole:
+        chunks = await stack.enter_async_context(work.whole_snapshot(plane, sandbox))
+    else:
+        chunks = read_file(await stack.enter_async_context(work.snapshot(plane, sandbox, everything=True)))
+    return StreamingResponse(chunks, media_type="application/x-tar")
 
 
-@router.post("/threads/{id}/pr")
+@router.post("/threads/{id}/pr", dependencies=_IN_TURN)
 async def open_pull_request(plane: ThePlane, who: Who, thread: ReadThread, body: pull_requests.Proposal) -> PullRequest:
     """Commits what is left, pushes, and opens the sandbox's pull request or updates it."""
     return await pull_requests.pull_request(plane, who, thread, body)

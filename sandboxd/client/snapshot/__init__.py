@@ -31,6 +31,11 @@ _MEMBER = re.compile(r"(manifest|bases)\.json|private\.tar|[0-9]{1,5}\.(pack|bas
 _LARGEST_MANIFEST = 16 * 2**20
 
 
+def is_inside(path: str) -> bool:
+    """Whether a repository may lie at this path of a workspace."""
+    return not ({"..", ".git"} & set(path.lower().split("/")) or path.startswith("/"))
+
+
 @dataclass
 class Part:
     """The state of one repository."""
@@ -62,8 +67,7 @@ class Part:
             all(re.fullmatch("[0-9a-f]{40}", sha) for sha in commits)
             and all(re.fullmatch("[0-9a-f]{64}", oid) for oid in self.lfs)
             and all(re.fullmatch(r"refs/[^\0- ]+", name) for name in (*self.refs, self.branch or "refs/x"))
-            and not {"..", ".git"} & set(self.path.lower().split("/"))
-            and not self.path.startswith("/")
+            and is_inside(self.path)
         ):
             raise ValueError("a name or an id is malformed")
 

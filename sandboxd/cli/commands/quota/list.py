@@ -18,9 +18,10 @@ def run(args: Namespace) -> None:
             scopes.name(quota),
             quota["name"] and scopes.sandboxes(quota),
             quota["name"] and scopes.spend(quota),
+            scopes.storage(quota),
             quota["paused_by"],
         )
         for quota in quotas
         if quota["name"] or quota["paused_by"]
     )
-    terminal.table(("FOR", "SANDBOXES", "THIS MONTH", "PAUSED BY"), rows)
+    terminal.table(("FOR", "SANDBOXES", "THIS MONTH", "STORAGE", "PAUSED BY"), rows)

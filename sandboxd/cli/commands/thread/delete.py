@@ -1,0 +1,22 @@
+"""Delete an archived tree for good, with its logs and saved work.
+
+This frees its storage. Get any work that you want first, with `thread pull`.
+
+Example:
+  sandboxd thread delete 7f3a
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from sandboxd.cli import connect, terminal
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", help="an archived root's id, or the start of one")
+
+
+def run(args: Namespace) -> None:
+    client = connect()
+    thread = client.thread(args.id)
+    client.request("DELETE", "/threads/{}", thread.id)
+    terminal.show(args, {"id": thread.id}, f"Deleted {thread.id}")

@@ -1,0 +1,130 @@
+"""Each user's storage quota, and the server's own disk. Both refuse what is new; neither removes anything."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from pydantic import ByteSize
+
+from sandboxd.control import lifecycle
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Conflict, Invalid, Problem
+from sandboxd.link.session import Link
+from sandboxd.model import access
+from sandboxd.model.access import Principal
+from sandboxd.model.thread import Thread
+from sandboxd.model.users import scopes
+from sandboxd.store import blobs, quotas, retention, storage
+from sandboxd.store.base import Tx
+from sandboxd.store.quotas import Account
+from sandboxd.store.tables import tenancy
+
+_MEASURE_SECONDS = 5
+_TIDY_SECONDS = 60
+_IDLE_SHARE = 50
+"""Measuring rests this many times as long as it took, so a large store is measured less often."""
+
+
+def quota_of(plane: Plane, account: Account) -> int:
+    return plane.config.limits.user_storage if account.storage_bytes is None else account.storage_bytes
+
+
+def admit(tx: Tx, plane: Plane, user: str) -> None:
+    """Refuse a new thread, sandbox or message. It goes by the last measure, unless that is over the quota."""
+    plane.room.refuse_if_full()
+    (account,) = quotas.of(tx, scopes(user, None))
+    if (account.stored_bytes or 0) >= quota_of(plane, account):
+        _admit_exactly(tx, plane, user)
+
+
+def _admit_exactly(tx: Tx, plane: Plane, user: str) -> None:
+    (account,) = quotas.of(tx, scopes(user, None))
+    if (used := storage.used(tx, user)[user]) >= (most := quota_of(plane, account)):
+        raise Conflict(
+            "storage",
+            f"user {user} would store {ByteSize(used).human_readable()} of {ByteSize(most).human_readable()}; "
+            "archive or delete old threads (`sandboxd thread archive`, `thread delete`), "
+            f"or an administrator can: sandboxd quota set --user {user} --storage SIZE",
+        )
+
+
+def new_upload(plane: Plane, user: str) -> blobs.Writer:
+    """A blob of work that has another copy, and so may be refused."""
+    return blobs.Writer(plane.store, user, plane.config.limits.upload, lambda tx: _admit_exactly(tx, plane, user))
+
+
+@asynccontextmanager
+async def dropped_if_refused(plane: Plane, user: str, upload: object) -> AsyncIterator[None]:
+    """Removes the upload that a request names, unless the request used it or may well be repeated."""
+    repeatable = False
+    try:
+        yield
+    except Problem as problem:
+        repeatable = problem.status in (429, 503)
+        raise
+    finally:
+        if isinstance(upload, str) and not repeatable:
+            await blobs.discard(plane.store, upload, user)
+
+
+async def require_room(plane: Plane) -> None:
+    """Raise `NoRoom` if the data folder's disk is full, or the database's."""
+    plane.room.refuse_if_full()
+    await plane.store.check_room()
+
+
+async def wait_for_room(plane: Plane, link: Link) -> None:
+    """On a full disk, what sandboxes report stays in their spools, so that what is left serves to stop them."""
+    while not (plane.store.shared or link.closed) and plane.room.is_full:
+        await asyncio.sleep(0.5)
+
+
+async def measure(plane: Plane) -> None:
+    """Brings each user's total up to date."""
+
+    def changed(tx: Tx) -> dict[str, int]:
+        known = {a.scope: a.stored_bytes for a in quotas.where(tx, tenancy.quotas.c.stored_bytes > 0)}
+        now = dict.fromkeys(known, 0) | {scopes(user, None)[0]: size for user, size in storage.used(tx).items()}
+        return {scope: size for scope, size in now.items() if size != known.get(scope, 0)}
+
+    while not plane.room.is_full:
+        logs, more = await plane.store.read(storage.measure_logs)
+        if logs:
+            await plane.store.write(storage.record_logs, logs)
+        if not more:
+            break
+    for scope, size in (await plane.store.read(changed)).items():
+        await plane.store.write(quotas.put, scope, stored_bytes=size)
+
+
+async def keep_measuring(plane: Plane) -> None:
+    while True:
+        began = time.monotonic()
+        await measure(plane)
+        await asyncio.sleep(min(600, max(_MEASURE_SECONDS, _IDLE_SHARE * (time.monotonic() - began))))
+
+
+async def keep_tidy(plane: Plane) -> None:
+    while True:
+        await plane.objects.remove_unneeded()
+        await plane.store.shrink()
+        await asyncio.sleep(_TIDY_SECONDS)
+
+
+async def delete_tree(plane: Plane, who: Principal, root: Thread) -> None:
+    """Removes an archived tree for good, with its logs and its sandboxes' saved work."""
+    access.require_person(who, "delete threads")
+    if root.parent_id:
+        raise Invalid("not_a_root", f"thread {root.id} is not a root; its tree's root is {root.root_id}")
+    if root.status != "archived":
+        raise Conflict("not_archived", f"thread {root.id} is not archived; run `sandboxd thread archive {root.id}`")
+    places = await plane.store.read(retention.sandboxes_of_tree, root.id)
+    for sandbox_id in places:
+        await lifecycle.removed(plane, sandbox_id)
+    while await plane.store.write(retention.remove_some_of_tree, root.id):
+        pass
+    for sandbox_id in places:
+        await plane.store.write(retention.remove_sandbox_if_unused, sandbox_id)
+    await plane.objects.remove_unneeded()
+    await plane.store.shrink()
