@@ -4,8 +4,10 @@ import hashlib
 import os
 import tempfile
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass, field
 from http.client import HTTPException
+from itertools import accumulate
 
 from sandboxd.client import Client, Thread, snapshot
 from sandboxd.client.checkout import Checkout
@@ -85,16 +87,15 @@ def _branches(git: Git, name: str, part: snapshot.Part) -> list[str]:
 def _distinct(labels: list[str]) -> dict[str, str]:
     """Names that stay apart on a disk that ignores case, where `Fix-x` and `fix-x` would be one branch."""
 
-    def paths(label: str) -> set[str]:
-        folded = unicodedata.normalize("NFD", label).casefold()
-        return {folded, *(folded[:at] for at, letter in enumerate(folded) if letter == "/")}
+    def spellings(label: str) -> list[tuple[str, str]]:
+        """The label and each of its folders, as such a disk sees it and as it is."""
+        paths = accumulate(label.split("/"), lambda folder, name: f"{folder}/{name}")
+        return [(unicodedata.normalize("NFD", path).casefold(), path) for path in paths]
 
-    def clashes(label: str) -> bool:
-        return any(other != label and max(folded[other]) in folded[label] for other in labels)
-
-    folded = {label: paths(label) for label in labels}
+    counts = Counter(folded for folded, _ in {pair for label in labels for pair in spellings(label)})
+    clashing = {label for label in labels if any(counts[folded] > 1 for folded, _ in spellings(label))}
     return {
-        label: f"{hashlib.sha256(os.fsencode(label)).hexdigest()[:6]}-{label}" if clashes(label) else label
+        label: f"{hashlib.sha256(os.fsencode(label)).hexdigest()[:6]}-{label}" if label in clashing else label
         for label in labels
     }
 

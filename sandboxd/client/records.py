@@ -70,7 +70,32 @@ class Project(Record):
     setup: str | None
     egress: list[str]
     push: bool
+    submodules: list[str]
     web_tools: bool
+
+
+class Diff(Record):
+    """What a thread changed. `carried` and `superseded` list what else a pull request would publish."""
+
+    base: str
+    version: str
+    files: list[dict[str, Any]]
+    submodules: list[str]
+    carried: dict[str, Any] | None
+    commits: list[dict[str, str]]
+    superseded: list[str]
+    text: str
+    truncated: bool
+
+
+class PullRequest(Record):
+    url: str
+    number: int
+    base: str
+    branch: str
+    commit: str
+    created: bool
+    replaced: list[dict[str, str]]
 
 
 class ExecResult(Record):

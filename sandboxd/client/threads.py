@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import time
 
-from sandboxd.client.records import Event, Output, Record, Usage
+from sandboxd.client.records import Diff, Event, Output, PullRequest, Record, Usage
 from sandboxd.errors import Problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
+    from typing import Any, Literal
 
     from sandboxd.client.api import Api
 
@@ -166,6 +166,26 @@ class Thread(Record):
         """Archives the thread and its descendants. Their work is saved before a sandbox is removed."""
         self.raw = self._api.request("POST", "/threads/{}/archive", self.id, repeatable=True)
         return self
+
+    def diff(self, *, stat: bool = False, part: Literal["changes", "carried", "commits"] = "changes") -> Diff:
+        """What changed in its workspace, and all else that a pull request would publish. `stat` leaves out the text."""
+        return Diff(self._api.request("GET", "/threads/{}/diff", self.id, query={"stat": stat, "part": part}))
+
+    def pull_request(
+        self,
+        *,
+        title: str | None = None,
+        body: str | None = None,
+        force: bool = False,
+        carried: Literal["include", "omit"] | None = None,
+        expect: str | None = None,
+    ) -> PullRequest:
+        """Opens or updates its pull request. Files that were carried uncommitted need an answer in `carried`.
+
+        With `expect`, the `version` of a diff, it is refused if the work has changed since.
+        """
+        fields = {"title": title, "body": body, "force": force, "carried": carried, "expect": expect}
+        return PullRequest(self._api.post("/threads/{}/pr", self.id, **fields))
 
     def tree(self) -> Thread:
         return Thread(self._api, self._api.get("/threads/{}/tree", self.id))

@@ -28,7 +28,9 @@ def _clean(plane: Plane, change: ProjectChange) -> dict[str, Any]:
     if "repo" in fields:
         fields["repo"] = plane.workspaces.normalize(fields["repo"])
     if "submodules" in fields:
-        fields["submodules"] = [plane.workspaces.normalize(repo) for repo in fields["submodules"]]
+        fields["submodules"] = list(
+            {repo_key(url): url for url in map(plane.workspaces.normalize, fields["submodules"])}.values()
+        )
     if "egress" in fields:
         fields["egress"] = list(dict.fromkeys(map(hosts.normalize, fields["egress"])))
     return fields

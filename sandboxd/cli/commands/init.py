@@ -17,9 +17,9 @@ from typing import Any
 
 from sandboxd.cli import background, files, inputs, terminal
 from sandboxd.cli.commands import doctor
-from sandboxd.cli.commands.project import _settings
+from sandboxd.cli.commands.project import _settings, _submodules
 from sandboxd.client import Client, Project, checkout, discovery
-from sandboxd.errors import Invalid
+from sandboxd.errors import Invalid, Problem
 
 # The first lock file of each language that a checkout has decides that language's step.
 _INSTALLS = (
@@ -74,7 +74,7 @@ def run(args: Namespace) -> None:
         terminal.note(f"\nThe server runs at {client.url}, and logs to {data / 'server.log'}. `kill {pid}` stops it.")
     if (elsewhere := discovery.find()[0]) != client.url:
         terminal.note(f"Commands still go to {elsewhere}: unset SANDBOXD_URL, or run `sandboxd login --forget`.")
-    project = settings and _save_project(client, settings)
+    project = settings and _save_project(client, settings, yes=args.yes)
     faults = [check for check in client.get("/doctor")["items"] if check["status"] == "failed"]
     for fault in faults:
         terminal.note(f"To fix ({fault['name']}): {fault['detail']}")
@@ -155,10 +155,15 @@ def propose_setup(root: Path) -> str:
     return " && ".join(filter(None, steps))
 
 
-def _save_project(client: Client, settings: dict[str, Any]) -> Project:
+def _save_project(client: Client, settings: dict[str, Any], *, yes: bool) -> Project:
     if project := next(client.projects(repo=settings["repo"]), None):
         terminal.note(f"The project {project.name} stays as it is; `sandboxd project set` changes it.")
         return project
-    project = client.add_project(**settings)
+    try:
+        proposed = _submodules.private(client, settings)
+    except Problem as problem:  # The rest of the set-up is worth keeping.
+        terminal.note(f"To fix (repository): {problem.message}")
+        proposed = []
+    project = _submodules.add_project(client, settings, proposed, yes=yes)
     terminal.note(f"Added the project {project.name}.")
     return project

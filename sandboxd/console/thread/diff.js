@@ -1,15 +1,22 @@
 // What changed in a thread's workspace.
 
-import { iconButton, options } from "../components/controls.js";
+import { iconButton, options, segments } from "../components/controls.js";
 import { icon } from "../components/icons.js";
 import { Rows } from "../components/rows.js";
 import { empty, failure, loading } from "../components/states.js";
 import { get, path } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
+import { threads } from "../lib/state.js";
+import { alsoPublished, pullRequestButton } from "./publishing.js";
 
 const ROW_PX = 22;
 const SHOWN_CHARACTERS = 2000;
+const PARTS = [
+  ["changes", "Changes"],
+  ["carried", "Carried"],
+  ["commits", "Commits"],
+];
 const KINDS = { "+": "added", "-": "removed", " ": "same" };
 
 /** The rows of git's unified diff. Only inside a hunk does a line that starts with + or - change anything. */
@@ -18,6 +25,7 @@ function parse(text) {
   let file, old, now;
   for (const line of text.split("\n")) {
     const hunk = line.match(/^@@ -(\d+)\S* \+(\d+)/);
+    if (line.startsWith("commit ")) old = now = undefined;
     if (line.startsWith("diff --git ")) {
       const name = line.match(/^diff --git a\/(.*) b\/\1$/)?.[1] ?? line.slice("diff --git ".length);
       rows.push((file = { kind: "file", text: name, added: 0, removed: 0, index: rows.length }));
@@ -52,12 +60,18 @@ function row(line) {
 export function diff(signal, id) {
   const element = h(".diff");
 
-  function draw({ text, cut: isCut }) {
+  let part = "changes";
+
+  function draw(answer) {
+    const { text, truncated: isCut, carried, superseded } = answer;
+    const choose = (chosen) => ((part = chosen), load());
+    const parts = (carried || superseded.length > 0) && segments("Part", PARTS, part, choose);
+    const apart = parts && h(".diff-apart", alsoPublished(answer), parts);
     const lines = parse(text);
     const files = lines.filter((line) => line.kind === "file");
     const refresh = iconButton("refresh", "Refresh", load);
     if (!files.length)
-      return fill(element, empty("file", "No changes", "The workspace is as it was checked out.", refresh));
+      return fill(element, apart, empty("file", "No changes", "The workspace is as it was checked out.", refresh));
     const rows = new Rows(signal, {
       height: ROW_PX,
       key: (_, index) => index,
@@ -79,14 +93,15 @@ export function diff(signal, id) {
       tally({ added: sum("added"), removed: sum("removed") }),
       cut,
     );
-    fill(element, h(".toolbar", totals, picker, refresh), rows.element);
+    const propose = threads.get(id).project && pullRequestButton(id);
+    fill(element, h(".toolbar", totals, picker, propose, refresh), apart, rows.element);
     rows.show(lines);
   }
 
   async function load() {
     fill(element, loading());
     try {
-      draw(await get(path`/threads/${id}/diff`));
+      draw(await get(path`/threads/${id}/diff`, { part }));
     } catch (error) {
       fill(element, failure(error, load));
     }

@@ -24,7 +24,7 @@ def add_options(parser: ArgumentParser) -> None:
         "--web-tools", action=BooleanOptionalAction, help="let the models' vendors search the web and fetch any URL"
     )
     parser.add_argument(
-        "--submodule", action="append", metavar="URL", help="a further submodule that sandboxes may fetch; repeatable"
+        "--submodule", action="append", metavar="URL", help="a private repository that sandboxes may fetch; repeatable"
     )
 
 
@@ -45,6 +45,7 @@ def describe(project: Project) -> str:
     reach += "; any URL through the vendors' web tools" if project.web_tools else ""
     facts = {"id": project.id, "name": project.name, "repo": project.repo, "ref": project.ref, "image": project.image}
     facts |= {"setup": project.setup, "reach": reach, "push": "own branch" if project.push else "no"}
+    facts["reads"] = ", ".join(project.submodules)
     return "\n".join(f"{name:<7}{value}" for name, value in facts.items() if value)
 
 

@@ -1,5 +1,7 @@
 """Add a project: a repository, with its set-up command and what its agents may reach.
 
+It checks that the server can read the repository, and asks about each private submodule.
+
 Example:
   sandboxd project add acme/shop --setup "npm ci" --allow registry.example.test
 """
@@ -8,7 +10,7 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from sandboxd.cli import connect, terminal
-from sandboxd.cli.commands.project import _settings
+from sandboxd.cli.commands.project import _settings, _submodules
 from sandboxd.client import checkout
 from sandboxd.errors import Invalid
 
@@ -18,11 +20,13 @@ def arguments(parser: ArgumentParser) -> None:
         "repo", nargs="?", metavar="REPO", help="owner/name on GitHub, or a git URL (default: this checkout's)"
     )
     _settings.add_options(parser)
+    parser.add_argument("--yes", action="store_true", help="allow every private submodule that it finds")
 
 
 def run(args: Namespace) -> None:
     repo = _settings.remote_of(checkout.find(os.getcwd())) if args.repo in (None, ".") else args.repo
     if not repo:
         raise Invalid("usage", "this folder is not a checkout with a remote; name the repository")
-    project = connect().add_project(**_settings.given(args), repo=repo, egress=_settings.hosts(args.allow))
+    client, settings = connect(), {**_settings.given(args), "repo": repo, "egress": _settings.hosts(args.allow)}
+    project = _submodules.add_project(client, settings, _submodules.private(client, settings), yes=args.yes)
     terminal.show(args, project.raw, _settings.describe(project))

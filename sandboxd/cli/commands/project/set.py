@@ -1,6 +1,6 @@
 """Change a project's settings.
 
-An empty value, as in --setup "", clears one. --allow adds to the hosts that agents may reach.
+An empty value, as in --setup "", clears one. --allow and --submodule add to their lists.
 
 Example:
   sandboxd project set shop --allow api.example.test --push
@@ -9,7 +9,7 @@ Example:
 from argparse import ArgumentParser, Namespace
 
 from sandboxd.cli import connect, terminal
-from sandboxd.cli.commands.project import _settings
+from sandboxd.cli.commands.project import _settings, _submodules
 from sandboxd.errors import Invalid
 
 
@@ -19,6 +19,9 @@ def arguments(parser: ArgumentParser) -> None:
     _settings.add_options(parser)
     parser.add_argument(
         "--disallow", action="append", default=[], metavar="HOST", help="take back an --allow, or `all`; repeatable"
+    )
+    parser.add_argument(
+        "--no-submodule", action="append", default=[], metavar="URL", help="take back a --submodule; repeatable"
     )
 
 
@@ -32,6 +35,9 @@ def run(args: Namespace) -> None:
             raise Invalid("usage", f"{min(unknown)} is not among the allowed hosts: {', '.join(allowed) or 'none'}")
         kept = [] if "all" in removed else [host for host in allowed if host not in removed]
         settings["egress"] = _settings.hosts(kept + args.allow)
+    if args.submodule or args.no_submodule:
+        named = client.get("/projects/{}", args.project)["submodules"]
+        settings["submodules"] = _submodules.changed(named, args.submodule or [], args.no_submodule)
     if not settings:
         raise Invalid("usage", "name a setting to change; `sandboxd project set --help` lists them")
     project = client.set_project(args.project, **settings)

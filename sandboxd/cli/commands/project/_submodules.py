@@ -1,0 +1,51 @@
+"""Proposes a repository's private submodules, which sandboxes reach only once an administrator has named them."""
+
+import shlex
+import sys
+from typing import Any
+
+from sandboxd.cli import inputs, terminal
+from sandboxd.client import Client, Project
+from sandboxd.errors import Invalid
+
+
+def private(client: Client, settings: dict[str, Any]) -> list[dict[str, str]]:
+    """Those that the settings do not name. It fails if the server cannot read the repository."""
+    body = {"repo": settings["repo"], "ref": settings.get("ref")}
+    found = client.request("POST", "/repositories/check", body=body, repeatable=True, timeout=None)["submodules"]
+    named = settings.get("submodules") or ()
+    return [item for item in found if item["private"] and not any(_same(item["repo"], given) for given in named)]
+
+
+def add_project(client: Client, settings: dict[str, Any], proposed: list[dict[str, str]], *, yes: bool) -> Project:
+    """Adds the project, with those of the `proposed` submodules that `yes` or a person at a terminal allows."""
+    if proposed:
+        terminal.note("These submodules are private. Every member of the project can read one that you allow:")
+    allowed, left = [], []
+    for item in proposed:
+        line = f"  {terminal.line(item['path'])}: {item['repo']}"
+        if yes or not sys.stdin.isatty():
+            terminal.note(line)
+            agreed = yes
+        else:
+            agreed = inputs.ask(f"{line}. Allow it? [y/N]").lower() in ("y", "yes")
+        (allowed if agreed else left).append(item["repo"])
+    project = client.add_project(**settings | {"submodules": [*(settings.get("submodules") or ()), *allowed]})
+    if left:
+        options = "".join(f" --submodule {shlex.quote(repo)}" for repo in left)
+        terminal.note(f"A checkout that needs one fails until you run: sandboxd project set {project.name}{options}")
+    return project
+
+
+def changed(named: list[str], added: list[str], removed: list[str]) -> list[str]:
+    """The list after `--submodule` and `--no-submodule`. An empty value clears it."""
+    if unknown := [given for given in removed if not any(_same(repo, given) for repo in named)]:
+        raise Invalid("usage", f"{unknown[0]} is not among the submodules: {', '.join(named) or 'none'}")
+    kept = [] if "" in added else [repo for repo in named if not any(_same(repo, given) for given in removed)]
+    return kept + [repo for repo in added if repo]
+
+
+def _same(url: str, given: str) -> bool:
+    """`given` may be the end of the URL, as `owner/name` is."""
+    whole, end = (text.lower().rstrip("/").removesuffix(".git") for text in (url, given))
+    return whole == end or ("/" in end and whole.endswith(f"/{end.lstrip('/')}"))
