@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         cwd: str | None
         carry: str | bool | None
         from_remote: bool | None
+        trust: bool | None
         git: dict[str, str] | None
         key: str | None
         leaf: bool | None
@@ -147,11 +148,21 @@ class Client(Api):
     def projects(self, *, repo: str | None = None) -> Iterator[Project]:
         return map(Project, self.pages("/projects", repo=repo))
 
+    def set_secret(self, project: str, name: str, value: str, *, setup_only: bool | None = None) -> None:
+        """`setup_only` keeps it from agents' environments; without it, a secret stays as hidden as it was."""
+        body = without_none({"value": value, "setup_only": setup_only})
+        self.request("PUT", "/projects/{}/secrets/{}", project, name, body=body)
+
     def create_sandbox(
-        self, project: str | None = None, *, ref: str | None = None, git: dict[str, str] | None = None
+        self,
+        project: str | None = None,
+        *,
+        ref: str | None = None,
+        git: dict[str, str] | None = None,
+        trust: bool | None = None,
     ) -> Sandbox:
         """Returns once the sandbox is ready for commands."""
-        body = without_none({"project": project, "ref": ref, "git": git})
+        body = without_none({"project": project, "ref": ref, "git": git, "trust": trust})
         return Sandbox(
             self, self.request("POST", "/sandboxes", body=body, headers=once(), repeatable=True, timeout=None)
         )

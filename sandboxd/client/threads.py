@@ -56,6 +56,7 @@ class Thread(Record):
     root_id: str
     sandbox_id: str | None
     project_id: str | None
+    restricted: bool
     provider: str
     model: str | None
     title: str

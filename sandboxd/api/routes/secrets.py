@@ -14,23 +14,30 @@ router = APIRouter()
 
 class NewSecret(Request):
     value: Argument
+    setup_only: bool | None = None
+    """Whether only the set-up of trusted code gets it. The default is as it was, or no for a new one."""
 
 
 class SecretView(View):
     name: str
+    setup_only: bool
     updated_at: str
 
 
 @router.get("/projects/{id}/secrets")
 async def list_secrets(plane: ThePlane, project: TheProject) -> Items[SecretView]:
     rows = await plane.store.read(secrets.stored, project.id)
-    return Items(items=[SecretView(name=row.name, updated_at=timestamp(row.updated_at)) for row in rows])
+    return Items(
+        items=[
+            SecretView(name=row.name, setup_only=row.setup_only, updated_at=timestamp(row.updated_at)) for row in rows
+        ]
+    )
 
 
 @router.put("/projects/{id}/secrets/{name}", status_code=204)
 async def set_secret(plane: ThePlane, who: Who, project: TheProject, name: SecretName, body: NewSecret) -> None:
     """It becomes a variable of each process that starts in the project's sandboxes, awake ones included."""
-    await secrets.put(plane, who, project, name, body.value)
+    await secrets.put(plane, who, project, name, body.value, body.setup_only)
 
 
 @router.delete("/projects/{id}/secrets/{name}", status_code=204)

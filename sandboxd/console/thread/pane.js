@@ -30,6 +30,7 @@ function facts(thread) {
     tokens && `${count(tokens)} tokens`,
     thread.agent,
     thread.project,
+    thread.restricted && "restricted: no secrets, no push",
     thread.where === "local" && "local",
     thread.user,
     thread.id,

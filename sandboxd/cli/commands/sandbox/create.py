@@ -13,8 +13,11 @@ from sandboxd.client import checkout
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--project", help="check this project out and set it up (default: an empty workspace)")
     parser.add_argument("--ref", help="the branch, tag or commit to start from")
+    parser.add_argument("--trust", action="store_true", help="vouch for an agent's or an outsider's code at that ref")
 
 
 def run(args: Namespace) -> None:
-    sandbox = connect().create_sandbox(args.project, ref=args.ref, git=checkout.identity(".") or None)
+    sandbox = connect().create_sandbox(
+        args.project, ref=args.ref, git=checkout.identity(".") or None, trust=args.trust or None
+    )
     terminal.show(args, sandbox.raw, sandbox.id)

@@ -30,6 +30,9 @@ def add_options(parser: ArgumentParser) -> None:
     place.add_argument("--ref", help="the branch, tag or commit to start from")
     place.add_argument("--pr", metavar="NUMBER|URL", help="start from a pull request")
     place.add_argument(
+        "--trust", action="store_true", help="vouch for an outside pull request or an agent's code (a person only)"
+    )
+    place.add_argument(
         "--where", choices=["shared", "fresh", "local"], help="the parent's sandbox, a new one, or your own machine"
     )
     unpushed = place.add_mutually_exclusive_group()
@@ -43,7 +46,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def start(client: Client, args: Namespace, prompt: str | None, **more: Any) -> Thread:
-    return Delegator(client, os.getcwd(), own_thread(), conversation=conversations.of_shell()).spawn(
+    thread = Delegator(client, os.getcwd(), own_thread(), conversation=conversations.of_shell()).spawn(
         prompt,
         bring=args.carry,
         on_note=terminal.note,
@@ -56,6 +59,7 @@ def start(client: Client, args: Namespace, prompt: str | None, **more: Any) -> T
         project=args.project,
         ref=args.ref,
         pr=args.pr,
+        trust=args.trust or None,
         where=args.where,
         from_remote=args.from_remote or None,
         leaf=args.leaf,
@@ -63,3 +67,6 @@ def start(client: Client, args: Namespace, prompt: str | None, **more: Any) -> T
         timeout=args.timeout,
         **more,
     )
+    if thread.raw.get("restricted") and not own_thread():
+        terminal.note("Restricted, as it begins from an outsider's code: no secrets and no push. See --trust.")
+    return thread

@@ -22,6 +22,7 @@ def run(args: Namespace) -> None:
         **{name: thread.get(name) for name in ("detail", "question")},
         "harness": views.harness(thread),
         **{name: thread.get(name) for name in ("agent", "thinking", "project", "where", "run", "turn", "user")},
+        "rights": thread.get("restricted") and "restricted: no secrets, no private submodules and no push",
         **{name: thread.get(f"{name}_id") for name in ("parent", "sandbox", "trace")},
         "tokens": f"{usage['input_tokens']} in, {usage['output_tokens']} out",
         "cost": f"{views.spent(thread)} ({views.cost(thread.get('tree_cost_usd'))} with its descendants)",

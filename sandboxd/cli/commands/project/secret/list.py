@@ -17,4 +17,5 @@ def run(args: Namespace) -> None:
     secrets = connect().get("/projects/{}/secrets", args.project)["items"]
     if args.json:
         return terminal.print_json(secrets)
-    terminal.table(("NAME", "SET"), ((one["name"], one["updated_at"][:19] + "Z") for one in secrets))
+    rows = ((one["name"], one["updated_at"][:19] + "Z", "set-up" if one["setup_only"] else "all") for one in secrets)
+    terminal.table(("NAME", "SET", "FOR"), rows)

@@ -7,7 +7,7 @@ Example:
   sandboxd project secret set shop NPM_TOKEN --file npm-token.txt
 """
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from sandboxd.cli import connect, inputs, terminal
 
@@ -16,6 +16,11 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("project", metavar="PROJECT", help="its name or id")
     parser.add_argument("name", metavar="NAME", help="the variable")
     parser.add_argument("--file", metavar="FILE", help="read the value from a file")
+    parser.add_argument(
+        "--setup-only",
+        action=BooleanOptionalAction,
+        help="give it to the set-up command alone, never to agents (default: as it was)",
+    )
 
 
 def run(args: Namespace) -> None:
@@ -24,5 +29,5 @@ def run(args: Namespace) -> None:
 
     typed = not args.file and sys.stdin.isatty()
     value = getpass.getpass(f"{args.name}: ") if typed else inputs.read_text(None, args.file or "-") or ""
-    connect().request("PUT", "/projects/{}/secrets/{}", args.project, args.name, body={"value": value.rstrip("\n")})
+    connect().set_secret(args.project, args.name, value.rstrip("\n"), setup_only=args.setup_only)
     terminal.show(args, {"name": args.name}, f"Set {args.name} for {args.project}.")
