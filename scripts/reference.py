@@ -30,7 +30,8 @@ The same `sandboxd` command works outside and inside a sandbox.
 - Results go to standard output; progress and advice go to standard error.
 - Control sequences are removed from what agents and users wrote; `--json` has the exact text.
 - `NO_COLOR` turns colour off.
-- Text may start with `-`. Text that is exactly one of the command's options needs `--prompt=TEXT`, or `--` first.
+- Text may start with `-`, but an unknown option is a usage error. To send text that looks like an option, put `--`
+  first, or write `--prompt=TEXT`.
 - The server is the first of: `SANDBOXD_URL` with `SANDBOXD_TOKEN`; the one saved by `login`; the one whose `url` and
   `token` are in the data directory (`SANDBOXD_DATA_DIR`, or the user's own).
 """

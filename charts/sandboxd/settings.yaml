@@ -4,7 +4,8 @@ github: [url, api_url, token_env, token_file, app_id, app_key_env, app_key_file,
 kubernetes: [namespace, control_url, kubeconfig, context, network, runtime_class, storage_class, cpu_request, memory_request,
   image_pull_policy, pod_template, start_timeout_seconds, schedule_timeout_seconds]
 limits: [depth, running, threads, budget_usd, turns, message, waiting_messages, request, upload, log, requests_per_second,
-  request_burst, streams, user_sandboxes, user_monthly_usd, project_sandboxes, project_monthly_usd, retention_days]
+  request_burst, streams, user_sandboxes, user_monthly_usd, user_storage, project_sandboxes, project_monthly_usd,
+  retention_days]
 oidc: [issuer, client_id, client_secret_env, client_secret_file, scopes, name_claim, groups_claim, member_groups,
   admin_groups, operator_groups, transcript_groups, projects, token_hours]
 providers: []

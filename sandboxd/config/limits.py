@@ -17,7 +17,7 @@ class LimitsConfig(Section):
     turns: PositiveInt = 200
     """Turns that a tree may take since a person last spoke to it."""
     message: ByteSize = ByteSize(2 * 2**20)
-    """Largest prompt or message."""
+    """Largest prompt or message, and most that may wait for one agent."""
     waiting_messages: PositiveInt = 1000
     """Messages that may wait for one thread."""
     request: ByteSize = ByteSize(16 * 2**20)

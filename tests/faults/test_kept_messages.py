@@ -81,23 +81,21 @@ def test_a_result_and_a_steer_that_came_during_a_long_tool_arrive_with_the_resta
     server.stop(lead)
 
 
-@pytest.mark.parametrize("ending", ["stop", "kill"])
-def test_a_prompt_that_no_model_has_answered_outlives_its_harness(server, model, ending):
+def test_a_prompt_that_no_model_has_answered_outlives_a_stop_and_a_killed_sandbox(server, model):
     model.rules.append(lambda request: None if "go on" in request.text else Say("", seconds=600))
     place = {"sandbox_id": server.post("/sandboxes")["id"]}
-    threads = []
+    threads = {name: server.spawn(f"the task of {name}", name, **place) for name in THREE}
+    for name, thread in threads.items():
+        server.stop(thread)
+        server.tell(thread, f"more for {name}")
     for name in THREE:
-        threads.append(server.spawn(f"the task of {name}", name, **place))
-        if ending == "stop":
-            eventually(lambda: server.events(threads[-1], "harness.started"))
-            server.stop(threads[-1])
-    if ending == "kill":
-        eventually(lambda: all(server.events(thread, "message.consumed") for thread in threads))
-        server.containers(place["sandbox_id"])[0].kill()
-    for name, thread in zip(THREE, threads, strict=True):
-        assert server.wait(thread)["status"] != "completed"
+        model.wait(f"more for {name}")
+    server.containers(place["sandbox_id"])[0].kill()
+    assert [server.wait(thread)["reason"] for thread in threads.values()] == ["sandbox_lost"] * 3
+    for name, thread in threads.items():
         server.tell(thread, f"go on, {name}")
-    for name, thread in zip(THREE, threads, strict=True):
+    for name, thread in threads.items():
         assert server.wait(thread)["status"] == "completed"
-        assert f"the task of {name}" in last_heard(model, f"go on, {name}")
+        heard = last_heard(model, f"go on, {name}")
+        assert f"the task of {name}" in heard and f"more for {name}" in heard
     server.delete(f"/sandboxes/{place['sandbox_id']}", force=True)

@@ -12,6 +12,17 @@ import { isWorking, learn, mayWork, threads } from "../lib/state.js";
 const flatten = ({ children, ...thread }) => [thread, ...children.flatMap(flatten)];
 const titleOf = (id) => threads.get(id)?.title ?? id;
 
+function survivors(failed) {
+  const lines = failed.map(({ thread_id, detail }) => h("p", h("b", titleOf(thread_id)), ": ", sentence(detail)));
+  return callout("bad", h("b", "These may still be running"), lines);
+}
+
+/** Takes the answer to a stop or an archive. */
+async function ended({ may_still_run: left, ...thread }) {
+  learn([thread]);
+  if (left.length) await dialog("Not everything has stopped", survivors(left));
+}
+
 function report({ stopped, discarded, undelivered, failed }) {
   const part = (heading, note, ids) =>
     h(
@@ -24,11 +35,8 @@ function report({ stopped, discarded, undelivered, failed }) {
           ids.map((id) => h("li.clip", titleOf(id))),
         ),
     );
-  const survivors = failed.map(({ thread_id, detail }) => h("p", h("b", titleOf(thread_id)), ": ", sentence(detail)));
   return [
-    failed.length
-      ? callout("bad", h("b", "These may still be running"), survivors)
-      : h("p", "No process of this tree is left."),
+    failed.length ? survivors(failed) : h("p", "No process of this tree is left."),
     part("Stopped", "A message from a person starts a thread again.", stopped),
     part("Turns cut short", "Their files stay as they were.", discarded),
     part("Results not delivered", "The parent had not taken them. They stay readable.", undelivered),
@@ -58,7 +66,7 @@ async function archive({ id, title }) {
     h("b", title),
     " and its children are stopped and take no more messages. A sandbox that is left empty is removed once its work is saved. Transcripts stay readable.",
   );
-  if (await dialog("Archive this thread?", text, "Archive")) learn([await post(path`/threads/${id}/archive`)]);
+  if (await dialog("Archive this thread?", text, "Archive")) await ended(await post(path`/threads/${id}/archive`));
 }
 
 async function sideChat({ id, title }) {
@@ -76,7 +84,7 @@ export function actions(thread) {
   if (thread.status === "archived") return [];
   const isAgent = !["shell", "external"].includes(thread.provider);
   const busy = isWorking(thread) || (!thread.done && thread.status !== "stopped");
-  const stop = async () => learn([await post(path`/threads/${thread.id}/stop`)]);
+  const stop = async () => ended(await post(path`/threads/${thread.id}/stop`));
   return [
     busy && tool("stop", "Stop", stop),
     mayWork() && isAgent && !thread.side && tool("chat", "Side chat", () => sideChat(thread)),
