@@ -99,8 +99,9 @@ def thread_facts(tx: Tx, who: Principal, threads: Sequence[Thread]) -> list[dict
 
 
 def _wordless(thread: Thread) -> dict[str, Any]:
-    """A default title is the start of the prompt, and the run's stem is made from it."""
-    return {"title": thread.slug or thread.provider, "run": "", "detail": None, "question": thread.question and ""}
+    """A default title is the slug or the start of the prompt, and the run's stem is made from it."""
+    withheld = dict.fromkeys(("slug", "cwd", "detail"))
+    return {**withheld, "title": thread.provider, "run": "", "question": thread.question and ""}
 
 
 def thread_view(tx: Tx, who: Principal, thread: Thread) -> ThreadView:
@@ -128,7 +129,13 @@ class SandboxView(View):
     """Resource use, where it was asked for and the sandbox is awake."""
 
 
-def sandbox_views(tx: Tx, sandboxes: Sequence[Sandbox]) -> list[SandboxView]:
+def _wordless_sandbox(sandbox: Sandbox) -> dict[str, object]:
+    """An error may quote set-up's output or name files. Why it waits in line is the server's own text."""
+    host = {"name": sandbox.host["name"], "folders": [], "providers": sandbox.host["providers"]} if sandbox.host else {}
+    return {"detail": sandbox.detail if sandbox.reason == "capacity" else None, "ref": None, "host": host}
+
+
+def sandbox_views(tx: Tx, who: Principal, sandboxes: Sequence[Sandbox]) -> list[SandboxView]:
     names = projects.names(tx, [sandbox.project_id for sandbox in sandboxes])
     return [
         SandboxView.model_validate(
@@ -139,6 +146,7 @@ def sandbox_views(tx: Tx, sandboxes: Sequence[Sandbox]) -> list[SandboxView]:
                 "ref": (sandbox.source or {}).get("ref"),
                 "commit": (sandbox.source or {}).get("commit"),
                 "created_at": timestamp(sandbox.created_at),
+                **({} if access.reads_sandbox_words(who, sandbox) else _wordless_sandbox(sandbox)),
             }
         )
         for sandbox in sandboxes

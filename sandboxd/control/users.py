@@ -166,6 +166,7 @@ def revoke_token(tx: Tx, plane: Plane, who: Principal, given: str) -> tuple[Toke
     access.require_person(who, "revoke tokens")
     visible = [] if who.role == "admin" else [tables.tokens.c.user == who.user]
     token = Token(**by_prefix(tx, tables.tokens, "tk", "token", given, *visible))
+    users.get(tx, token.user, lock=True)  # Before the token, as `mint` does.
     return token, [ended for ended in revoking.revoke(tx, plane, token_id=token.id) if ended != token.id]
 
 

@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 import termios
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from sandboxd.link.remote import SIZE, Frame, Sink, abandon, frames, send
 from sandboxd.link.session import Stream
 from sandboxd.runner import memory
 from sandboxd.runner.context import Context
+from sandboxd.runner.masking import OutputMasker
 from sandboxd.runner.pipes import Pipe
 from sandboxd.runner.processes import Child
 from sandboxd.runner.scrub import Secrets
@@ -163,7 +164,7 @@ class Jobs:
         try:
             async with self._job(params, bool(params.get("stdin"))) as job:
                 if setup:
-                    sinks = [_masking(self._context.environment.secrets, sink) for sink in sinks]
+                    sinks = _masking(self._context.environment.secrets, sinks)
                 finishing = asyncio.ensure_future(job.finish(*sinks))
                 listening = asyncio.ensure_future(_listen(stream, job))
                 try:
@@ -213,15 +214,16 @@ async def _listen(stream: Stream, job: Job) -> None:
             job.stdin.close()
 
 
-def _masking(secrets: Secrets, sink: Sink) -> Callable[[bytes], Awaitable[None]]:
-    """A sink that masks secrets across chunks. An empty chunk flushes it."""
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    held = ""
+def _masking(secrets: Secrets, sinks: list[Sink]) -> list[Sink]:
+    """Sinks that mask secrets across chunks, and across each other. An empty chunk flushes them."""
+    masker, in_order = OutputMasker(), asyncio.Lock()
+    named = {str(number): sink for number, sink in enumerate(sinks)}
+    decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in named}
 
-    async def masked(data: bytes) -> None:
-        nonlocal held
-        text = held + decoder.decode(data, final=not data)
-        ready, held = secrets.split(text) if data else (secrets.mask(text), "")
-        await sink(ready.encode())
+    async def masked(name: str, data: bytes) -> None:
+        async with in_order:
+            ready = masker.write(secrets, name, decoders[name].decode(data, final=not data))
+            for stream, text in ready + ([] if data else masker.flush(secrets)):
+                await named[stream](text.encode())
 
-    return masked
+    return [partial(masked, name) for name in named]

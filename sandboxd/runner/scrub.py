@@ -66,11 +66,6 @@ class Secrets:
         ends_a_word = "_" not in token[0] and text[token.start() - 1 : token.start()].isalpha()
         return token.start(), hold if ends_a_word else token.start()
 
-    def split(self, text: str) -> tuple[str, str]:
-        hold = self.unfinished(text)[1]
-        hold = min((start for start, end in merged(self.find(text)) if start < hold < end), default=hold)
-        return self.mask(text[:hold]), text[hold:]
-
     def clean(self, event: dict[str, Any]) -> dict[str, Any]:
         """An event with no secret and no lone surrogate in it, and no larger than the limit."""
         room = LARGEST_EVENT

@@ -35,6 +35,7 @@ class Thread:
         self._journal = Journal(context, id)
         self.seat = Seat(context, id)
         self._harness: Harness | None = None
+        self._project: dict[str, str] | None = None  # the project's variables as the harness got them
         self._turn: asyncio.Task[None] | None = None
         self._steers: list[asyncio.Task[None]] = []
         self._prompted = asyncio.Event()
@@ -110,6 +111,7 @@ class Thread:
         spec = Spec.from_wire(command["spec"])
         if not self.seat.folder.exists() and (spare := await self._spares.claim(spec, self._id)):
             self.seat, self._harness = spare
+        await self._drop_outdated_harness()
         seat = self.seat
         seat.journal, seat.tools = self._journal, ToolWatch(self._context.system, self._tell_agent)
         seat.variables = self._context.environment.identity("thread", spec.token) | {
@@ -125,6 +127,16 @@ class Thread:
         self._prompted.set()
         messages = command["messages"]
         return await self._harness.run([m["id"] for m in messages], "\n\n".join(m["text"] for m in messages))
+
+    async def _drop_outdated_harness(self) -> None:
+        """End a harness whose environment has a secret that has since changed. The next resumes its conversation."""
+        project = self._context.environment.identity("thread", "")
+        if self._harness and self._project not in (None, project):
+            await self._close(10)
+            if self.seat.child:
+                self.seat.child.kill()
+                await self.seat.child.wait()
+        self._project = project
 
     def _queue_steer(self, message: Mapping[str, str]) -> None:
         self._steers.append(self._context.background(self._steer(message, self._steers[-1:])))

@@ -13,6 +13,7 @@ from sandboxd.control import sandboxes
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Argument, NewSandbox, Request, Seconds
 from sandboxd.errors import Problem
+from sandboxd.model.access import Principal
 from sandboxd.model.sandbox import Sandbox
 
 router = APIRouter()
@@ -34,12 +35,12 @@ class ExecResult(View):
     truncated: bool = False
 
 
-async def _views(plane: Plane, found: list[Sandbox], stats: bool = False) -> list[SandboxView]:
+async def _views(plane: Plane, who: Principal, found: list[Sandbox], stats: bool = False) -> list[SandboxView]:
     async def measure(view: SandboxView, sandbox: Sandbox) -> None:
         with suppress(Problem):
             view.stats = await plane.runtime_of(sandbox).stats(sandbox.id)
 
-    views = await plane.store.read(sandbox_views, found)
+    views = await plane.store.read(sandbox_views, who, found)
     if stats:
         await asyncio.gather(*(measure(view, s) for view, s in zip(views, found, strict=True) if s.state == "ready"))
     return views
@@ -52,7 +53,9 @@ async def create_sandbox(
     """Answers once the sandbox is ready for commands."""
     body = body or NewSandbox()
     return (
-        await _views(plane, [await sandboxes.create(plane, who, body, once(who, "sandbox", idempotency_key, body))])
+        await _views(
+            plane, who, [await sandboxes.create(plane, who, body, once(who, "sandbox", idempotency_key, body))]
+        )
     )[0]
 
 
@@ -61,22 +64,22 @@ async def list_sandboxes(
     plane: ThePlane, who: Who, spares: bool = False, stats: bool = False, limit: Limit = 100, cursor: Cursor = None
 ) -> Items[SandboxView]:
     found = await plane.store.read(sandboxes.listing, who, spares, limit, cursor)
-    return Items(items=await _views(plane, found.items, stats), next_cursor=found.next_cursor)
+    return Items(items=await _views(plane, who, found.items, stats), next_cursor=found.next_cursor)
 
 
 @router.get("/sandboxes/{id}")
 async def get_sandbox(
-    plane: ThePlane, sandbox: Annotated[Sandbox, sandbox_to("see")], stats: bool = False
+    plane: ThePlane, who: Who, sandbox: Annotated[Sandbox, sandbox_to("see")], stats: bool = False
 ) -> SandboxView:
-    return (await _views(plane, [sandbox], stats))[0]
+    return (await _views(plane, who, [sandbox], stats))[0]
 
 
 @router.delete("/sandboxes/{id}")
 async def delete_sandbox(
-    plane: ThePlane, sandbox: Annotated[Sandbox, sandbox_to("delete")], force: bool = False
+    plane: ThePlane, who: Who, sandbox: Annotated[Sandbox, sandbox_to("delete")], force: bool = False
 ) -> SandboxView:
     """Saves its uncommitted and unpushed work first, unless `force`."""
-    return (await _views(plane, [await sandboxes.delete(plane, sandbox, force=force)]))[0]
+    return (await _views(plane, who, [await sandboxes.delete(plane, sandbox, force=force)]))[0]
 
 
 @router.post("/sandboxes/{id}/exec")

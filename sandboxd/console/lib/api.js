@@ -9,7 +9,27 @@ export class Problem extends Error {
   }
 }
 
-export const sessionKey = () => localStorage.getItem(KEY);
+// A page keeps the key that it was drawn with, so that it never shows one user and acts as another.
+let ownKey = localStorage.getItem(KEY);
+let ended = false;
+
+export const sessionKey = () => (ended ? null : ownKey);
+
+function endSession() {
+  ended = true;
+  dispatchEvent(new Event("signedout"));
+}
+
+/** Another tab may have signed out, or signed in anew. */
+function followOtherTabs() {
+  const stored = localStorage.getItem(KEY);
+  if (stored === ownKey) return;
+  endSession();
+  if (stored) location.reload();
+}
+
+addEventListener("storage", followOtherTabs);
+addEventListener("pageshow", (event) => event.persisted && followOtherTabs());
 
 export async function request(method, url, body, headers = {}) {
   const key = sessionKey();
@@ -23,10 +43,8 @@ export async function request(method, url, body, headers = {}) {
   }
   if (response.ok) return response.status === 204 ? null : response.json();
   const { status } = response;
-  if (status === 401 && key && key === sessionKey() && url !== "/console/session") {
-    localStorage.removeItem(KEY);
-    dispatchEvent(new Event("signedout"));
-  }
+  // The stored key is left alone: another tab may be replacing it just now.
+  if (status === 401 && key && key === sessionKey() && url !== "/console/session") endSession();
   throw new Problem({ status, detail: `The server answered ${status}.`, ...(await response.json().catch(() => {})) });
 }
 
@@ -67,7 +85,9 @@ export function poster() {
 }
 
 export async function signIn(proof) {
-  localStorage.setItem(KEY, (await request("POST", "/console/session", proof)).key);
+  ownKey = (await request("POST", "/console/session", proof)).key;
+  ended = false;
+  localStorage.setItem(KEY, ownKey);
 }
 
 export async function signOut() {
