@@ -57,6 +57,8 @@ class ThreadView(View):
     agent: str | None
     leaf: bool
     read_only: bool
+    restricted: bool
+    """It or an ancestor began from an outsider's code: it gets no secret or private submodule, and cannot push."""
     side: bool
     title: str
     slug: str | None
@@ -117,6 +119,7 @@ class SandboxView(View):
     detail: str | None
     user: str | None
     spare: bool
+    restricted: bool
     project_id: str | None
     project: str | None
     image: str
