@@ -12,7 +12,7 @@ from sandboxd.control.work import opened, sandbox_of
 from sandboxd.model.sandbox import Sandbox
 from sandboxd.model.thread import Thread
 from sandboxd.workspaces.outgoing import Commit
-from sandboxd.workspaces.review import ChangedFile, Part, Review
+from sandboxd.workspaces.review import ChangedFile, Part, Review, version
 
 LONGEST_DIFF = 4 * 2**20
 MOST_COMMITS = 1000
@@ -29,6 +29,8 @@ class CarriedWork(BaseModel):
 
 class Diff(BaseModel):
     base: str
+    version: str
+    """For the `expect` of a pull request."""
     files: list[ChangedFile]
     submodules: list[str]
     carried: CarriedWork | None
@@ -68,6 +70,7 @@ async def diff(plane: Plane, thread: Thread, *, stat: bool, part: Part = "change
         )
         return Diff(
             base=work.start,
+            version=await version(work),
             files=await review.files("changes"),
             submodules=work.changed_submodules,
             carried=carried if carried.commits or carried.files or carried.uncommitted else None,

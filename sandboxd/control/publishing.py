@@ -1,6 +1,5 @@
 """What a sandbox's push is held to, whether it comes from `git push` or from `thread pr`."""
 
-from collections.abc import Collection
 from dataclasses import asdict
 
 from sandboxd.control import carried
@@ -10,7 +9,6 @@ from sandboxd.model.sandbox import Sandbox
 from sandboxd.store import carried as rows
 from sandboxd.store.carried import CarriedRow
 from sandboxd.workspaces.carried import Holds, read_from_start
-from sandboxd.workspaces.pushing import Pushed
 
 
 async def holds_of(plane: Plane, sandbox: Sandbox) -> Holds:
@@ -20,10 +18,3 @@ async def holds_of(plane: Plane, sandbox: Sandbox) -> Holds:
             files = await read_from_start(work.git, work.repository, work.start)
         await plane.store.write(rows.record, CarriedRow(sandbox.id, None, True, asdict(files) if files else {}))
     return holds
-
-
-def pushed(plane: Plane) -> Pushed:
-    async def find(commits: Collection[str]) -> Collection[str]:
-        return ()
-
-    return find

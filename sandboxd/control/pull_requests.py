@@ -16,6 +16,8 @@ from sandboxd.store import carried, projects
 from sandboxd.workspaces.carried import Holds
 from sandboxd.workspaces.outgoing import Outgoing, some
 from sandboxd.workspaces.proposing import Draft, PullRequest, outgoing_of, propose
+from sandboxd.workspaces.review import version
+from sandboxd.workspaces.work import Work
 
 _LONGEST_BODY = 60_000  # GitHub takes 65,536 characters
 
@@ -27,6 +29,8 @@ class Proposal(Request):
     """Replace other people's commits on the pushed branch. Only a person may."""
     carried: Literal["include", "omit"] | None = None
     """Whether to publish files that were carried uncommitted. If there are any, one of the two must be given."""
+    expect: Line | None = None
+    """The `version` of a diff. If the work has changed since, nothing is published."""
 
 
 async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: Proposal) -> PullRequest:
@@ -52,17 +56,25 @@ async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: P
     }
     text = proposal.model_dump(include={"title", "body"}, exclude_none=True)
     mirror, holds = plane.workspaces.mirror(source.repo), await publishing.holds_of(plane, sandbox)
-    if holds.each:  # before anything is committed, so that a refusal leaves the workspace as it was
+    if holds.each or proposal.expect:  # before anything is committed, so that a refusal leaves the workspace as it was
         async with opened(plane, sandbox) as work:
+            await _require_version(work, proposal.expect)
             await _decide(who, holds, outgoing_of(work, await mirror.refresh(), source), proposal)
     async with opened(plane, sandbox, commit=proposal.title or thread.title) as work:
+        await _require_version(work, proposal.expect, committed=True)
         outgoing, approved = await _decide(who, holds, outgoing_of(work, await mirror.refresh(), source), proposal)
         draft, force = Draft(work, outgoing, sandbox.branch, text, fallback), proposal.force and not who.thread
         log = StoredPushLog(plane.store)
-        made = await propose(draft, mirror, plane.workspaces.lfs, source, publishing.pushed(plane), log, force)
+        made = await propose(draft, mirror, plane.workspaces.lfs, source, log, force)
     if approved:
         await plane.store.write(carried.approve, sandbox.id, approved)
     return made
+
+
+async def _require_version(work: Work, expected: str | None, *, committed: bool = False) -> None:
+    """Once what was left is `committed`, the files are the same and the last commit is a new one."""
+    if expected and expected != (now := await version(work)) and not (committed and expected[:20] == now[:20]):
+        raise Conflict("changed", "The work has changed since that diff. Read it again.")
 
 
 async def _decide(who: Principal, holds: Holds, outgoing: Outgoing, proposal: Proposal) -> tuple[Outgoing, list[str]]:

@@ -175,6 +175,9 @@ async def _check_push(grant: GitGrant, mirror: Mirror, repository: Path, old: st
         raise Forbidden(
             "carried", f"these files were uncommitted when they were carried: {some(paths)}. {_CARRIED_FIX}"
         )
+    assert grant.push_log
+    if lost := await pushing.erased(mirror.git, repository, old, new, listing.trunk, grant.push_log):
+        raise Conflict("diverged", f"this would erase someone else's commits: {some(lost)}. Merge or rebase on them.")
 
 
 async def _check_lfs(grant: GitGrant, oids: set[str]) -> None:

@@ -50,7 +50,7 @@ def outgoing_of(work: Work, listing: Listing, source: Source) -> Outgoing:
 
 
 async def propose(
-    draft: Draft, mirror: Mirror, transfers: Lfs, source: Source, pushed: pushing.Pushed, log: PushLog, force: bool
+    draft: Draft, mirror: Mirror, transfers: Lfs, source: Source, log: PushLog, force: bool
 ) -> PullRequest:
     """Pushes the work and opens its pull request, or updates the open one."""
     work, branch, text, commit = draft.work, draft.branch, draft.text, draft.outgoing.tip
@@ -64,7 +64,7 @@ async def propose(
         paths = ", ".join(work.changed_submodules)
         raise Conflict("submodules", f"There is unpushed work in {paths}; get it with `sandboxd thread pull`.")
     old = listing.branches.get(branch, "")
-    replaced = await pushing.erased(work.git, work.repository, old, commit, listing.branches[base], pushed)
+    replaced = await pushing.erased(work.git, work.repository, old, commit, listing.branches[base], log)
     if replaced and not force:
         fix = "Tell the thread to merge the branch, or replace it with --force."
         raise Conflict("diverged", f"The remote's {branch} has commits that the thread lacks: {some(replaced)}. {fix}")

@@ -17,7 +17,8 @@ AGENTS_PREFIX = "sandboxd/"
 async def log_push(mirror: Mirror, repository: Path, commit: str, branch: str, log: PushLog) -> None:
     """Notes what a push brings that no person's branch or tag has. Call it first, so that nothing arrives unlogged."""
     listing = mirror.held or await mirror.refresh()
-    commits = set(await _history(mirror, [commit], _peoples_tips(listing), repository))
+    there = [listing.branches[branch]] if branch in listing.branches else []  # A person may have pushed to it.
+    commits = set(await _history(mirror, [commit], [*_peoples_tips(listing), *there], repository))
     if branch in listing.branches:
         commits |= set(await _unlogged_commits(mirror, listing, [branch], log))
     await log.add(branch, commits)

@@ -1,7 +1,7 @@
 """Pushing. Objects from a sandbox are checked in a throwaway repository, and the server's own git sends them on."""
 
 import re
-from collections.abc import AsyncIterable, Awaitable, Callable, Collection
+from collections.abc import AsyncIterable
 from pathlib import Path
 
 from sandboxd.errors import Conflict, Invalid
@@ -12,8 +12,6 @@ from sandboxd.workspaces.provenance import log_push
 from sandboxd.workspaces.push_log import PushLog
 from sandboxd.workspaces.remote import HEADS
 
-Pushed = Callable[[Collection[str]], Awaitable[Collection[str]]]
-"""Says which of some commits sandboxd pushed."""
 LARGEST_PUSH = 2 * 2**30  # GitHub's own limit
 _WORKFLOW = re.compile(r"without `workflows?` (scope|permission)|`workflows` scope may be required")
 _WORKFLOW_FIX = (
@@ -32,7 +30,7 @@ async def take_pack(git: Git, repository: Path, pack: AsyncIterable[bytes], limi
         raise Invalid("bad_work", f"Git refuses the sandbox's objects: {error.message}") from None
 
 
-async def erased(git: Git, repository: Path, old: str, new: str, base: str | None, pushed: Pushed) -> list[Commit]:
+async def erased(git: Git, repository: Path, old: str, new: str, base: str | None, log: PushLog) -> list[Commit]:
     """Other people's commits that moving a branch from `old` to `new` would erase. An empty id is no branch.
 
     One whose change `new` holds under another id, as after a rebase, is not erased, and neither is one of `base`.
@@ -41,7 +39,7 @@ async def erased(git: Git, repository: Path, old: str, new: str, base: str | Non
         return []
     dropped = Outgoing(git, repository, f"{new}...{old}" if new else old, [base] if base else [])
     commits = await dropped.commits(*(("--right-only", "--cherry-pick") if new else ()))
-    own = await pushed([commit.id for commit in commits]) if commits else ()
+    own = await log.find([commit.id for commit in commits]) if commits else ()
     return [commit for commit in commits if commit.id not in own]
 
 

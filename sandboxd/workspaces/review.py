@@ -91,3 +91,9 @@ class Review:
         both += await compare(git, repository, *self._ends("changes"))
         shown = {NO_FILE, *(change.blob for change in both), *(change.old_blob for change in both)}
         return sorted({readable(change.path) for change in await self.outgoing.changes() if change.blob not in shown})
+
+
+async def version(work: Work) -> str:
+    """Changes whenever the work does: twenty digits for its files, and twenty for its commits."""
+    top = work.parts[0]
+    return (await work.git.run(work.repository, "rev-parse", f"{top.files}^{{tree}}"))[:20] + (top.head or "")[:20]

@@ -42,7 +42,7 @@ async function open(id) {
   ];
   if (!(await dialog("Open a pull request", content, "Publish"))) return;
   const carried = include ? (include.checked ? "include" : "omit") : null;
-  const { url, number, created } = await post(path`/threads/${id}/pr`, { carried });
+  const { url, number, created } = await post(path`/threads/${id}/pr`, { carried, expect: diff.version });
   const link = /^https?:/.test(url) ? h("a", { href: url, target: "_blank", rel: "noreferrer" }, url) : url;
   dialog(`Pull request #${number} is ${created ? "open" : "updated"}`, link);
 }
