@@ -3,7 +3,7 @@
 import hmac
 from typing import Literal
 
-Purpose = Literal["thread", "link", "setup", "exec", "replica", "session"]
+Purpose = Literal["thread", "link", "exec", "replica", "session"]
 
 
 class Signer:
