@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.faults.engine import FaultyEngine
-from tests.support.server import eventually
+from tests.support.server import NOTHING_AHEAD, eventually
 
 # In the server's process: each SIGCONT ends an hour's sleep, and what takes a minute to notice takes seconds.
 CLOCKS = """
@@ -35,7 +35,7 @@ def engine(tmp_path_factory):
 def server(engine, start_module_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("clocks")
     (folder / "sitecustomize.py").write_text(CLOCKS)
-    return start_module_server(env={"DOCKER_HOST": engine.url, "PYTHONPATH": str(folder)})
+    return start_module_server({"sandbox": NOTHING_AHEAD}, {"DOCKER_HOST": engine.url, "PYTHONPATH": str(folder)})
 
 
 @pytest.fixture(scope="module")

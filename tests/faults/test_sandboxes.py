@@ -115,7 +115,7 @@ def test_an_idle_sandbox_sleeps_but_not_under_a_silent_command(small):
     eventually(lambda: state(small, thread) == "asleep")
     assert small.exec(thread, "cat file")["stdout"] == "kept\n"
     small.archive(thread)
-    assert not small.volumes()
+    assert not small.volumes(thread["sandbox_id"])
 
 
 def test_when_the_host_is_full_a_thread_waits_in_line_and_says_why(small):

@@ -17,7 +17,8 @@ CALLER = "00-" + "c0" * 16 + "-" + "d1" * 8 + "-01"
 def traced(start_module_server, session_model, collector):
     telemetry = {"trace_url": "https://traces.example.test/{trace_id}"}
     env = {**KEY_ENV, "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_EXPORTER_OTLP_TIMEOUT": "1"}
-    return start_module_server({"upstreams": upstreams(session_model), "telemetry": telemetry}, env)
+    config = {"upstreams": upstreams(session_model), "telemetry": telemetry}
+    return start_module_server({**config, "sandbox": {"spares": 0}}, env)  # A metric counts the ready sandboxes.
 
 
 @pytest.fixture(scope="module")
