@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 
-from sandboxd.control import briefing, hosts, lifecycle, preparing
+from sandboxd.control import briefing, hosts, lifecycle, preparing, saved_work
 from sandboxd.control.connection import Connection
 from sandboxd.control.plane import Plane
 from sandboxd.control.watching import until
@@ -197,9 +197,12 @@ class Keeper:
     async def _save(self, connection: Connection) -> None:
         if preparing.holds_work(self.sandbox):
             await connection.courier.drain(30)
+            outdated = self.sandbox.state == "ready" and connection.version != bundle.version()
+            if outdated and await self._store.write(lifecycle.start_sleeping, self.sandbox):
+                return  # An older runner saves less. It wakes at once with a new one.
             try:
                 async with asyncio.timeout(_SAVE_SECONDS):
-                    await preparing.save(self._plane, connection.link, self.sandbox)
+                    await saved_work.save(self._plane, connection.link, self.sandbox)
             except TimeoutError:
                 raise Problem("save_failed", f"it is kept, since saving took over {_SAVE_SECONDS} seconds") from None
             except Problem as problem:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from sandboxd.config.limits import LimitsConfig
-from sandboxd.control import hosts, quotas, reach, sources, spares
+from sandboxd.control import hosts, quotas, reach, sources, spares, storage
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox, Spawn
 from sandboxd.errors import Forbidden, Invalid
@@ -30,12 +30,18 @@ class Fresh:
     restricted: bool
 
 
-async def plan(plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None) -> Fresh:
+async def plan(
+    plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
+) -> Fresh:
     image = spares.image_of(plane, project)
     git = request.git.model_dump() if request.git else {}
     if not git and parent and parent.sandbox_id:
         git = (await plane.store.read(sandboxes.get, parent.sandbox_id)).git
-    image_id, origin = await asyncio.gather(plane.runtime.check(image), sources.origin(plane, request, project, parent))
+    finding = asyncio.ensure_future(sources.origin(plane, request, project, parent, carries))
+    try:
+        image_id, origin = await asyncio.gather(plane.runtime.check(image), finding)
+    finally:
+        finding.cancel()  # It must not go on packing work for a spawn that is refused.
     git = git or (origin.git.model_dump() if origin.git else {})
     restricted = bool((parent and parent.restricted) or (origin.source and origin.source.restricted))
     return Fresh(project, image, spares.key(plane, image_id, project), origin, git, plane.config.limits, restricted)

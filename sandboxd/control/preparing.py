@@ -1,25 +1,22 @@
-"""Fills a sandbox's volume before its first turn, and saves what is on it before it goes."""
+"""Fills a sandbox's volume before its first turn."""
 
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from sandboxd.control import carried, lifecycle, trust
+from sandboxd.control import carried, lifecycle, restoring, trust
 from sandboxd.control.plane import Plane
+from sandboxd.control.saved_work import source_of
 from sandboxd.control.setting_up import SetUp
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
 from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.store import blobs, sandboxes, threads
+from sandboxd.store import blobs, sandboxes
 from sandboxd.workspaces import Source
 
 _CURRENT_SECONDS = 2
 """For this long, the answer that a spawn got from the remote stands."""
-
-
-def source_of(sandbox: Sandbox) -> Source | None:
-    return Source.from_json(sandbox.source) if sandbox.source else None
 
 
 @asynccontextmanager
@@ -97,6 +94,8 @@ async def _check_out_base(plane: Plane, link: Link, sandbox: Sandbox, base: Sour
     """False if saved work has outlived its base: that is restored all the same."""
     try:
         async with step(plane, sandbox, "checkout"):
+            if sandbox.saved:
+                return await restoring.check_out(plane, link, sandbox, base, _branch(sandbox)) == base.commit
             await plane.workspaces.checkout(link, base, _branch(sandbox))
     except Problem:
         if link.closed or not sandbox.saved:
@@ -110,9 +109,9 @@ async def _fill(plane: Plane, link: Link, sandbox: Sandbox, source: Source | Non
     workspaces, branch = plane.workspaces, _branch(sandbox)
     if sandbox.saved:
         async with step(plane, sandbox, "checkout"):
-            await workspaces.restore(link, source, branch, blobs.read(plane.store, sandbox.saved))
-            if sandbox.saved_homes:
-                await workspaces.restore_homes(link, blobs.read(plane.store, sandbox.saved_homes))
+            if source:
+                await restoring.check_out(plane, link, sandbox, source, branch)
+            await restoring.apply(plane, link, sandbox)
     elif source:
         async with step(plane, sandbox, "checkout"):
             await workspaces.checkout(
@@ -138,14 +137,3 @@ async def _starting_point(plane: Plane, sandbox: Sandbox, project: Project | Non
 def holds_work(sandbox: Sandbox) -> bool:
     """Whether its volume may have something that is nowhere else."""
     return sandbox.kind == "cloud" and sandbox.used and not sandbox.released and sandbox.removal != "discard"
-
-
-async def save(plane: Plane, link: Link, sandbox: Sandbox) -> None:
-    """Save its work, and its conversations too if a message could still reach one of them."""
-    work, homes = (blobs.Writer(plane.store, sandbox.user, plane.config.limits.upload) for _ in range(2))
-    await plane.workspaces.save(link, source_of(sandbox), work.write)
-    if talking := await plane.store.read(threads.live_in, sandbox.id):
-        await plane.workspaces.save_homes(link, homes.write)
-    await plane.store.write(
-        lifecycle.record_saved, sandbox, await work.finish(), await homes.finish() if talking else None
-    )

@@ -31,7 +31,7 @@ async def create(plane: Plane, who: Principal, request: NewSandbox, key: idempot
     access.require_person(who, "make sandboxes")
     access.require_worker(who, "make sandboxes")
     project = await plane.store.read(reach.project, who, request.project) if request.project else None
-    fresh = await placing.plan(plane, request, project, None)
+    fresh = await placing.plan(plane, request, project, None, storage.Carries(plane, who.user, None))
 
     def make(tx: Tx) -> list[str]:
         storage.admit(tx, plane, who.user)

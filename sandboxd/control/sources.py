@@ -7,7 +7,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from sandboxd.client.checkout import Standing, starts_elsewhere
-from sandboxd.control import sandboxes, trust
+from sandboxd.control import sandboxes, storage, trust
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import GitIdentity, NewSandbox, Request, Spawn
 from sandboxd.errors import Conflict, Invalid, NotFound
@@ -15,7 +15,7 @@ from sandboxd.link.session import Link
 from sandboxd.model import access
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.model.thread import Thread
-from sandboxd.store import blobs, projects, users
+from sandboxd.store import projects, users
 from sandboxd.store import sandboxes as rows
 from sandboxd.workspaces import Source, repo_key, saving
 
@@ -37,7 +37,9 @@ class _Checkout(Request):
     identity: dict[str, str]
 
 
-async def origin(plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None) -> Origin:
+async def origin(
+    plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
+) -> Origin:
     spawn = request if isinstance(request, Spawn) else Spawn()
     if project is None:
         if request.ref or spawn.pr or spawn.carry:
@@ -48,7 +50,7 @@ async def origin(plane: Plane, request: NewSandbox, project: Project | None, par
     ref, found = request.ref, Origin(carry=spawn.carry if isinstance(spawn.carry, str) else None)
     sandbox = await plane.store.read(rows.get, parent.sandbox_id) if parent and parent.sandbox_id else None
     if parent and sandbox and not found.carry and (sandbox.kind == "host" or sandbox.project_id == project.id):
-        ref, found = await _from_parent(plane, spawn, project, parent, sandbox)
+        ref, found = await _from_parent(plane, spawn, project, parent, sandbox, carries)
     elif spawn.carry is True:
         raise Invalid("carry", "only a parent with a checkout of this project has work to carry; or upload some")
     pr = None if spawn.pr is None else str(spawn.pr)
@@ -67,7 +69,7 @@ async def origin(plane: Plane, request: NewSandbox, project: Project | None, par
 
 
 async def _from_parent(
-    plane: Plane, spawn: Spawn, project: Project, parent: Thread, sandbox: Sandbox
+    plane: Plane, spawn: Spawn, project: Project, parent: Thread, sandbox: Sandbox, carries: storage.Carries
 ) -> tuple[str | None, Origin]:
     began = Source.from_json(sandbox.source) if sandbox.source else None
     same_start = (began.commit if began.pr or not began.branch else began.branch) if began else None
@@ -89,9 +91,9 @@ async def _from_parent(
         if not (spawn.carry or spawn.from_remote):
             standing.require_pushed()
         if spawn.carry and standing.unpushed:
-            blob = blobs.Writer(plane.store, parent.user, plane.config.limits.upload)
-            await saving.pack_for_child(link, parent.cwd, standing.bases, blob.write)
-            found = replace(found, carry=await blob.finish())
+            async with plane.workspaces.slots.take(parent.id), carries.new(parent.user) as blob:
+                await saving.pack_for_child(link, parent.cwd, standing.bases, blob.write)
+                found = replace(found, carry=await blob.finish())
     if began and began.pr and standing.unpushed and standing.ref == began.branch:
         return same_start, found  # a fork's commits are on no branch here
     return standing.ref or same_start, found

@@ -4,7 +4,7 @@ import os
 import time
 from dataclasses import dataclass, replace
 
-from sandboxd.control import hosts, placing, quotas, reach, sources, trust
+from sandboxd.control import hosts, placing, quotas, reach, sources, storage, trust
 from sandboxd.control.casting import Cast, cast
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Contract, Spawn
@@ -33,6 +33,18 @@ async def spawn(
     plane: Plane, who: Principal, request: Spawn, key: idempotency.Key | None = None, traceparent: str | None = None
 ) -> tuple[Thread, bool]:
     """The thread, and whether it is an earlier one that has the request's slug or key."""
+    async with storage.Carries(plane, who.user, request.carry) as carries:
+        return await _spawn(plane, who, request, key, traceparent, carries)
+
+
+async def _spawn(
+    plane: Plane,
+    who: Principal,
+    request: Spawn,
+    key: idempotency.Key | None,
+    traceparent: str | None,
+    carries: storage.Carries,
+) -> tuple[Thread, bool]:
     access.require_worker(who, "start threads")
     if request.trust:
         access.require_person(who, "vouch for code with --trust")
@@ -53,10 +65,21 @@ async def spawn(
         casting = await cast(plane, request, user, project, local=setting.where == "local")
     if contract and casting.entries[0]["provider"] == SHELL:
         raise Invalid("contract", "a shell thread would run a contract as commands; give it only a prompt")
-    fresh = await placing.plan(plane, request, project, parent) if setting.where == "fresh" else None
+    thread_id = new_id("th")
+
+    def admitted(tx: Tx, tree: Tree, above: Thread | None) -> Thread:
+        thread = _draft(tree, thread_id, user, request, setting, casting, traceparent)
+        quotas.admit(tx, plane.config.limits, user, thread.project_id, spends=thread.is_agent)
+        storage.admit(tx, plane, user)
+        if above:
+            spawning.check_room(tree, above, thread, by_person=who.thread is None)
+        return thread
+
+    if request.carry is True and parent:  # Refuse before its work is packed, which may take minutes.
+        await plane.change(parent.root_id, lambda tree: admitted(tree.tx, tree, tree.live(parent.id)))
+    fresh = await placing.plan(plane, request, project, parent, carries) if setting.where == "fresh" else None
     source = fresh.origin.source if fresh and casting.entries[0]["provider"] != SHELL else None
     text = prompts.first_message(request.prompt, contract, source.briefing() if source else "")
-    thread_id = new_id("th")
 
     def commit(tx: Tx) -> list[str]:
         if request.key:
@@ -69,11 +92,8 @@ async def spawn(
             thread = spawning.live_child(tree, above, request.slug) if above else None
             reused = thread is not None
             if thread is None:
-                thread = _draft(tree, thread_id, user, request, setting, casting, traceparent)
+                thread = admitted(tx, tree, above)
                 thread.restricted = any(each and each.restricted for each in (parent, fresh, setting.sandbox))
-                quotas.admit(tx, plane.config.limits, user, thread.project_id, spends=thread.is_agent)
-                if above:
-                    spawning.check_room(tree, above, thread, by_person=who.thread is None)
                 if fresh:
                     lineage = tree.lineage(above) if above else ()
                     held = {member.sandbox_id for member in lineage if member.where != "local" and member.active}

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from typing import Self
 
 from pydantic import ByteSize
 
@@ -54,18 +53,27 @@ def new_upload(plane: Plane, user: str) -> blobs.Writer:
     return blobs.Writer(plane.store, user, plane.config.limits.upload, lambda tx: _admit_exactly(tx, plane, user))
 
 
-@asynccontextmanager
-async def dropped_if_refused(plane: Plane, user: str, upload: object) -> AsyncIterator[None]:
-    """Removes the upload that a request names, unless the request used it or may well be repeated."""
-    repeatable = False
-    try:
-        yield
-    except Problem as problem:
-        repeatable = problem.status in (429, 503)
-        raise
-    finally:
-        if isinstance(upload, str) and not repeatable:
-            await blobs.discard(plane.store, upload, user)
+class Carries:
+    """The carried work of one spawn. Whatever the spawn has not claimed by its end is removed."""
+
+    def __init__(self, plane: Plane, user: str, given: object) -> None:
+        """`given` is the request's `carry`, which may name an upload of this user."""
+        self._plane = plane
+        self._given = [(given, user)] if isinstance(given, str) else []
+        self._made: list[tuple[str, str]] = []
+
+    def new(self, user: str) -> blobs.Writer:
+        blob = new_upload(self._plane, user)
+        self._made.append((blob.id, user))
+        return blob
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        will_be_repeated = failure and (not isinstance(failure, Problem) or failure.status in (429, 503))
+        for blob_id, user in self._made if will_be_repeated else (*self._made, *self._given):
+            await blobs.discard(self._plane.store, blob_id, user)
 
 
 async def require_room(plane: Plane) -> None:

@@ -54,8 +54,8 @@ async def _pack(link: Link, into: Sink, cwd: str | None, **given: object) -> Non
     await step(link, [*_COMMAND, "pack"], "save_failed", "Cannot read the work", stdin=_json(given), into=into, cwd=cwd)
 
 
-async def apply(link: Link, saved: AsyncIterable[bytes], *, carry: bool) -> None:
-    await _apply(link, saved, "carry" if carry else "restore")
+async def carry(link: Link, work: AsyncIterable[bytes]) -> None:
+    await _apply(link, work, "carry")
 
 
 async def _apply(link: Link, saved: AsyncIterable[bytes], action: str, before: str = "") -> None:

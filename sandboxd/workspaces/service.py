@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import AsyncIterable, Awaitable, Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +58,7 @@ class Workspaces:
     ) -> None:
         await placing.place(link, self.mirror(source.repo), source, branch)
         if carry:
-            await saving.apply(link, carry, carry=True)
+            await saving.carry(link, carry)
 
     async def setup(
         self, link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]], *, ahead: bool = False
@@ -68,14 +67,6 @@ class Workspaces:
 
     async def save(self, link: Link, source: Source | None, into: Sink) -> None:
         await saving.pack(link, source, into, everything=True, lasting=True)
-
-    async def restore(self, link: Link, source: Source | None, branch: str, saved: AsyncIterable[bytes]) -> None:
-        if source:
-            mirror = self.mirror(source.repo)
-            now = await mirror.refresh()
-            commit = source.commit and (await mirror.obtain(source.commit) or now.trunk)
-            await placing.place(link, mirror, replace(source, commit=commit, state=now.state), branch)
-        await saving.apply(link, saved, carry=False)
 
     async def save_homes(self, link: Link, into: Sink) -> None:
         await saving.pack_homes(link, into)

@@ -1,0 +1,165 @@
+"""Saved work needs no remote and no mirror: each project's object store holds what it builds on, once."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import create_engine, text
+
+from tests.support.server import eventually
+from tests.workspaces.rig import FINGERPRINT, Clone, completed, inside
+
+STATE = FINGERPRINT + "git log --format=%H; git status -s; git -C lib log --format=%H; git -C lib status -s"
+WORK = """
+echo two >> README; git commit -qam Two; echo loose > loose; seq 5000 > new.dat
+cd lib; echo mine >> code; git commit -qam Mine; echo more >> code
+"""
+BIG = 300_000
+
+
+@pytest.fixture(scope="module")
+def server(start_module_server, github, database_env):
+    return start_module_server({"github": github}, database_env)
+
+
+def sql(server, statement):
+    url = server.env.get("SANDBOXD_DATABASE_URL", f"sqlite:///{server.data_dir}/sandboxd.db")
+    engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as connection:
+        result = connection.execute(text(statement))
+        rows = [tuple(row) for row in result] if result.returns_rows else None
+    engine.dispose()
+    return rows
+
+
+def stored(server, project):
+    """The size of each pack and LFS object of the project."""
+    return dict(
+        sql(server, f"SELECT name, size FROM git_objects JOIN blobs ON id = blob_id WHERE project_id = '{project}'")
+    )
+
+
+def lose_mirrors(server):
+    server.terminate()
+    shutil.rmtree(server.data_dir / "mirrors")
+    server.start()
+
+
+@pytest.fixture
+def rich(server, gitea, owner, repo, clone):
+    """A project with a private submodule, an LFS file, a large file and a set-up command that needs them all."""
+    library = gitea.repo(owner, files={"code": "library\n"})
+    for name in ("big.dat", "big.bin"):
+        (clone.path / name).write_bytes(os.urandom(BIG))
+    clone.sh(f"""
+        git submodule -q add ../{library.name}.git lib; git lfs install --local; git lfs track '*.dat'
+        git add -A; git commit -qm All; git push -q
+    """)
+    setup = "cat lib/code big.dat | wc -c > setup.log"
+    project = server.post("/projects", repo=repo.url, submodules=[library.url], setup=setup)["id"]
+
+    def remove_remotes():
+        for each in (repo, library):
+            gitea.api("DELETE", f"/repos/{each.full_name}", each.owner)
+
+    return project, remove_remotes
+
+
+def assert_comes_back(server, thread, before, folder):
+    files = server.get(f"/threads/{thread['id']}/diff")["files"]
+    assert {file["path"] for file in files} == {"README", "loose", "new.dat", "lib"}
+
+    stranger = Clone(folder, folder / "home")
+    stranger.sh("git init -q empty")
+    empty = Clone(folder / "empty", stranger.home)
+    branch = empty.ok(server, "thread", "pull", thread["id"])
+    empty.sh(f"git switch -q {branch}; git fsck")
+    assert empty.sh("cat README loose; wc -c < big.dat").split() == ["one", "two", "loose", str(BIG)]
+
+    server.tell(thread, "cat setup.log")
+    after = server.wait(thread)
+    assert after["status"] == "completed", after["detail"]
+    assert server.output(after)["text"] == f"{BIG + 8}\n"
+    assert inside(server, thread, STATE) == before
+
+
+def test_with_no_remote_and_no_mirror_saved_work_is_diffed_pulled_and_restored(server, rich, tmp_path):
+    project, remove_remotes = rich
+    thread = completed(server, WORK, project=project)
+    before = inside(server, thread, STATE)
+    remove_remotes()
+    lose_mirrors(server)
+    assert "+two" in server.get(f"/threads/{thread['id']}/diff")["text"]  # The sandbox alone has the base now.
+    assert server.delete(f"/sandboxes/{thread['sandbox_id']}")["state"] == "removed"
+    assert not server.volumes(thread["sandbox_id"])
+    first = stored(server, project)
+    lose_mirrors(server)
+    assert_comes_back(server, thread, before, tmp_path)
+    assert server.delete(f"/sandboxes/{thread['sandbox_id']}")["state"] == "removed"
+    assert stored(server, project) == first
+
+
+@pytest.mark.parametrize("database_env", ["sqlite"], indirect=True)
+def test_a_save_from_before_the_store_is_made_durable_at_the_next_start(server, rich, tmp_path):
+    project, remove_remotes = rich
+    thread = completed(server, WORK, project=project)
+    before = inside(server, thread, STATE)
+    server.delete(f"/sandboxes/{thread['sandbox_id']}")
+    for table in ("git_objects", "snapshot_bases"):
+        sql(server, f"DELETE FROM {table} WHERE project_id = '{project}'")
+    lose_mirrors(server)
+    eventually(lambda: sql(server, f"SELECT 1 FROM snapshot_bases WHERE project_id = '{project}' AND complete"))
+    remove_remotes()
+    lose_mirrors(server)
+    assert_comes_back(server, thread, before, tmp_path)
+
+
+@pytest.mark.parametrize("database_env", ["postgres"], indirect=True)
+def test_replicas_store_a_base_once_and_it_goes_with_the_last_save(
+    server, start_server, github, database_env, gitea, repo, clone
+):
+    (clone.path / "big.bin").write_bytes(os.urandom(BIG))
+    clone.sh("git add -A; git commit -qm Big; git push -q")
+    project = server.post("/projects", repo=repo.url)["id"]
+    other = start_server({"github": github}, database_env)
+    threads = [completed(each, "echo mine > mine", project=project) for each in (server, other, server)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda each, thread: each.archive(thread), (server, other, server), threads))
+    assert [size // BIG for size in stored(server, project).values()] == [1]
+
+    clone.sh("git commit -q --amend -m Amended; git push -qf")
+    threads.append(completed(other, "echo mine > mine", project=project))
+    other.archive(threads[-1])
+    assert stored(server, project)["pack-1"] < 1000
+    for each, thread in zip((other, server) * 2, threads, strict=True):
+        assert "+mine" in each.get(f"/threads/{thread['id']}/diff")["text"]
+        each.delete(f"/threads/{thread['id']}")
+    assert not stored(server, project)
+    other.terminate()
+
+
+@pytest.mark.parametrize("database_env", ["sqlite"], indirect=True)
+def test_shallow_clones_come_back_and_a_base_that_is_nowhere_keeps_the_volume(server, rich):
+    project, remove_remotes = rich
+    shallow = "cd lib; git commit -q --allow-empty -m Cut; git rev-parse HEAD > $(git rev-parse --git-path shallow)"
+    thread = completed(server, f"{shallow}; git update-ref refs/remotes/origin/main HEAD; cd ..{WORK}", project=project)
+    before = inside(server, thread, STATE)
+    remove_remotes()
+    lose_mirrors(server)
+    inside(server, thread, "mkdir /tmp/aside; cp -r .git/objects/pack /tmp/aside; git rev-parse HEAD~:gone > /tmp/blob")
+    inside(
+        server,
+        thread,
+        """
+        for pack in /tmp/aside/pack/*.pack; do rm -f .git/objects/pack/*; git unpack-objects -q < $pack; done
+        git rm -q gone; rm -f .git/objects/$(sed 's,..,&/,' /tmp/blob)
+    """,
+    )
+    refusal = server.refused("DELETE", f"/sandboxes/{thread['sandbox_id']}")
+    assert refusal["code"] == "save_failed" and "history" in refusal["detail"]
+    inside(server, thread, "cp /tmp/aside/pack/* .git/objects/pack; git checkout -q HEAD gone")
+    assert server.delete(f"/sandboxes/{thread['sandbox_id']}")["state"] == "removed"
+    server.tell(thread, "true")
+    assert server.wait(thread)["status"] == "completed"
+    assert inside(server, thread, STATE) == before
