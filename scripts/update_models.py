@@ -16,7 +16,7 @@ from pathlib import Path
 
 from genai_prices.data import providers
 
-from sandboxd.gateway.prices import family
+from sandboxd.gateway.prices import USUAL_MAX_OUTPUT, family
 
 TABLE = Path(__file__).parent.parent / "sandboxd/gateway/models.jsonl"
 KINDS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
@@ -66,7 +66,9 @@ def pi_models(modules, upstream):
         levels = [level for level in LEVELS if mapped.get(level, level)] if model["reasoning"] else ["off"]
         cost = {kind.replace("Read", "_read").replace("Write", "_write"): rate for kind, rate in model["cost"].items()}
         rates = {kind: cost[kind] for kind in KINDS if cost.get(kind, 0) > 0}
-        yield model["id"], {"price": {"rates": {0: rates}} if "output" in rates else None, "thinking": levels}
+        price = {"rates": {0: rates}} if "output" in rates else None
+        output = model["maxTokens"] if model["maxTokens"] > USUAL_MAX_OUTPUT else None
+        yield model["id"], {"price": price, "thinking": levels, "output": output}
 
 
 def codex_models(modules):

@@ -73,8 +73,9 @@ class PlaneAuthority:
                 waiting = threads.active_in(tx, sandbox_id)
                 return EgressGrant(allow, waiting[0][0] if waiting else None, name)
             thread = self._thread(tx, sandbox_id, token)
-            if thread and thread.halted:
-                raise Forbidden("stopped", f"thread {thread.id} is stopped")
+            if thread:
+                reserving.require_running(thread)
+                quotas.admit(tx, self._plane.config.limits, thread.user, thread.project_id, spends=False)
             return EgressGrant(allow, thread.id if thread else None, name)
 
         return await self._plane.store.read(grant)

@@ -236,11 +236,14 @@ class Catalog:
         upstream = self.upstreams[route.upstream]
         own = route.model.removeprefix(f"{upstream.name}/") if route.provider == "pi" else route.model
         at_home = upstream.built_in if route.provider == "pi" else upstream.vendor == _HOMES[route.provider]
-        if at_home and upstream.is_plain(own):
+        # Claude Code picks its subagents' models by alias, so it must know which of them `models` leaves.
+        narrowed = route.provider == "claude" and self._providers["claude"].models is not None
+        if at_home and upstream.is_plain(own) and not narrowed:
             return {}, {}
         # An upstream with no list, which does not use its vendor's names, is known to have only the thread's model.
         unlisted = upstream.open and not upstream.discovered
         others = [] if unlisted or route.provider == "pi" else upstream.featured()
+        others = [model for model in others if self._in_scope(route.provider, upstream, model)]
         models = {model: upstream.abilities(model) for model in (own, *others)}
         return models, {alias: model for alias, model in upstream.aliases.items() if model in models}
 

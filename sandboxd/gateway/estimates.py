@@ -11,8 +11,6 @@ BYTES_PER_TOKEN = 4
 TOKENS_PER_SECOND = 150
 """How fast a model is taken to write while its output is hidden."""
 
-_MAX_OUTPUT = 128_000
-"""Of a model whose own maximum is unknown. No model of Anthropic or OpenAI writes more."""
 _ROOMY_OUTPUT = 64_000
 _PROSE = (string.ascii_lowercase + " ").encode()
 _PREAMBLE_TOKENS = 1000
@@ -36,7 +34,7 @@ def likely_output(upstream: Upstream, request: ModelRequest, characters: int, un
 
 
 def max_output(upstream: Upstream, attempt: Attempt) -> int:
-    return attempt.max_output or _MAX_OUTPUT
+    return attempt.max_output or upstream.max_output(attempt.model or "")
 
 
 def search_fee(request: ModelRequest) -> float:

@@ -58,6 +58,8 @@ class Price:
 
 
 UNKNOWN = Price({0: Rates(15, 75, 1.5, 18.75, 30)}, estimated=True)
+USUAL_MAX_OUTPUT = 128_000
+"""No model of Anthropic or OpenAI writes more. The table names the models that do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,8 @@ class Known:
 
     price: Price | None = None
     thinking: tuple[str, ...] | None = None
+    output_tokens: int = USUAL_MAX_OUTPUT
+    """It writes no more than this in one reply."""
 
 
 @cache
@@ -80,7 +84,9 @@ def bundled(upstream: str) -> dict[str, Known]:
                 if upstream == "openai":
                     rates = {above: _with_long_cache(each) for above, each in rates.items()}
                 price = Price(rates, price.get("speeds", {}), regions=regions)
-            models[row["id"]] = Known(price, tuple(row.get("thinking", ())) or None)
+            models[row["id"]] = Known(
+                price, tuple(row.get("thinking", ())) or None, row.get("output", USUAL_MAX_OUTPUT)
+            )
     return models
 
 

@@ -173,6 +173,9 @@ class Upstream:
         own = self.config.models.get(model)
         return list((own and own.thinking) or self._known(model).thinking or ()) or None
 
+    def max_output(self, model: str) -> int:
+        return max(self._section(model).output_tokens or 0, self._known(model).output_tokens)
+
     def abilities(self, model: str) -> Abilities:
         """What a harness must be told of a model that it may not know under this name."""
         own, original = self._section(model), self._original(model)

@@ -217,3 +217,16 @@ def test_any_json_is_refused_in_words_or_has_a_price(endpoint, body, web):
         assert problem.status in (400, 403, 422)
     else:
         assert 0 < usd < float("inf")
+
+
+def test_a_call_with_no_limit_reserves_its_models_own_maximum():
+    kimi = {"model": "moonshotai/kimi-k2.7-code"}
+    assert read(CHAT, kimi)[1] == pytest.approx(read(CHAT, kimi | {"max_tokens": 235_929})[1], abs=0.001)
+    own = {"openrouter": {"models": {"m": {"input": 0, "output": 1, "output_tokens": 500_000}}}}
+    assert read(CHAT, {}, upstreams=own)[1] == pytest.approx(0.5)
+
+
+def test_claude_code_is_offered_only_the_models_that_it_may_call():
+    catalog = Catalog(Config.model_validate({"providers": {"claude": {"models": ["opus", "sonnet"]}}}))
+    _, aliases = catalog.served(catalog.resolve("claude", "opus", need_key=False))
+    assert aliases == {"opus": "claude-opus-5-6", "sonnet": "claude-sonnet-5-6"}

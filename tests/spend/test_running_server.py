@@ -176,3 +176,13 @@ def test_a_project_allows_the_vendors_web_tools(plane, model, repo):
     plane.tell(thread, command)
     plane.wait(thread)
     assert [request.body["tools"][0]["max_uses"] for request in model.requests] == [10]
+
+
+def test_a_pause_refuses_a_threads_new_connections(plane, repo):
+    """The host is not allowed either, so nothing is dialled whatever the answer."""
+    project = new_project(plane, repo)
+    fetch = "curl -sS http://site.example.test/"
+    thread = plane.spawn(f"echo up; until {fetch} | grep 'has paused'; do sleep 0.1; done", project=project)
+    plane.until_output(thread, "up")
+    plane.post("/pause", project=project)
+    assert plane.wait(thread)["status"] == "completed"
