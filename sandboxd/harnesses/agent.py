@@ -12,7 +12,7 @@ from typing import Any
 
 from sandboxd.errors import Problem
 from sandboxd.harnesses import guard
-from sandboxd.harnesses.base import Harness, Host, Outcome, Spec
+from sandboxd.harnesses.base import Abilities, Harness, Host, Outcome, Process, Spec
 from sandboxd.harnesses.channel import Channel, Json
 from sandboxd.harnesses.files import repository_instructions
 from sandboxd.harnesses.recovery import Recovery
@@ -215,13 +215,16 @@ class Agent(Harness):
 
     # What follows is for subclasses.
 
-    async def spawn(self, argv: list[str], env: dict[str, str]) -> None:
+    async def start_process(self, argv: list[str], env: dict[str, str]) -> Process:
         try:
-            process = await self.host.spawn(argv, env)
+            return await self.host.spawn(argv, env)
         except FileNotFoundError:
             fix = "Install it on this machine" if self.host.local else "Use an image that has it"
             raise Problem("missing_harness", f"There is no `{argv[0]}` on PATH. {fix}.") from None
-        self.channel = Channel(self.title, process, self._take)
+
+    async def spawn(self, argv: list[str], env: dict[str, str]) -> None:
+        """Start the harness itself."""
+        self.channel = Channel(self.title, await self.start_process(argv, env), self._take)
         self._launched_env = dict(self.host.env)
 
     @contextlib.asynccontextmanager
@@ -261,6 +264,11 @@ class Agent(Harness):
     @property
     def unattended(self) -> bool:
         return not self.host.local or self.host.bypass_permissions
+
+    @property
+    def abilities(self) -> Abilities:
+        """Those of the thread's own model, which is the first."""
+        return next(iter(self.spec.models.values()), Abilities())
 
     @property
     def upstream_url(self) -> str:

@@ -15,6 +15,7 @@ from sandboxd.model.retries import RETRIES
 _TOOLS = {"read": ["Read"], "search": ["Glob", "Grep"], "shell": ["Bash"], "edit": ["Edit", "Write", "NotebookEdit"]}
 # These wait for someone to type, or start turns that nobody asked for.
 _NEEDS_A_TERMINAL = "AskUserQuestion,ScheduleWakeup,CronCreate,Monitor"
+_FAMILIES = ("haiku", "sonnet", "opus", "fable")
 _EFFORTS = ["low", "medium", "high", "xhigh", "max"]
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _TOTALS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
@@ -74,7 +75,27 @@ class Claude(Agent):
         if not self.spec.gateway:
             return {}
         url = self.upstream_url if self.spec.upstream else self.host.gateway_url
-        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": self.spec.token or "unclaimed"}
+        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": self.spec.token or "unclaimed"} | self._models_env()
+
+    def _models_env(self) -> dict[str, str]:
+        """Its subagents and side calls ask for a family. One that the upstream lacks becomes the thread's own model."""
+        spec, abilities = self.spec, self.abilities
+        if not (spec.models and spec.model):
+            return {}
+        env = {f"ANTHROPIC_DEFAULT_{name.upper()}_MODEL": spec.aliases.get(name, spec.model) for name in _FAMILIES}
+        if "context_tokens" in abilities:
+            env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(abilities["context_tokens"])
+        if "output_tokens" in abilities:
+            env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(abilities["output_tokens"])
+        return env
+
+    def _model_overrides(self) -> dict[str, str]:
+        """Anthropic's id -> the upstream's. Claude Code gives the second the abilities of the first."""
+        return {
+            abilities["like"].rpartition("/")[2].replace(".", "-"): name.removesuffix("[1m]")
+            for name, abilities in reversed(self.spec.models.items())  # The thread's own wins.
+            if "claude-" in abilities.get("like", "")
+        }
 
     def _config(self, state: Path) -> Path:
         env = self.host.env
@@ -107,14 +128,17 @@ class Claude(Agent):
             settings["env"] = self.late_env() | self._gateway_env()
         if spec.model != self._launched_model:
             settings["model"] = spec.model
+        if overrides := self._model_overrides():
+            settings["modelOverrides"] = overrides
+        levels = self.abilities.get("thinking", _EFFORTS)
         if spec.thinking:
-            settings["effortLevel"] = nearest_level(spec.thinking, _EFFORTS)
+            settings["effortLevel"] = nearest_level(spec.thinking, [e for e in _EFFORTS if e in levels] or _EFFORTS)
         if settings:
             await self._control("apply_flag_settings", settings=settings)
         writers = {"matcher": "|".join(_TOOLS["shell"] + _TOOLS["edit"]), "hookCallbackIds": ["guard"]}
         hooks = {"hooks": {"PreToolUse": [writers]}} if self.host.off_limits else {}
         await self._control("initialize", appendSystemPrompt=self.instructions(), **hooks)
-        if spec.thinking == "off":
+        if spec.thinking == "off" or levels == ["off"]:
             await self._control("set_max_thinking_tokens", max_thinking_tokens=0)
 
     async def _control(self, subtype: str, **fields: Any) -> None:

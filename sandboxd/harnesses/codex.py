@@ -1,5 +1,6 @@
 """Codex, over its app server's JSON-RPC."""
 
+import asyncio
 import json
 import re
 import uuid
@@ -8,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandboxd import __version__
-from sandboxd.harnesses import files, guard
+from sandboxd.errors import Problem
+from sandboxd.harnesses import codex_models, files, guard
 from sandboxd.harnesses.agent import nearest_level, text_of
 from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.rpc import RpcAgent
@@ -59,6 +61,7 @@ def _failure(error: Json) -> tuple[str, str]:
 
 class Codex(RpcAgent):
     title = "Codex"
+    fixed_at_launch = (*RpcAgent.fixed_at_launch, "models")
     essential_notifications = ("turn/completed",)
 
     async def launch(self) -> None:
@@ -69,12 +72,25 @@ class Codex(RpcAgent):
         env = {}
         if not self.host.local:
             home = self.host.state / "codex"
-            files.write(home / "config.toml", _SANDBOX_CONFIG % json.dumps(self.host.gateway_url))
+            config = _SANDBOX_CONFIG % json.dumps(self.host.gateway_url)
+            files.write(home / "config.toml", config)
             env["CODEX_HOME"] = str(home)
+            if self.spec.models:
+                catalog = codex_models.catalog(await self._bundled_models(env), self.spec.models)
+                listed = files.write(home / "sandboxd-models.json", json.dumps(catalog))
+                files.write(home / "config.toml", f"{config}model_catalog_json = {json.dumps(str(listed))}\n")
         await self.spawn(["codex", "app-server"], env)
         client = {"name": "sandboxd", "version": __version__}
         await self.call("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
         self.notify("initialized", {})
+
+    async def _bundled_models(self, env: dict[str, str]) -> list[Json]:
+        process = await self.start_process(["codex", "debug", "models", "--bundled"], env)
+        process.stdin.close()
+        printed, complaint = await asyncio.gather(process.stdout.read(), process.stderr.read())
+        if await process.wait():
+            raise Problem("crash", f"Codex did not list its models. {complaint.decode(errors='replace')[-2000:]}")
+        return list(json.loads(printed)["models"])
 
     async def warm(self) -> None:
         """Codex makes its history database when a conversation is first written to, so one is written and deleted."""
@@ -101,6 +117,8 @@ class Codex(RpcAgent):
             "shell_environment_policy.set": ours | self.late_env(),
         }
         settings: Json = {"model": spec.model, "config": config, "developerInstructions": self.instructions() or None}
+        if "context_tokens" in self.abilities:
+            config["model_context_window"] = self.abilities["context_tokens"]
         if not spec.builtin_subagents:
             config["agents.enabled"] = False
         if self.unattended:
@@ -148,6 +166,8 @@ class Codex(RpcAgent):
             files.copy_lines(rollout, self.host.state / rollout.relative_to(theirs))
 
     async def _efforts(self) -> list[str]:
+        if "thinking" in self.abilities:
+            return ["none" if level == "off" else level for level in self.abilities["thinking"]]
         for model in (await self.call("model/list", {"includeHidden": True}))["data"]:
             if model["model"] == self._model:
                 return [level["reasoningEffort"] for level in model["supportedReasoningEfforts"]]

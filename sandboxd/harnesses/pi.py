@@ -14,10 +14,13 @@ from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.turn import Turn
 from sandboxd.model.failures import classify
 from sandboxd.model.retries import FIRST_DELAY, RETRIES
+from sandboxd.model.thinking import THINKING_LEVELS
 
 _TOOLS = {"read": ["read"], "search": ["grep", "find", "ls"], "shell": ["bash"], "edit": ["edit", "write"]}
 _PATHS = {"anthropic": "", "openrouter": "/api/v1"}
 _APIS = {"anthropic": "anthropic-messages", "openai": "openai-responses"}
+_ABILITIES = ("input", "inputLimits", "contextWindow", "maxTokens", "reasoning")
+_API_ABILITIES = ("thinkingLevelMap", "promptCache", "compat")  # These hold only on the model's own API.
 _SESSION = "pi-session.jsonl"  # At start, Pi moves away any session that lies in its own folder.
 _SETTINGS = {
     "cacheWarming": "off",  # It makes paid calls while idle.
@@ -57,6 +60,7 @@ class Pi(Agent):
     async def launch(self) -> None:
         spec, home = self.spec, self._home
         self._ahead = spec.gateway and not spec.upstream
+        self._declared: Json | None = None
         instructions = self._write_files()
         argv = ["pi", "--mode", "rpc", "--session", str(self._session()), "--append-system-prompt", str(instructions)]
         env = {}
@@ -80,19 +84,50 @@ class Pi(Agent):
         await self.spawn(argv, env)
         await self._command("get_state")
 
-    def _write_files(self, *, declare_model: bool = False) -> Path:
+    def _write_files(self) -> Path:
         """Write what Pi reads whenever it opens a session, and return the file of instructions."""
         spec = self.spec
         if spec.gateway and spec.upstream:
             protocol = spec.upstreams[spec.upstream]
-            api = _APIS.get(protocol, "openai-completions")
             provider: Json = {"baseUrl": self.upstream_url + _PATHS.get(protocol, "/v1"), "apiKey": "$SANDBOXD_TOKEN"}
-            if declare_model or spec.upstream != protocol:  # Pi knows the vendors' own models, and the API of each.
-                provider["models"] = [{"id": self._model, "api": api, "reasoning": spec.thinking not in (None, "off")}]
+            if self._declared or spec.upstream != protocol:  # Pi knows the vendors' own models, and the API of each.
+                provider["models"] = [self._declared or self._declaration({})]
             if protocol == "openai-chat":  # Compatible servers refuse what only OpenAI takes.
                 provider["compat"] = {"supportsStore": False, "supportsDeveloperRole": False}
-            files.write(self._home / "models.json", json.dumps({"providers": {spec.upstream: provider}}))
+            providers = {spec.upstream: provider}
+            if vendor := self.abilities.get("like", "").partition("/")[0]:  # Pi shows only the models that have a key.
+                providers.setdefault(vendor, {"baseUrl": provider["baseUrl"], "apiKey": "unused"})
+            files.write(self._home / "models.json", json.dumps({"providers": providers}))
         return files.write(self._home / "instructions.md", self.instructions())
+
+    def _declaration(self, original: Json) -> Json:
+        """The thread's model for models.json: what Pi knows of the one that it is like, then what is configured."""
+        spec, abilities = self.spec, self.abilities
+        protocol = spec.upstreams[spec.upstream or ""]
+        api = _APIS.get(protocol, "openai-completions")
+        if protocol == original.get("provider"):  # OpenRouter's models do not all use one API.
+            api = original["api"]
+        kept = _ABILITIES + (_API_ABILITIES if original.get("api") == api else ())
+        model: Json = {"id": self._model, "api": api, "reasoning": spec.thinking not in (None, "off")}
+        model |= {name: original[name] for name in kept if name in original}
+        if "context_tokens" in abilities:
+            model["contextWindow"] = abilities["context_tokens"]
+        if "output_tokens" in abilities:
+            model["maxTokens"] = abilities["output_tokens"]
+        if "images" in abilities:
+            model["input"] = ["text", "image"] if abilities["images"] else ["text"]
+        if levels := abilities.get("thinking"):
+            model["reasoning"] = levels != ["off"]
+            asked_for = {level: level for level in ("xhigh", "max") if level in levels}
+            lacking = {level: None for level in THINKING_LEVELS if level not in levels}
+            model["thinkingLevelMap"] = model.get("thinkingLevelMap", {}) | asked_for | lacking
+        return model
+
+    async def _declare_model(self) -> None:
+        like = self.abilities.get("like")
+        known = (await self._command("get_available_models"))["models"] if like else []
+        self._declared = self._declaration(next((m for m in known if f"{m['provider']}/{m['id']}" == like), {}))
+        await self._reopen()
 
     def _session(self) -> Path:
         """The conversation's file. Its first line names the folder to work in, whatever the process's own is."""
@@ -115,17 +150,19 @@ class Pi(Agent):
         if self._ahead:
             await self._command("prompt", message=f"/sandboxd-env {json.dumps(self.late_env())}")
             await self._reopen()
+        if self.abilities:
+            await self._declare_model()
         # Unlike --model, this never settles for a model with a similar name.
         try:
             await self._command("set_model", provider=self.spec.upstream, modelId=self._model)
         except Refused:
-            await self._reopen(declare_model=True)
+            await self._declare_model()
             await self._command("set_model", provider=self.spec.upstream, modelId=self._model)
         if self.spec.thinking:
             await self._command("set_thinking_level", level=self.spec.thinking)
 
-    async def _reopen(self, *, declare_model: bool = False) -> None:
-        self._write_files(declare_model=declare_model)
+    async def _reopen(self) -> None:
+        self._write_files()
         await self._command("switch_session", sessionPath=str(self._session()))
 
     async def _command(self, type: str, **fields: Any) -> Any:

@@ -25,7 +25,7 @@ class Turn:
         self._tools: dict[str, tuple[str, float]] = {}
         self._line_open = False
         self._new_message = True
-        self._continues = False
+        self._cut_part = ""  # The start of the answer, if it met the output limit.
 
     @property
     def interrupted(self) -> bool:
@@ -33,7 +33,7 @@ class Turn:
 
     async def consumed(self, key: str) -> None:
         for id in self.unread.pop(key, []):
-            self._continues = False  # The reply to a steer is a new one.
+            self._cut_part = ""  # The reply to a steer is a new one.
             await self._host.emit("message.consumed", message_id=id)
 
     def next_message(self) -> None:
@@ -42,16 +42,17 @@ class Turn:
     def reply_cut(self) -> None:
         """The reply met the output limit, so the next one is the rest of the same message."""
         self.cuts += 1
-        self._continues |= not self._new_message  # It may have been cut before any text.
+        if not self._new_message:  # It may have been cut before any text.
+            self._cut_part = self.answer
 
     async def say(self, text: object) -> None:
         if not (text and isinstance(text, str)):
             return
         self.progress += 1
-        if self._continues:
-            self._new_message = self._continues = False
+        if self._cut_part == self.answer != "":
+            self._new_message = False
         gap = "\n" if self._new_message and self._line_open else ""
-        self.answer = text if self._new_message else self.answer + text
+        self.answer = (self._cut_part if self._new_message else self.answer) + text
         self._new_message, self._line_open = False, not text.endswith("\n")
         await self._host.emit("output", stream="assistant", text=gap + text)
 
@@ -64,7 +65,7 @@ class Turn:
         self.next_message()
         if id not in self._tools:
             self.progress += 1
-            self.cuts, self._continues = 0, False
+            self.cuts, self._cut_part = 0, ""
             self._tools[id] = name, time.monotonic()
             await self._host.emit("tool.started", call_id=id, name=name, input=input)
 

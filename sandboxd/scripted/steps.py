@@ -33,7 +33,8 @@ class Say:
 class Call:
     """Call a tool by name. Text as input makes it one of the Responses API's custom tools.
 
-    `thinking` and `seconds` are as for `Say`. With `cut`, the output limit is met halfway through the input.
+    There, `namespace.name` is a tool in a namespace. `thinking` and `seconds` are as for `Say`. With `cut`, the
+    output limit is met halfway through the input.
     """
 
     name: str

@@ -140,6 +140,8 @@ def _responses(step: Say | Call, model: str, usage: Usage) -> Reply:
         custom = isinstance(step.input, str)
         name, key, prefix = ("custom_tool_call", "input", "ctc_") if custom else ("function_call", "arguments", "fc_")
         item = {"type": name, "id": _id(prefix), "call_id": _id("call_"), "name": step.name, key: text}
+        if "." in step.name:
+            item["namespace"], _, item["name"] = step.name.partition(".")
         kind, place = f"{name}_{key}", add(item | {"status": status}, {key: ""})
     counts = {
         "input_tokens": usage.input,

@@ -39,15 +39,18 @@ async def test_cut_replies_and_overloads(threads, model, route):
     play(model, Say("Half a sen", cut=True), Say("", thinking="Hm.", cut=True), Say("tence, then the rest."))
     assert await answer(thread, "report") == thread.text() == "Half a sentence, then the rest."
 
+    play(model, Say("One half, ", cut=True), Fail(503, "Overloaded", midstream=True), Say("and the other."))
+    assert await answer(thread, "report") == "One half, and the other."
+
     play(model, Say("more ", cut=True))
     outcome = await thread.run("report at length")
     assert (outcome.status, outcome.reason) == ("failed", "output_limit")
     assert outcome.answer == "more " * (1 + retries.CONTINUATIONS)
 
-    for failure in (Fail(503, "Overloaded"), Fail(503, "Overloaded", midstream=True), Fail(429, "Slow down")):
+    for failure in (Fail(503, "Overloaded"), Fail(429, "Slow down")):
         play(model, Run("echo once >> ran"), failure, Say("at last"))
         assert await answer(thread, "work") == "at last"
-    assert (thread.cwd / "ran").read_text() == "once\n" * 3
+    assert (thread.cwd / "ran").read_text() == "once\n" * 2
 
     play(model, Fail(429, "You exceeded your current quota", code="insufficient_quota"))
     if route != "claude":  # It does not say why it retries a 429.
@@ -65,7 +68,7 @@ async def test_a_stop_ends_the_wait_for_a_retry(threads, model, monkeypatch):
     assert ((await turn).reason, len(model.requests)) == ("stopped", 1)
 
 
-@pytest.mark.parametrize("route", [*ROUTES, "opencode"])
+@pytest.mark.parametrize("route", ["claude", "codex", "pi-responses", "pi-chat", "opencode"])
 async def test_an_image_that_the_api_refuses_is_left_out(threads, model, route):
     thread = threads().route(route)
     (thread.cwd / "red.png").write_bytes(PNG)
