@@ -152,7 +152,8 @@ def _as_the_gateway_saw_it(plane: Plane, tree: StoredTree, thread: Thread, ended
     if not plane.catalog.is_acp(thread.provider) or not (completed or ended.get("reason") == "outage"):
         return {}
     calls = events.of_types(tree.tx, thread.id, ["model.call"], after=thread.turn_seq)
-    last = next((call for call in reversed(calls) if same_model(thread.model, call["model"] or "")), {})
+    own = [call for call in calls if same_model(thread.model, call["model"] or "")]
+    last = own[-1] if own else {}
     if last.get("failure") == "output_limit" or (last.get("failure") and not completed):
         return {"status": "failed", "reason": last["failure"], "detail": last["detail"]}
     return {}

@@ -59,7 +59,7 @@ class History:
         def without(text: str) -> str:
             if fingerprint(text) not in fingerprints:
                 return text
-            found.add(text)
+            found.add(fingerprint(text))
             return _note_for(text)
 
         found: set[str] = set()  # A harness may have saved one twice.

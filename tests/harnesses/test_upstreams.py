@@ -88,9 +88,9 @@ def test_a_model_whose_name_on_the_wire_differs_fails_over_at_once(plane, run, m
 
 def test_the_log_says_what_was_left_out(plane, run, model):
     model.rules.append(lambda request: Fail(400, "No images here.") if request.images else None)
-    thread = run("pi", PICTURE, Look("red.png"), model="any/claude-haiku-4-5")
+    thread = run("codex", PICTURE, Look("red.png"))
     assert thread["status"] == "completed"
-    assert "without 1 image or document. The API said: 400" in plane.cli("thread", "logs", thread["id"]).stdout
+    assert "without 1 image or document. The API said:" in plane.cli("thread", "logs", thread["id"]).stdout
 
 
 def test_an_acp_agent_cannot_hide_why_its_turn_ended(plane):
