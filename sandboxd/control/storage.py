@@ -1,6 +1,7 @@
 """Each user's storage quota, and the server's own disk. Both refuse what is new; neither removes anything."""
 
 import asyncio
+import math
 import time
 from typing import Self
 
@@ -13,7 +14,7 @@ from sandboxd.link.session import Link
 from sandboxd.model import access
 from sandboxd.model.access import Principal
 from sandboxd.model.thread import Thread
-from sandboxd.model.users import scopes
+from sandboxd.model.users import ADMIN, scopes
 from sandboxd.store import blobs, quotas, retention, storage
 from sandboxd.store.base import Tx
 from sandboxd.store.quotas import Account
@@ -29,23 +30,33 @@ def quota_of(plane: Plane, account: Account) -> int:
     return plane.config.limits.user_storage if account.storage_bytes is None else account.storage_bytes
 
 
+def _share_of_disk(plane: Plane, account: Account) -> float:
+    """What a user with no quota of their own may keep in SQLite, whose disk may be far smaller than the default."""
+    exempt = plane.store.shared or account.storage_bytes is not None or account.scope in scopes(ADMIN, None)
+    return math.inf if exempt else plane.room.total // 4
+
+
 def admit(tx: Tx, plane: Plane, user: str) -> None:
     """Refuse a new thread, sandbox or message. It goes by the last measure, unless that is over the quota."""
     plane.room.refuse_if_full()
     (account,) = quotas.of(tx, scopes(user, None))
-    if (account.stored_bytes or 0) >= quota_of(plane, account):
+    if (account.stored_bytes or 0) >= min(quota_of(plane, account), _share_of_disk(plane, account)):
         _admit_exactly(tx, plane, user)
 
 
 def _admit_exactly(tx: Tx, plane: Plane, user: str) -> None:
     (account,) = quotas.of(tx, scopes(user, None))
-    if (used := storage.used(tx, user)[user]) >= (most := quota_of(plane, account)):
-        raise Conflict(
-            "storage",
-            f"user {user} would store {ByteSize(used).human_readable()} of {ByteSize(most).human_readable()}; "
-            "archive or delete old threads (`sandboxd thread archive`, `thread delete`), "
-            f"or an administrator can: sandboxd quota set --user {user} --storage SIZE",
-        )
+    for volumes, most, bound in (
+        (True, quota_of(plane, account), "their storage quota"),
+        (False, _share_of_disk(plane, account), "a quarter of the server's disk"),
+    ):
+        if most < math.inf and storage.used(tx, user, volumes=volumes)[user] >= most:
+            raise Conflict(
+                "storage",
+                f"user {user} has reached {ByteSize(most).human_readable()}, {bound}; "
+                "archive or delete old threads (`sandboxd thread archive`, `thread delete`), "
+                f"or an administrator can: sandboxd quota set --user {user} --storage SIZE",
+            )
 
 
 def new_upload(plane: Plane, user: str) -> blobs.Writer:

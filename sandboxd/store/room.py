@@ -23,9 +23,13 @@ class Room:
         return shutil.disk_usage(self._directory).free
 
     @property
+    def total(self) -> int:
+        return shutil.disk_usage(self._directory).total
+
+    @property
     def kept(self) -> int:
         """What a large write must leave free."""
-        return min(max(shutil.disk_usage(self._directory).total // 100, 16 * _MIB), 256 * _MIB)
+        return min(max(self.total // 100, 16 * _MIB), 256 * _MIB)
 
     def fits(self, size: int) -> bool:
         return self.free - size >= self.kept

@@ -20,13 +20,13 @@ LogSize = tuple[str, str, int, int]
 """A thread, its user, the last event that is counted, and the bytes up to there."""
 
 
-def used(tx: Tx, user: str | None = None) -> Counter[str]:
+def used(tx: Tx, user: str | None = None, *, volumes: bool = True) -> Counter[str]:
     """Bytes by user: of everyone, or of one."""
     found: Counter[str] = Counter()
     for source, owner, size in (
         (blobs, blobs.c.user, blobs.c.size),
         (log_sizes, log_sizes.c.user, log_sizes.c.bytes),
-        (_VOLUMES, sandboxes.c.user, volume_sizes.c.bytes),
+        *([(_VOLUMES, sandboxes.c.user, volume_sizes.c.bytes)] if volumes else []),
     ):
         query = select(owner, func.sum(size)).select_from(source).where(owner == user if user else owner.is_not(None))
         found.update({name: int(total or 0) for name, total in tx.execute(query.group_by(owner))})
