@@ -41,7 +41,7 @@ def test_a_refused_spawn_stores_nothing(server, project):
     user = person(server, projects=[project])
     spawn = "sandboxd thread spawn --provider shell --where fresh --carry --prompt true 2>&1"
     leaf = user.run(f"head -c 2000000 /dev/urandom > large; {spawn}; {spawn}", project=project, leaf=True)
-    assert leaf["text"].count("leaf") >= 2 and not user.children(leaf)
+    assert leaf["text"].count("may not delegate") == 2 and not user.children(leaf)
 
     parent = user.run("head -c 2000000 /dev/urandom > large", project=project)
     in_use = set_quota(server, user, "1GiB")["stored_bytes"]
