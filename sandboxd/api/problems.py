@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.requests import HTTPConnection
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from sandboxd.errors import Problem
@@ -55,9 +56,11 @@ async def _handle(_: HTTPConnection, error: Exception) -> Response:
             return await _handle(_, error.__cause__)
         code = HTTPStatus(error.status_code).name.lower()
         return respond(error.status_code, code, error.detail, dict(error.headers or {}))
+    if isinstance(error, ClientDisconnect):
+        return respond(400, "disconnected", "the request broke off")
     return respond(500, "internal", "sandboxd has a fault; the server's log has the details")
 
 
 def install(app: FastAPI) -> None:
-    for kind in (Problem, RequestValidationError, HTTPException, Exception):
+    for kind in (Problem, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _handle)

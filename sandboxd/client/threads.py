@@ -188,6 +188,10 @@ class Thread(Record):
         fields = {"title": title, "body": body, "force": force, "carried": carried, "expect": expect}
         return PullRequest(self._api.post("/threads/{}/pr", self.id, **fields))
 
+    def delete(self) -> None:
+        """Removes an archived root and its descendants for good, with their logs and saved work."""
+        self._api.request("DELETE", "/threads/{}", self.id)
+
     def tree(self) -> Thread:
         return Thread(self._api, self._api.get("/threads/{}/tree", self.id))
 

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from pydantic import BaseModel
 
 from sandboxd.control.plane import Plane
-from sandboxd.control.preparing import source_of
 from sandboxd.control.publishing import holds_of
+from sandboxd.control.saved_work import source_of
 from sandboxd.control.work import opened, sandbox_of
 from sandboxd.model.sandbox import Sandbox
 from sandboxd.model.thread import Thread

@@ -59,9 +59,10 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
                 await set_up.with_full_reach()
         return
 
-    base = source.trusted_commit
+    base, at_start = source.trusted_commit, False
     if set_up and base and not sandbox.touched:
         if await _check_out_base(plane, link, sandbox, replace(source, commit=base)):
+            at_start = base == source.commit
             async with step(plane, sandbox, "setup"):
                 await set_up.with_full_reach()
         else:
@@ -69,7 +70,7 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
     if sandbox.user is None:
         return  # A spare waits at the base.
     await plane.store.write(lifecycle.set_touched, sandbox, True)
-    await _fill(plane, link, sandbox, source)
+    await _fill(plane, link, sandbox, source, at_start=at_start)
     in_use = sandbox.touched and holds_work(sandbox)  # It has its packages, and work that is nowhere else.
     if set_up and not in_use and await set_up.is_outdated(base):
         async with step(plane, sandbox, "setup"):
@@ -104,12 +105,12 @@ async def _check_out_base(plane: Plane, link: Link, sandbox: Sandbox, base: Sour
     return True
 
 
-async def _fill(plane: Plane, link: Link, sandbox: Sandbox, source: Source | None) -> None:
+async def _fill(plane: Plane, link: Link, sandbox: Sandbox, source: Source | None, *, at_start: bool = False) -> None:
     """Puts the code in the workspace: what was saved, or else the source with what is carried."""
     workspaces, branch = plane.workspaces, _branch(sandbox)
     if sandbox.saved:
         async with step(plane, sandbox, "checkout"):
-            if source:
+            if source and not at_start:
                 await restoring.check_out(plane, link, sandbox, source, branch)
             await restoring.apply(plane, link, sandbox)
     elif source:

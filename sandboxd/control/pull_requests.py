@@ -4,8 +4,8 @@ from typing import Literal
 
 from sandboxd.control import publishing, threads
 from sandboxd.control.plane import Plane
-from sandboxd.control.preparing import source_of
 from sandboxd.control.requests import Argument, Line, Request
+from sandboxd.control.saved_work import source_of
 from sandboxd.control.trust import StoredPushLog
 from sandboxd.control.work import opened, sandbox_of
 from sandboxd.errors import Conflict, Forbidden

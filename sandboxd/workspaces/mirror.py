@@ -18,7 +18,7 @@ from sandboxd.workspaces.hosts import retrying
 from sandboxd.workspaces.remote import HEADS, TAGS, Listing, Remote
 from sandboxd.workspaces.urls import repo_key
 
-# Nothing is pruned: saved work may rest on a commit that the remote has since dropped.
+# Nothing is pruned: a sandbox's work may rest on a commit that the remote has since dropped.
 _CONFIG = """\
 [core]
 	repositoryformatversion = 0
@@ -175,7 +175,16 @@ class Mirror:
 
     async def _fetch(self, *args: str, stdin: bytes = b"") -> None:
         self._open()
-        await retrying()(self.remote.run, self.path, *_FETCH, *args, stdin=stdin)
+
+        async def attempt() -> None:
+            try:
+                await self.remote.run(self.path, *_FETCH, *args, stdin=stdin)
+            except Problem:  # Git leaves the part that it got, which may be all the room that the disk had.
+                for part in self.path.glob("objects/pack/tmp_*"):
+                    part.unlink(missing_ok=True)
+                raise
+
+        await retrying()(attempt)
         self._fetches += 1
         if self._fetches % 50 == 0:
             self._start(asyncio.create_task(self._tidy()))

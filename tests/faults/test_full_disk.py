@@ -47,7 +47,9 @@ def readiness(server, **params):
 
 
 def test_work_that_does_not_fit_keeps_its_sandbox_and_leaves_nothing(server):
-    thread = server.run("head -c 60000000 /dev/urandom > large; echo small > small")
+    thread = server.run(
+        "git config --global core.compression 0; head -c 60000000 /dev/urandom > large; echo small > small"
+    )
     before = free(server)
     refusal = server.refused("DELETE", f"/sandboxes/{thread['sandbox_id']}")
     assert refusal["code"] == "save_failed" and "disk" in refusal["detail"]

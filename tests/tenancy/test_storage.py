@@ -49,7 +49,9 @@ def test_a_refused_spawn_stores_nothing(server, project):
     body = {"provider": "shell", "prompt": "true", "project": project}
     assert user.refused("POST", "/threads", **body, carry=upload, ref="nowhere")["code"] == "unknown_ref"
     set_quota(server, user, in_use + MIB)
-    assert user.refused("POST", "/threads", **body, carry=True, parent_id=parent["id"], where="fresh")["code"] == "storage"
+    assert (
+        user.refused("POST", "/threads", **body, carry=True, parent_id=parent["id"], where="fresh")["code"] == "storage"
+    )
     assert user.http.post("/uploads", content=os.urandom(10 * MIB)).json()["code"] == "storage"
     assert blobs_of(server, user) == 0
 

@@ -163,3 +163,26 @@ def test_shallow_clones_come_back_and_a_base_that_is_nowhere_keeps_the_volume(se
     server.tell(thread, "true")
     assert server.wait(thread)["status"] == "completed"
     assert inside(server, thread, STATE) == before
+
+
+@pytest.mark.parametrize("database_env", ["sqlite"], indirect=True)
+def test_work_survives_a_submodule_that_is_gone_and_then_a_rewritten_branch(server, clones, tmp_path):
+    here = Clone(tmp_path, tmp_path / "home")
+    here.sh("""
+        git init -q library; echo library > library/code; git -C library add .; git -C library commit -qm Library
+        git init -q app; cd app; echo one > README; git -c protocol.file.allow=always submodule -q add ../library lib
+        git add .; git commit -qm App
+    """)
+    project = server.post("/projects", repo=f"{tmp_path}/app", submodules=[f"{tmp_path}/library"])["id"]
+    thread = completed(server, WORK, project=project)
+    before = inside(server, thread, STATE)
+    rewrite = "cd app; git commit -q --amend -m New; git reflog expire --expire=now --all; git gc -q --prune=now"
+    for loss in ("rm -r library", rewrite):
+        here.sh(loss)
+        for mirror in server.data_dir.glob("mirrors/*.git"):
+            shutil.rmtree(mirror)
+        assert server.delete(f"/sandboxes/{thread['sandbox_id']}")["state"] == "removed"
+        server.tell(thread, "true")
+        assert server.wait(thread)["status"] == "completed"
+        assert inside(server, thread, STATE) == before
+    assert inside(server, thread, "git fetch -q; git log -1 --format=%s --remotes=origin") == "New"

@@ -76,7 +76,7 @@ spec:
           # Ten minutes for a long migration.
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 600}
           livenessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 6}
-          readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
+          readinessProbe: {httpGet: {path: "/readyz?disk=false", port: http}, periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
           {{- if $postgres }}
           # New requests still arrive until every node has dropped this pod from the Service.
           lifecycle: {preStop: {exec: {command: [sleep, "5"]}}}

@@ -16,7 +16,6 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    client = connect()
-    thread = client.thread(args.id)
-    client.request("DELETE", "/threads/{}", thread.id)
+    thread = connect().thread(args.id)
+    thread.delete()
     terminal.show(args, {"id": thread.id}, f"Deleted {thread.id}")
