@@ -117,7 +117,7 @@ def _entry(line: bytes) -> Json:
 
 def _line(entry: Json, size: int) -> bytes:
     """Padded to its old size, since Codex's index and its forks know a line by its offset."""
-    return json.dumps(entry, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").ljust(size)
+    return json.dumps(entry, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace").ljust(size)
 
 
 def _write(path: Path, data: bytes) -> None:

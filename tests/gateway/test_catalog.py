@@ -12,7 +12,7 @@ from sandboxd.config import Config
 from sandboxd.errors import Invalid
 from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.prices import Usage, bundled
-from sandboxd.gateway.upstreams import VENDORS
+from sandboxd.gateway.upstreams import VENDORS, same_model
 
 pytestmark = pytest.mark.usefixtures("environment")
 
@@ -209,3 +209,40 @@ def test_the_catalog_loads_no_heavy_library():
 def test_the_docs_examples_are_valid(page):
     examples = re.findall(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text(), re.S)
     assert [Catalog(Config.model_validate(tomllib.loads(example))) for example in examples]
+
+
+@pytest.mark.parametrize(
+    ("entry", "called", "same"),
+    [
+        ("claude-sonnet-5-6[1m]", "claude-sonnet-5-6", True),
+        ("claude-haiku-4-5", "claude-haiku-4-5-20251001", True),
+        ("openrouter/deepseek/deepseek-v4-pro:nitro", "deepseek/deepseek-v4-pro:nitro", True),
+        ("team-claude", "claude", False),
+        (None, "claude-haiku-4-5", False),
+    ],
+)
+def test_a_threads_model_is_known_under_its_name_on_the_wire(entry, called, same):
+    assert same_model(entry, called) == same
+
+
+@pytest.mark.parametrize(
+    ("upstream", "name", "like", "aliases"),
+    [
+        ("anthropic", "sonnet[1m]", None, {}),
+        ("proxy", "claude-sonnet-5-6", None, {}),
+        ("proxy", BEDROCK, "anthropic/claude-sonnet-4-6", {"haiku": None}),
+        ("proxy", "claude-haiku-4-5@20251001", "anthropic/claude-haiku-4-5", {"haiku": None}),
+        ("openrouter", "opus", "openrouter/anthropic/claude-opus-5.6", {"haiku": "anthropic/claude-haiku-5.5"}),
+    ],
+)
+def test_what_a_harness_is_told_of_its_upstreams_models(upstream, name, like, aliases):
+    known = catalog(KEYED | {"proxy": PROXY}, claude={"upstream": upstream})
+    route = known.resolve("claude", name)
+    models, found = known.served(route)
+    assert models.get(route.model) == (like and {"like": like})
+    assert {alias: found.get(alias) for alias in aliases} == aliases
+
+
+def test_a_model_cannot_be_like_an_unknown_one():
+    with pytest.raises(Invalid, match="team is like 'claude-nothing', which is unknown"):
+        catalog({"proxy": PROXY | {"models": {"team": {"like": "claude-nothing"}}}})
