@@ -1,9 +1,12 @@
 """Refuses oversized and malformed requests before a route spends anything on them."""
 
+import re
+
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sandboxd.api import visits
 from sandboxd.api.deps import caller
 from sandboxd.api.escort import Escort
 from sandboxd.api.problems import respond
@@ -11,6 +14,7 @@ from sandboxd.errors import TooLarge
 
 ANONYMOUS_BYTES = 64 * 2**10
 """How much of a body is read before its sender is authenticated. Routes parse the body first."""
+_THREAD_TOKEN = re.compile(rb"sbx_thread_th-[0-9a-f]{14}_[0-9a-f]{48}")
 
 
 class Guard:
@@ -23,10 +27,10 @@ class Guard:
             return await respond(400, "invalid_request", "a URL cannot hold NUL")(scope, receive, send)
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        received = 0
+        received, tail = 0, b""
 
         async def counted() -> Message:
-            nonlocal received
+            nonlocal received, tail
             # A route with no JSON body streams what it gets, and keeps its own limit.
             if getattr(scope.get("route"), "body_field", None) is None:
                 return await receive()
@@ -35,6 +39,9 @@ class Guard:
             message = await receive()
             received += len(message.get("body", b""))
             self._check(received)
+            body = tail + message.get("body", b"")
+            visits.of(scope).quotes_token |= bool(_THREAD_TOKEN.search(body))
+            tail = body[-100:]
             if received > ANONYMOUS_BYTES:
                 await caller(HTTPConnection(scope))
             return message

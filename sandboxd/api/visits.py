@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
@@ -51,6 +52,8 @@ class Visit:
     """Record it, though it changes nothing."""
     target: str | None = None
     facts: dict[str, Any] = field(default_factory=dict)
+    quotes_token: bool = False
+    """Its body holds a thread's token, which may now be in a log."""
     began: float = field(default_factory=time.time)
     _entry_id: str | None = None
     """Set once its line in the audit log has been begun."""
@@ -102,6 +105,9 @@ class Visit:
     async def record_outcome(self, status: int | None) -> None:
         if entry := self._own_entry(status):
             await asyncio.shield(self.among.record(entry))
+            if self.quotes_token:
+                with suppress(Problem):
+                    await self.among.store.write(users.renew_thread_tokens, [entry.user])
 
     def end(self, cause: Problem) -> None:
         if self.token and not self.cutoff.expired():

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from functools import partial
 
-from sandboxd.control import charging, publishing, quotas, reserving, submodules
+from sandboxd.control import charging, publishing, quotas, reserving, submodules, thread_tokens
 from sandboxd.control.plane import Plane
 from sandboxd.control.trust import StoredPushLog
 from sandboxd.errors import Forbidden, Unauthorized
@@ -23,7 +23,7 @@ class PlaneAuthority:
 
     def _thread(self, tx: Tx, sandbox_id: str, token: str) -> Thread | None:
         """A thread's token is good only in its own sandbox."""
-        thread = threads.find(tx, self._plane.signer.subject("thread", token) or "")
+        thread = threads.find(tx, thread_tokens.named_by(self._plane.signer, token) or "")
         return thread if thread and thread.sandbox_id == sandbox_id else None
 
     async def admit(self, sandbox_id: str, token: str) -> Caller:

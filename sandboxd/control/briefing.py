@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sandboxd.agents import Definition, enforceable, instructions
-from sandboxd.control import preferences, rosters
+from sandboxd.control import preferences, rosters, thread_tokens
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
 from sandboxd.model import prompts, reports
@@ -33,6 +33,7 @@ class Order:
     project: Project | None = None
     builtin_subagents: bool = True
     takes_over: bool = False
+    token_stamp: str = ""
 
     @property
     def may_delegate(self) -> bool:
@@ -50,11 +51,12 @@ def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]
         if thread.is_agent and logged[seq]["type"] == "message":
             texts[seq] = prompts.kept(texts[seq])
     messages = tuple({"id": str(seq), "text": text} for seq, text in texts.items())
+    stamp = thread_tokens.stamp(tx, thread)
     if op == "steer" or not thread.is_agent:
-        return Order(command_id, op, body, thread_id, thread, messages)
+        return Order(command_id, op, body, thread_id, thread, messages, token_stamp=stamp)
     builtin = preferences.builtin_subagents(tx, thread.user, thread.provider)
     project, takes_over = projects.find(tx, thread.project_id), any(e["type"] == "failover" for e in logged.values())
-    return Order(command_id, op, body, thread_id, thread, messages, project, builtin, takes_over)
+    return Order(command_id, op, body, thread_id, thread, messages, project, builtin, takes_over, token_stamp=stamp)
 
 
 def _text(tx: Tx, thread: Thread, event: dict[str, Any], beside: list[int]) -> str:
@@ -82,7 +84,7 @@ async def _spec(plane: Plane, thread: Thread, order: Order) -> dict[str, Any]:
     local = thread.where == "local"
     spec: dict[str, Any] = {
         "provider": thread.provider,
-        "token": plane.signer.sign("thread", thread.id),
+        "token": thread_tokens.mint(plane.signer, thread.id, order.token_stamp),
         "project_id": thread.project_id,
         "gateway": not local,
         "cwd": thread.cwd,

@@ -2,13 +2,14 @@
 
 import hashlib
 
+from sandboxd.control import thread_tokens
 from sandboxd.control.plane import Plane
 from sandboxd.control.signing import same
 from sandboxd.errors import Unauthorized
 from sandboxd.model import access
 from sandboxd.model.access import ADMIN, Principal
 from sandboxd.model.thread import Thread
-from sandboxd.store import threads, users
+from sandboxd.store import users
 from sandboxd.store.base import Tx
 
 USER_PREFIX = "sbx_user_"
@@ -26,8 +27,8 @@ async def authenticate(plane: Plane, token: str, from_sandbox: str | None = None
         who = Principal(ADMIN, "admin")
     elif token.startswith(USER_PREFIX):
         who = await plane.store.read(users.holder, digest(token))
-    elif thread_id := plane.signer.subject("thread", token):
-        who = await plane.store.read(lambda tx: agent(tx, threads.find(tx, thread_id)))
+    elif thread_tokens.named_by(plane.signer, token):
+        who = await plane.store.read(lambda tx: agent(tx, thread_tokens.holder(tx, plane.signer, token, from_sandbox)))
     if who is None:
         fix = "set SANDBOXD_TOKEN, or run `sandboxd login`"
         raise Unauthorized("bad_token", f"the token is not valid here, or has expired or been revoked; {fix}")

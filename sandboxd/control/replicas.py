@@ -24,6 +24,10 @@ def alive(tx: Tx, plane: Plane) -> set[str]:
     }
 
 
+def any_alive(tx: Tx) -> bool:
+    return tx.execute(select(replicas.c.id).where(replicas.c.seen_at > _NOW - _DEAD_SECONDS)).first() is not None
+
+
 def url_of(tx: Tx, replica: str) -> str | None:
     return tx.execute(select(replicas.c.url).where(replicas.c.id == replica)).scalar()
 

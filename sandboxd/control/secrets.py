@@ -1,19 +1,16 @@
 """Project secrets: encrypted in the store, with a key that is kept elsewhere."""
 
 import hmac
-import os
 import re
-import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import StringConstraints
 from sqlalchemy import Row
 
-from sandboxd.config.base import read_secret
 from sandboxd.control import identity
+from sandboxd.control.keys import KEY_FILE, KEY_VARIABLE, secrets_key
 from sandboxd.control.plane import Plane
 from sandboxd.control.sealing import seal, unseal
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
@@ -25,8 +22,6 @@ from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import projects
 from sandboxd.store.tables.tenancy import secrets as table
 
-KEY_VARIABLE = "SANDBOXD_SECRETS_KEY"
-KEY_FILE = "secrets.key"
 SHORTEST = 4
 LARGEST = 32 * 2**10
 LARGEST_TOTAL = 256 * 2**10
@@ -41,22 +36,7 @@ def topic(project_id: str) -> str:
 
 
 def _key(plane: Plane) -> str:
-    if key := read_secret(KEY_VARIABLE, None):
-        if len(key) < 32:
-            raise Conflict("secrets_key", f"{KEY_VARIABLE} is under 32 characters; make it with `openssl rand -hex 32`")
-        return key
-    if plane.store.shared:  # A replica's data directory is its own, and may not outlast it.
-        fix = f"give every replica the same {KEY_VARIABLE}, made with `openssl rand -hex 32`"
-        raise Conflict("secrets_key", f"project secrets on PostgreSQL need a key; {fix}")
-    path = plane.data_dir / KEY_FILE
-    if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=plane.data_dir) as draft, suppress(FileExistsError):
-            print(os.urandom(32).hex(), file=draft, flush=True)
-            os.fsync(draft.fileno())
-            os.link(draft.name, path)
-    if not (key := read_secret(None, path)):
-        raise Conflict("secrets_key", f"{path} is empty; restore it, or remove it and set each secret again")
-    return key
+    return secrets_key(plane.data_dir, shared=plane.store.shared)
 
 
 def _own_key(key: str, project_id: str, name: str) -> bytes:

@@ -3,16 +3,20 @@
 import hmac
 from typing import Literal
 
-Purpose = Literal["thread", "link", "exec", "replica", "session"]
+Purpose = Literal["thread", "link", "replica", "session"]
 
 
 class Signer:
-    def __init__(self, secret: str) -> None:
+    def __init__(self, secret: str, exposed: "Signer | None" = None) -> None:
         self._secret = secret.encode()
+        self.exposed = exposed
+        """Release 0.1's signer, whose key is in backups. What it signed counts only from the right place."""
+
+    def mac(self, purpose: Purpose, subject: str) -> str:
+        return hmac.digest(self._secret, f"{purpose} {subject}".encode(errors="replace"), "sha256")[:20].hex()
 
     def sign(self, purpose: Purpose, subject: str) -> str:
-        mac = hmac.digest(self._secret, f"{purpose} {subject}".encode(errors="replace"), "sha256")
-        return f"sbx_{purpose}_{subject}_{mac[:20].hex()}"
+        return f"sbx_{purpose}_{subject}_{self.mac(purpose, subject)}"
 
     def subject(self, purpose: Purpose, token: str) -> str | None:
         """What the token names, if it is genuine and for this purpose."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
@@ -11,6 +12,13 @@ from sandboxd.link import dial, loader
 from sandboxd.link.session import Link, LinkClosed
 
 _NORMAL = 1000
+
+
+@runtime_checkable
+class Addressed(Protocol):
+    """A runtime that knows from where its sandboxes dial."""
+
+    async def addresses(self, id: str) -> list[str]: ...
 
 
 class WebSocketWire:

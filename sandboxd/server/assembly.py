@@ -13,8 +13,8 @@ from sandboxd.config import Config
 from sandboxd.config.base import read_secret
 from sandboxd.control import charging, chores, governing, replicas, saved_work, spares, storage, submodules, supervisor
 from sandboxd.control.authority import PlaneAuthority
+from sandboxd.control.keys import load_signer
 from sandboxd.control.plane import Plane
-from sandboxd.control.signing import Signer
 from sandboxd.errors import Problem
 from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.server import Gateway
@@ -55,9 +55,8 @@ def _store(config: Config, directory: Path) -> Store:
     return SqliteStore(directory / "sandboxd.db")
 
 
-def _identity(tx: Tx) -> tuple[str, str]:
-    installation = settings.setdefault(tx, settings.SYSTEM, "installation", secrets.token_hex(6))
-    return installation, settings.setdefault(tx, settings.SYSTEM, "secret", secrets.token_hex(32))
+def _installation(tx: Tx) -> str:
+    return str(settings.setdefault(tx, settings.SYSTEM, "installation", secrets.token_hex(6)))
 
 
 @asynccontextmanager
@@ -67,14 +66,14 @@ async def assembled(config: Config, directory: Path, address: tuple[str, int]) -
         store = _store(config, directory)
         await store.open()
         stack.push_async_callback(store.close)
-        installation, secret = await store.write(_identity)
+        installation, admin_token = await store.write(_installation), datadir.admin_token(directory)
         plane = Plane(
             config=config,
             data_dir=directory,
             store=store,
             installation=installation,
-            admin_token=datadir.admin_token(directory),
-            signer=Signer(secret),
+            admin_token=admin_token,
+            signer=await load_signer(store, directory, admin_token),
             runtime=runtimes.load(config, installation),
             hosts=HostRuntime(),
             catalog=catalog,

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Row, bindparam, func, select
 from sandboxd.errors import Conflict, NotFound, Unauthorized
 from sandboxd.model.access import Principal
 from sandboxd.model.users import ADMIN, Token, User
+from sandboxd.store import settings
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.tenancy import members, tokens, users
 
@@ -28,6 +29,7 @@ _WITH_TOKEN = (
 )
 _BY_TOKEN = _WITH_TOKEN.where(tokens.c.digest == bindparam("digest"))
 _GENERATION = select(users.c.token_generation).where(users.c.id == bindparam("name"))
+_ADMINS_GENERATION = "admin_token_generation"  # That identity has no row.
 
 
 def _principal(rows: Sequence[Row[Any]], **token: Any) -> Principal:
@@ -111,10 +113,14 @@ def revoke(tx: Tx, *, token_id: str | None, user: str | None) -> dict[str, str]:
 
 
 def token_generation(tx: Tx, name: str) -> int:
+    if name == ADMIN:
+        return settings.get(tx, settings.SYSTEM, _ADMINS_GENERATION) or 0
     return tx.execute(_GENERATION, {"name": name}).scalar() or 0
 
 
 def renew_thread_tokens(tx: Tx, names: Collection[str]) -> None:
+    if ADMIN in names:
+        settings.put(tx, settings.SYSTEM, _ADMINS_GENERATION, token_generation(tx, ADMIN) + 1)
     tx.execute(users.update().where(users.c.id.in_(names)).values(token_generation=users.c.token_generation + 1))
 
 

@@ -162,7 +162,7 @@ def test_users_keep_their_tokens_and_their_rights(upgraded, team):
     assert team.member.get("/settings")["placement"]["value"] == "split"
     assert team.outsider.refused("POST", "/sandboxes", project="vault")["code"] == "unknown_project"
     assert team.revoked.refused("GET", "/me")["status"] == 401
-    assert upgraded.as_token(token_in(team.thread["text"])).thread(team.thread)["id"] == team.thread["id"]
+    assert upgraded.as_token(token_in(team.thread["text"])).refused("GET", "/me")["status"] == 401, "backups have it"
 
 
 def test_a_secret_reaches_old_sandboxes_and_new_ones(upgraded, team):

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Response, WebSocket
 from fastapi.requests import HTTPConnection
 
+from sandboxd.api import peers
 from sandboxd.api.deps import Id, ThePlane, Who, bearer
 from sandboxd.api.views import View
 from sandboxd.control import dialing, hosts
@@ -24,7 +25,7 @@ class Joined(View):
 
 
 async def _admitted(plane: ThePlane, connection: HTTPConnection, id: Id) -> tuple[Sandbox, DialIns]:
-    return await dialing.admit(plane, id, bearer(connection))
+    return await dialing.admit(plane, id, bearer(connection), peers.address_of(connection.scope))
 
 
 Dialler = Annotated[tuple[Sandbox, DialIns], Depends(_admitted)]
@@ -34,7 +35,7 @@ Dialler = Annotated[tuple[Sandbox, DialIns], Depends(_admitted)]
 async def join_machine(plane: ThePlane, who: Who, body: hosts.Machine) -> Joined:
     """What `sandboxd host` calls before it dials. The machine takes threads from the caller alone."""
     sandbox = await plane.store.write(hosts.join, plane, who, body)
-    return Joined(id=sandbox.id, credential=dialing.credential(plane, sandbox))
+    return Joined(id=sandbox.id, credential=dialing.credential(plane.signer, sandbox))
 
 
 @router.get("/links/{id}/bundle", include_in_schema=False)

@@ -89,6 +89,10 @@ class KubernetesRuntime:
 
         await self._change(id, work)
 
+    async def addresses(self, id: str) -> list[str]:
+        pod = await self._pod(id)
+        return [entry["ip"] for entry in pod.get("status", {}).get("podIPs", [])] if pod and _alive(pod) else []
+
     async def stats(self, id: str) -> dict[str, Any]:
         """A pod's use is known to the cluster's own monitoring, not to its API."""
         return {}
