@@ -2,7 +2,7 @@
 
 from sqlalchemy import ColumnElement, exists, select
 
-from sandboxd.store import blobs, storage
+from sandboxd.store import blobs, carried, storage
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.housekeeping import outbox
 from sandboxd.store.tables.sandboxes import sandboxes
@@ -56,6 +56,7 @@ def _remove_sandboxes(tx: Tx, which: ColumnElement[bool]) -> bool:
     for row in rows:
         blobs.remove(tx, row.saved, row.saved_homes, row.carry)
         storage.forget_volume(tx, row.id)
+        carried.remove(tx, row.id)
         tx.execute(sandboxes.delete().where(sandboxes.c.id == row.id))
     return bool(rows)
 

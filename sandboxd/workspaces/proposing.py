@@ -66,7 +66,7 @@ async def propose(
     old = listing.branches.get(branch, "")
     replaced = await pushing.erased(work.git, work.repository, old, commit, listing.branches[base], log)
     if replaced and not force:
-        fix = "Tell the thread to merge the branch, or replace it with --force."
+        fix = "Tell the thread to merge the branch. A person can also replace them, with --force."
         raise Conflict("diverged", f"The remote's {branch} has commits that the thread lacks: {some(replaced)}. {fix}")
     existing = await _open_request(remote, branch)  # first, so that nothing is pushed where no request can follow
     # A snapshot also holds the LFS files of stashes and other branches.

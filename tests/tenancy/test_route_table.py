@@ -36,6 +36,7 @@ def bodies(owner):
     return {
         "POST /v1/threads": {"provider": "shell", "prompt": "true", "parent_id": owner.thread_id},
         "POST /v1/projects": {"repo": "/nowhere/other"},
+        "POST /v1/repositories/check": {"repo": "/nowhere/other"},
         "POST /v1/users": {"name": "newcomer"},
         "PATCH /v1/users/{name}": {"disabled": True},
         "POST /v1/tokens": {"user": owner.name},

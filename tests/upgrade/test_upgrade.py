@@ -142,6 +142,43 @@ def test_saved_work_is_diffed_pulled_and_restored(upgraded, saved, tmp_path):
     assert answer(upgraded, saved.thread, "cat loose README") == "newer\none\ntwo\n"
 
 
+def in_repository(server, project, commands):
+    folder = project["repo"].removeprefix("file://")
+    subprocess.run(["sh", "-ec", commands], cwd=folder, env=server.base_env, check=True, capture_output=True)
+
+
+def add_submodule(server, project, name):
+    """Of another project, as a member could."""
+    add = f"git -c protocol.file.allow=always submodule add ../{name}"
+    in_repository(server, project, f"{add}; {GIT} commit -m {name}")
+
+
+@stored
+def carried(old):
+    """A project with a nested submodule, and a thread that was carried an uncommitted file."""
+    outer, middle, _ = (new_project(old, name, push=True) for name in ("outer", "middle", "inner"))
+    add_submodule(old, middle, "inner")
+    add_submodule(old, outer, "middle")
+    child = "sandboxd thread spawn --provider shell --where fresh --carry --wait --prompt true"
+    (thread,) = old.children(old.run(f"echo private > notes; {child}", project="outer"))
+    return SimpleNamespace(project=outer, thread=thread)
+
+
+def test_submodules_in_use_are_kept_and_later_ones_are_not(upgraded, carried):
+    named = eventually(lambda: upgraded.get("/projects/outer")["submodules"])
+    assert [repo.rpartition("/")[2] for repo in named] == ["middle", "inner"]
+    assert answer(upgraded, upgraded.run("cat middle/inner/README", project="outer")) == "one\n"
+    new_project(upgraded, "later")
+    add_submodule(upgraded, carried.project, "later")
+    assert "--submodule" in upgraded.run("true", project="outer")["detail"]
+
+
+def test_a_file_that_was_carried_before_the_upgrade_needs_a_yes(upgraded, carried):
+    pushed = upgraded.exec(carried.thread, f"git add notes; {GIT} commit -qm Notes; git push")
+    assert pushed["exit_code"] != 0 and "carried: notes" in pushed["stderr"]
+    assert upgraded.get(f"/threads/{carried.thread['id']}/diff")["carried"]["uncommitted"] == ["notes"]
+
+
 @stored
 def team(old):
     """A member with a quota, a setting, a revoked token and a thread, in a project with a secret; and an outsider."""
