@@ -38,8 +38,9 @@ def test_deleting_the_policy_ends_a_running_thread_and_keeps_its_files(chart, cl
         cluster.kubectl("delete", "-n", chart.sandboxes, "networkpolicies", "--all")
         assert chart.wait(thread)["reason"] == "network_policy"
         assert not chart.left_over("pods")
-        chart.tell(thread, "echo leaked > file")
+        chart.tell(thread, "true")
         assert chart.wait(thread)["reason"] == "network_policy"
+        assert len(chart.events(thread, "turn.started")) == 1
 
         chart.install()
         chart.tell(thread, "cat file")

@@ -20,7 +20,7 @@ PAIRS = [("claude", "codex"), ("codex", "pi"), ("pi", "claude")]
 @pytest.fixture(scope="module")
 def plane(start_module_server, session_model, opencode_image):
     acp = opencode() | {"upstream": "anthropic", "model": "claude-sonnet-4-6"}
-    sandbox = {"image": opencode_image, "warm_harnesses": True}
+    sandbox = {"image": opencode_image}
     config = {"upstreams": upstreams(session_model), "providers": {"opencode": acp}, "sandbox": sandbox}
     return start_module_server(config, KEY_ENV)
 
@@ -194,8 +194,9 @@ def test_a_spent_budget_is_not_taken_for_a_bad_key(plane, start, provider):
     assert (thread["status"], thread["reason"]) == ("failed", "budget")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def image_without_landlock(docker_client, sandbox_image):
+    """It outlives the server, which keeps a spare of it."""
     source = docker_client.containers.create(sandbox_image)
     image = source.commit("sandboxd-test", f"no-landlock-{name()}", changes="ENV SANDBOXD_LANDLOCK=off")
     source.remove()
