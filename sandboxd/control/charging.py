@@ -1,7 +1,6 @@
 """Charges each model call exactly once, also one whose server was killed under it, and halts work that is overspent."""
 
 import asyncio
-import time
 from dataclasses import asdict
 
 from sandboxd.config.limits import LimitsConfig
@@ -82,7 +81,7 @@ async def charge_for_the_dead(plane: Plane) -> None:
     """Charge the calls that dead servers left open, which frees their reservations.
 
     A replica that only lost the database for a while looks dead too, as all do when the database itself stalls. So it
-    must stay silent through many looks, and a look that was slow starts the count again.
+    must stay silent through many looks, of which a stall, however long, is only one.
     """
 
     def silent(tx: Tx) -> set[str]:
@@ -90,10 +89,7 @@ async def charge_for_the_dead(plane: Plane) -> None:
 
     rounds: dict[str, int] = {}
     while True:
-        asked = time.monotonic()
-        found = await plane.store.read(silent)
-        before = rounds if time.monotonic() - asked < replicas.BEAT_SECONDS else {}
-        rounds = {replica: before.get(replica, 0) + 1 for replica in found}
+        rounds = {replica: rounds.get(replica, 0) + 1 for replica in await plane.store.read(silent)}
         for replica, count in rounds.items():
             if count > _PATIENCE_ROUNDS or not plane.store.shared:
                 while await plane.store.write(record_abandoned, plane, replica):

@@ -11,15 +11,15 @@ from sqlalchemy import create_engine
 
 from sandboxd.config import Config
 from sandboxd.control import charging, reserving
-from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
-from sandboxd.gateway.base import Caller, ModelCall
+from sandboxd.gateway.base import Caller
 from sandboxd.model import spawning, stopping
 from sandboxd.model.reservations import Allowance
 from sandboxd.model.thread import Thread
 from sandboxd.store import quotas, spend, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.tables import all_tables
+from tests.spend.planes import bare_plane, costing
 
 ENGINE = create_engine("sqlite://")
 all_tables().create_all(ENGINE)
@@ -39,18 +39,12 @@ class Sent:
     charged: int | None = None
 
 
-def costing(usd):
-    return ModelCall("anthropic", "anthropic", "model", cost_usd=usd)
-
-
 class Spending(RuleBasedStateMachine):
     @initialize(default=LIMITS, own=LIMITS, user=LIMITS, project=LIMITS)
     def begin(self, default, own, user, project):
         self.allowed = {"a": default, "b": default, "c": default, "a1": own, USER: 2 * user, PROJECT: 2 * project}
         config = Config.model_validate({"limits": {"budget_usd": default, "user_monthly_usd": 2 * user}})
-        unused = dict.fromkeys(("data_dir", "store", "installation", "admin_token", "signer", "runtime", "hosts"))
-        unused |= dict.fromkeys(("catalog", "workspaces", "metrics"))
-        self.planes = [Plane(config, **unused, replica=f"replica-{number}") for number in range(2)]
+        self.planes = [bare_plane(config, f"replica-{number}") for number in range(2)]
         self.tx = Tx(ENGINE.connect(), {})
         self.sent, self.dead = [], []
         quotas.put(self.tx, PROJECT, monthly_usd=2 * project)

@@ -1,0 +1,43 @@
+"""Whose open calls another replica charges, on a real PostgreSQL."""
+
+import asyncio
+
+from sandboxd.config import Config
+from sandboxd.control import charging, replicas, reserving
+from sandboxd.gateway.base import Caller
+from sandboxd.model import spawning
+from sandboxd.model.thread import Thread
+from sandboxd.store import spend, threads
+from sandboxd.store.postgres import PostgresStore
+from tests.spend.planes import bare_plane, costing
+
+
+async def test_a_dead_replicas_call_is_charged_once_and_a_stalled_ones_is_left_to_it(postgres_url, monkeypatch):
+    store, looks = PostgresStore(postgres_url), []
+    await store.open()
+    watcher, dead, stalled = (bare_plane(Config(), name, store) for name in ("watcher", "dead", "stalled"))
+    callers = {plane.replica: Caller("t", 0, 0, plane.replica, ("t",)) for plane in (dead, stalled)}
+
+    def begin(tx):
+        with watcher.tree(tx, "t") as tree:
+            spawning.join(tree, Thread("t", "t", "admin", "pi", "0" * 32, 0), None)
+        for plane in (dead, stalled):
+            reserving.try_reserve(tx, plane, callers[plane.replica], 5, costing(1))
+
+    def alive(tx, plane):
+        """The stalled one is heard again at the fifth look."""
+        looks.append(plane)
+        return {"watcher", "stalled"} if len(looks) >= 5 else {"watcher"}
+
+    await store.write(begin)
+    monkeypatch.setattr(replicas, "BEAT_SECONDS", 0)
+    monkeypatch.setattr(replicas, "alive", alive)
+    with store.hub.watch(spend.FREED) as watch:
+        watching = asyncio.create_task(charging.charge_for_the_dead(watcher))
+        await watch.wait()
+    assert await store.read(spend.replicas_with_calls) == {"stalled"}
+    for caller in callers.values():
+        await store.write(charging.record, stalled, caller, costing(3))
+    assert (await store.read(threads.get, "t")).cost_usd == 1 + 3
+    watching.cancel()
+    await store.close()
