@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import asdict, replace
 
 from sandboxd.client.snapshot import BASES, MANIFEST, Base, Part
+from sandboxd.control import sealed_homes
 from sandboxd.control.object_store import ObjectStore
 from sandboxd.control.plane import Plane
 from sandboxd.control.saved_work import store_of
@@ -68,7 +69,9 @@ async def apply(plane: Plane, link: Link, sandbox: Sandbox) -> None:
     work = with_bases(plane, sandbox, sandbox.saved, lacking)
     await saving.restore(link, work, self_contained=bases.complete)
     if sandbox.saved_homes:
-        await plane.workspaces.restore_homes(link, blobs.read(plane.store, sandbox.saved_homes))
+        homes = await sealed_homes.opened(plane, sandbox, blobs.read(plane.store, sandbox.saved_homes))
+        if homes:
+            await plane.workspaces.restore_homes(link, homes)
 
 
 async def with_bases(

@@ -12,7 +12,7 @@ from typing import Any
 
 from sandboxd.client import snapshot
 from sandboxd.client.snapshot import Base, Part
-from sandboxd.control import lifecycle
+from sandboxd.control import lifecycle, sealed_homes
 from sandboxd.control.object_store import ObjectStore, Supply
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Conflict, Problem
@@ -51,7 +51,7 @@ async def save(plane: Plane, link: Link, sandbox: Sandbox) -> None:
         blobs.Writer(plane.store, sandbox.user, plane.config.limits.upload) as homes,
     ):
         if talking := await plane.store.read(threads.live_in, sandbox.id):
-            await plane.workspaces.save_homes(link, homes.write)
+            await plane.workspaces.save_homes(link, await sealed_homes.sealing(plane, sandbox, homes.write))
         await plane.store.write(lifecycle.record_saved, sandbox, work, await homes.finish() if talking else None)
 
 
