@@ -119,6 +119,8 @@ class SandboxView(View):
     detail: str | None
     user: str | None
     spare: bool
+    deleting: bool
+    """Its work is being saved, or its volume removed."""
     restricted: bool
     project_id: str | None
     project: str | None
@@ -145,6 +147,7 @@ def sandbox_views(tx: Tx, who: Principal, sandboxes: Sequence[Sandbox]) -> list[
             {
                 **vars(sandbox),
                 "spare": sandbox.user is None,
+                "deleting": sandbox.is_being_deleted,
                 "project": names.get(sandbox.project_id or ""),
                 "ref": (sandbox.source or {}).get("ref"),
                 "commit": (sandbox.source or {}).get("commit"),

@@ -75,7 +75,10 @@ class Sandbox(Record):
 
     def delete(self, *, force: bool = False) -> None:
         """Saves its work, then removes it. With `force` it goes also if the work cannot be saved."""
-        self._api.request("DELETE", "/sandboxes/{}", self.id, query={"force": force or None})
+        while True:  # Saving may outlast a request. A person's machine may be away for days, and has nothing to save.
+            after = self._api.request("DELETE", "/sandboxes/{}", self.id, query={"force": force or None})
+            if not after.get("deleting") or after["kind"] == "host":
+                return
 
 
 class Client(Api):

@@ -18,7 +18,7 @@ from sandboxd.model.access import Principal
 from sandboxd.model.ids import caller_span
 from sandboxd.model.sandbox import Sandbox, SandboxState
 from sandboxd.model.stopping import evict
-from sandboxd.store import hub, idempotency, sandboxes
+from sandboxd.store import hub, idempotency, retention, sandboxes
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, page
 from sandboxd.store.tables.sandboxes import sandboxes as table
@@ -128,6 +128,9 @@ async def delete(plane: Plane, sandbox: Sandbox, *, force: bool) -> Sandbox:
         lifecycle.request_removal(tx, sandboxes.get(tx, sandbox.id, lock=True), "discard" if force else "save")
         lifecycle.in_trees(tx, plane, sandbox.id, lambda tree: evict(tree, sandbox.id, _DELETED))
 
+    if force and sandbox.state == "removed" and sandbox.saved:
+        await plane.store.write(retention.remove_sandbox_if_unused, sandbox.id)
+        return sandbox
     await plane.store.write(request)
     after = await lifecycle.removed(plane, sandbox.id)
     if after.state == "failed":

@@ -51,8 +51,9 @@ def test_work_that_does_not_fit_keeps_its_sandbox_and_leaves_nothing(server):
         "git config --global core.compression 0; head -c 60000000 /dev/urandom > large; echo small > small"
     )
     before = free(server)
-    refusal = server.refused("DELETE", f"/sandboxes/{thread['sandbox_id']}")
-    assert refusal["code"] == "save_failed" and "disk" in refusal["detail"]
+    refusal = server.cli("sandbox", "delete", thread["sandbox_id"])
+    assert refusal.returncode and "has no room" in refusal.stderr
+    assert server.get(f"/sandboxes/{thread['sandbox_id']}")["reason"] == "save_failed"
     assert free(server) > before - 2 * MIB and readiness(server).is_success
     found = checks(server)
     assert found["disk"]["status"] == "ok" and thread["sandbox_id"] in found["saved work"]["detail"]

@@ -91,3 +91,11 @@ def test_a_token_has_a_few_uploads_at_once_and_a_broken_one_leaves_nothing(serve
         assert not waiting.done()
     assert waiting.result()["id"]
     eventually(lambda: blobs_of(server, user) == 1)
+
+
+def test_the_saved_work_of_a_sandbox_with_no_thread_can_be_removed(server):
+    user = person(server)
+    path = f"/sandboxes/{user.post('/sandboxes')['id']}"
+    assert user.delete(path)["state"] == "removed" and blobs_of(server, user) == 1
+    user.delete(path, force=True)
+    assert blobs_of(server, user) == 0

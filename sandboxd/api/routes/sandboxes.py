@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Header
+from fastapi import APIRouter, Header, Response
 from pydantic import Field, StringConstraints
 
 from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ThePlane, UsedSandbox, Who, once, sandbox_to
@@ -76,10 +76,16 @@ async def get_sandbox(
 
 @router.delete("/sandboxes/{id}")
 async def delete_sandbox(
-    plane: ThePlane, who: Who, sandbox: Annotated[Sandbox, sandbox_to("delete")], force: bool = False
+    plane: ThePlane,
+    who: Who,
+    sandbox: Annotated[Sandbox, sandbox_to("delete")],
+    response: Response,
+    force: bool = False,
 ) -> SandboxView:
-    """Saves its uncommitted and unpushed work first, unless `force`."""
-    return (await _views(plane, who, [await sandboxes.delete(plane, sandbox, force=force)]))[0]
+    """Saves its uncommitted and unpushed work first, unless `force`. A 202 says that this is still under way."""
+    after = await sandboxes.delete(plane, sandbox, force=force)
+    response.status_code = 202 if after.is_being_deleted else 200
+    return (await _views(plane, who, [after]))[0]
 
 
 @router.post("/sandboxes/{id}/exec")
