@@ -121,6 +121,7 @@ async def _spec(plane: Plane, thread: Thread, order: Order) -> dict[str, Any]:
         "tools": role and role.tools,
         "skills": skills,
         "builtin_subagents": order.builtin_subagents and not thread.leaf,
+        "web_tools": bool(order.project and order.project.web_tools and not local and (role and role.tools) is None),
         "fork_of": thread.parent_id if thread.side else None,
         "acp": route.acp,
         "takes_over": order.takes_over,

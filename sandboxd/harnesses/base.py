@@ -39,6 +39,7 @@ class Spec:
     tools: list[str] | None = None
     skills: dict[str, dict[str, str]] = field(default_factory=dict)  # name -> relative path -> text
     builtin_subagents: bool = True
+    web_tools: bool = False  # its project lets the model's vendor search the web
     fork_of: str | None = None
     can_fail_over: bool = False  # another model is waiting, so a failing one is not worth many retries
     takes_over: bool = False  # the thread's last model has failed, and the prompt tells of all that was done

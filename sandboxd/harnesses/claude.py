@@ -41,7 +41,7 @@ _SANDBOX_ENV = {
 
 class Claude(Agent):
     title = "Claude Code"
-    fixed_at_launch = (*Agent.fixed_at_launch, "builtin_subagents")
+    fixed_at_launch = (*Agent.fixed_at_launch, "builtin_subagents", "web_tools")
 
     async def launch(self) -> None:
         self._busy = self._reports_fates = False
@@ -58,6 +58,7 @@ class Claude(Agent):
             env |= _SANDBOX_ENV | {"CLAUDE_CONFIG_DIR": str(self._config(host.state))}
         if spec.tools is not None or not host.local:
             tools = [tool for kind in _TOOLS if spec.tools is None or kind in spec.tools for tool in _TOOLS[kind]]
+            tools += ["WebSearch"] * spec.web_tools
             argv += ["--strict-mcp-config", "--tools", ",".join([*tools, "Skill", *["Agent"] * (spec.tools is None)])]
         argv += ["--disallowedTools", _NEEDS_A_TERMINAL + ("" if spec.builtin_subagents else ",Agent,Workflow")]
         if spec.model:

@@ -119,6 +119,8 @@ class Codex(RpcAgent):
         settings: Json = {"model": spec.model, "config": config, "developerInstructions": self.instructions() or None}
         if "context_tokens" in self.abilities:
             config["model_context_window"] = self.abilities["context_tokens"]
+        if spec.web_tools:
+            config["web_search"] = "live"
         if not spec.builtin_subagents:
             config["agents.enabled"] = False
         if self.unattended:

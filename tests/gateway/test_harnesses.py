@@ -3,6 +3,7 @@
 import json
 import subprocess
 import urllib.request
+from dataclasses import replace
 
 import pytest
 
@@ -20,12 +21,12 @@ COMMAND = "echo $((6 * 7))"
 
 @pytest.fixture
 async def start(rig, tmp_path, harness_bin):
-    async def start(provider, model=None):
+    async def start(provider, model=None, **settings):
         route = rig.catalog.resolve(provider, model)
         thread = Thread(tmp_path, provider, harness_bin, rig.url)
         rig.push_async_callback(thread.end)
         spec = harnesses.Spec(provider, route.model, token=TOKEN, upstream=route.upstream, upstreams=route.upstreams)
-        thread.harness = harnesses.create(spec, thread)
+        thread.harness = harnesses.create(replace(spec, **settings), thread)
         thread.env["SANDBOXD_TOKEN"] = TOKEN
         return thread
 
@@ -78,6 +79,17 @@ async def test_all_that_a_harness_sends_passes_and_sixteen_such_calls_fit_the_bu
     second = await thread.run("def total(items):  # Add up the prices in the basket.\n    return sum(items)\n" * 7500)
     assert (first.status, second.status) == ("completed", "completed"), (first.detail, second.detail)
     assert len(rig.notes.reserved) == rig.notes.admissions and 15 * max(rig.notes.reserved) < 50
+
+
+@pytest.mark.parametrize(("provider", "name"), [("claude", None), ("codex", "gpt-5.5")])
+async def test_a_harness_searches_the_web_where_the_project_allows_it(rig, start, model, provider, name):
+    await rig.start(upstreams=upstreams(model))
+    rig.notes.web_tools = True
+    thread = await start(provider, name, web_tools=True)
+    steps = [Call("WebSearch", {"query": "shop"})] * (provider == "claude")
+    outcome = await thread.run(script(*steps, Say("found")))
+    assert outcome.status == "completed", outcome.detail
+    assert any('"type": "web_search' in json.dumps(request.body) for request in model.requests)
 
 
 @pytest.fixture(scope="module")
