@@ -74,9 +74,10 @@ class Objects:
             return False
         return True
 
-    async def write_pack(self, commits: Iterable[str], tips: Iterable[str]) -> Path:
+    async def write_pack(self, commits: Iterable[str], tips: Collection[str]) -> Path:
         """A pack of what `commits` add to `tips`, with its index beside it."""
-        name = await self.git.run(self.path, *_PACK, str(self.path / "pack"), stdin=_range(commits, tips))
+        known = [*tips, *(f"{sha}^{{tree}}" for sha in tips)]  # Or the files of an amended commit would count as new.
+        name = await self.git.run(self.path, *_PACK, str(self.path / "pack"), stdin=_range(commits, known))
         return self.path / f"pack-{name}.pack"
 
     async def contents(self, commit: str) -> Contents:
