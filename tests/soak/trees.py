@@ -120,7 +120,8 @@ class Tree:
             notices = [event for event in logs[member["parent_id"]] if event["type"] == "notice"]
             assert [(n["child_turn"], n["status"]) for n in notices if n["child_id"] == member["id"]] == settled
             assert [turn for turn, _ in settled] == list(range(1, member["turn"] + 1))
-            fates = Counter(event["message_id"] for event in log if event["type"].startswith("message."))
+            fates = Counter(e["message_id"] for e in log if e["type"] in ("message.consumed", "message.undelivered"))
+            fates.update({event["message_id"] for event in log if event["type"] == "message.kept"} - fates.keys())
             sent = [event["message_id"] for event in log if event["type"] == "message"]
             assert all(fates[message_id] == 1 for message_id in sent), (member["id"], fates, sent)
         assert [id for _, id in self._accepted] == [e["message_id"] for e in logs[lead] if e["type"] == "message"]
