@@ -34,9 +34,12 @@ def plane(start_module_server, session_model, opencode_image):
 
 
 @pytest.fixture(scope="module")
-def run(plane):
-    box = plane.post("/sandboxes")["id"]
+def box(plane):
+    return plane.post("/sandboxes")["id"]
 
+
+@pytest.fixture(scope="module")
+def run(plane, box):
     def run(provider, *steps, **options):
         thread = plane.run(script(*steps), provider=provider, sandbox_id=box, **options)
         plane.stop(thread)
@@ -93,8 +96,8 @@ def test_the_log_says_what_was_left_out(plane, run, model):
     assert "without 1 image or document. The API said:" in plane.cli("thread", "logs", thread["id"]).stdout
 
 
-def test_an_acp_agent_cannot_hide_why_its_turn_ended(plane):
-    thread = plane.run(script(Fail(400, "This is wrong.")), provider="opencode")
+def test_an_acp_agent_cannot_hide_why_its_turn_ended(plane, box):
+    thread = plane.run(script(Fail(400, "This is wrong.")), provider="opencode", sandbox_id=box)
     assert (thread["status"], thread["reason"]) == ("failed", "invalid_request")
     plane.tell(thread, script(Say("Half a sen", cut=True)))
     thread = plane.wait(thread)
