@@ -36,7 +36,12 @@ def source_of(sandbox: Sandbox) -> Source | None:
 
 
 def _store_id(sandbox: Sandbox) -> str:
-    """A workspace with no project may have submodules too. Those are kept in a store of its user's."""
+    """A workspace with no project may have submodules too. Those are kept in a store of its user's.
+
+    Restricted sandboxes have a store apart, since the project's holds private submodules that a restore would hand out.
+    """
+    if sandbox.restricted:
+        return f"restricted:{sandbox.project_id}"
     return sandbox.project_id or f"user:{sandbox.user}"
 
 

@@ -1,7 +1,7 @@
 """The control plane's one way into this package."""
 
 import shutil
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Problem, TooLarge
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
-from sandboxd.workspaces import inside, placing, resolving, saving, setup
+from sandboxd.workspaces import inside, placing, resolving, saving
 from sandboxd.workspaces.git import Git
 from sandboxd.workspaces.hosts import Hosts
 from sandboxd.workspaces.lfs import Lfs
@@ -59,11 +59,6 @@ class Workspaces:
         await placing.place(link, self.mirror(source.repo), source, branch)
         if carry:
             await saving.carry(link, carry)
-
-    async def setup(
-        self, link: Link, command: str, token: str, on_output: Callable[[str], Awaitable[None]], *, ahead: bool = False
-    ) -> bool:
-        return await setup.run(link, command, token, on_output, ahead=ahead)
 
     async def save(self, link: Link, source: Source | None, into: Sink) -> None:
         await saving.pack(link, source, into, everything=True, lasting=True)
