@@ -156,14 +156,16 @@ def test_sixteen_children_with_long_contexts_call_side_by_side(plane, model):
     top = plane.spawn(parent_id=lead["id"], sandbox_id=boxes[0])
     providers = ["claude", "pi"] * 3 + ["codex"] * 10
     children = [
-        plane.spawn(context, provider, parent_id=top["id"], sandbox_id=boxes[number % 2])
+        plane.spawn(f"child {number}.\n{context}", provider, parent_id=top["id"], sandbox_id=boxes[number % 2])
         for number, provider in enumerate(providers)
     ]
-    eventually(lambda: len(model.requests) == 16, 120)
-    assert all(len(request.text) > 500_000 for request in model.requests)
-    waits = [event["why"] for child in children for event in plane.events(child, "turn.waiting")]
-    assert not [why for why in waits if "model call" in why]
-    plane.archive(lead)
+    try:
+        for number in range(16):
+            assert len(model.wait(f"child {number}.\n", 120).text) > 500_000
+        waits = [event["why"] for child in children for event in plane.events(child, "turn.waiting")]
+        assert not [why for why in waits if "model call" in why]
+    finally:
+        plane.archive(lead)
 
 
 def test_a_project_allows_the_vendors_web_tools(plane, model, repo):
