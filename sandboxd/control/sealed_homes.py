@@ -28,7 +28,8 @@ def _key(plane: Plane, salt: bytes) -> bytes:
 async def sealing(plane: Plane, sandbox: Sandbox, into: Sink) -> Sink:
     """A sink that writes to `into`, encrypted if need be."""
     key, salt = None, os.urandom(_SALT)
-    if sandbox.project_id and await plane.store.read(secrets.stored, sandbox.project_id):
+    held = await plane.store.read(secrets.stored, sandbox.project_id) if sandbox.project_id else ()
+    if held:
         with suppress(Conflict):  # A missing key must not keep work from being saved.
             key = _key(plane, salt)
     if key is None:

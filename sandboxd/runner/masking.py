@@ -89,7 +89,7 @@ class OutputMasker:
         self._together = _Reading()
 
     def write(self, secrets: Secrets, name: str, text: str) -> list[tuple[str, str]]:
-        stream, alone = self._streams.pop(name, None) or (_Stream(), _Reading())
+        stream, alone = self._streams.pop(name) if name in self._streams else (_Stream(), _Reading())
         self._streams[name] = stream, alone  # The latest writer goes out last.
         piece = _Piece(stream, stream.sent + len(stream.unsent), text)
         stream.unsent += text

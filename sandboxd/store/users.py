@@ -97,7 +97,8 @@ def add_token(tx: Tx, token: Token) -> None:
 
 
 def count_tokens(tx: Tx, name: str) -> int:
-    return tx.execute(select(func.count()).where(tokens.c.user == name, tokens.c.expires_at > time.time())).scalar_one()
+    live = select(func.count()).where(tokens.c.user == name, tokens.c.expires_at > time.time())
+    return int(tx.execute(live).scalar_one())
 
 
 def revoke(tx: Tx, *, token_id: str | None, user: str | None) -> dict[str, str]:
