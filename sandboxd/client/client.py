@@ -7,6 +7,7 @@ import os
 from sandboxd.client.api import Api, without_none
 from sandboxd.client.records import ExecResult, Project, Record
 from sandboxd.client.threads import Thread, once
+from sandboxd.errors import NotFound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,9 +76,12 @@ class Sandbox(Record):
 
     def delete(self, *, force: bool = False) -> None:
         """Saves its work, then removes it. With `force` it goes also if the work cannot be saved."""
-        while True:  # Saving may outlast a request. A person's machine may be away for days, and has nothing to save.
-            after = self._api.request("DELETE", "/sandboxes/{}", self.id, query={"force": force or None})
-            if not after.get("deleting") or after["kind"] == "host":
+        after = self._api.request("DELETE", "/sandboxes/{}", self.id, query={"force": force or None})
+        # Saving may outlast a request. A person's machine may be away for days, and has nothing to save.
+        while after.get("deleting") and after["kind"] != "host" and not force:
+            try:
+                after = self._api.request("DELETE", "/sandboxes/{}", self.id)
+            except NotFound:  # It went between the two requests.
                 return
 
 

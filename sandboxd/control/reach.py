@@ -38,7 +38,7 @@ def sandbox(tx: Tx, who: Principal, action: Literal["see", "use", "delete"], giv
     access.require_person(who, "reach sandboxes")
     found = sandboxes.get(tx, given, *([] if who.sees_everyone else [sandbox_table.c.user == who.user]))
     access.check_sandbox(who, action, found)
-    if found.state == "removed":
+    if found.state == "removed" and not (action == "delete" and found.saved):
         raise NotFound("unknown_sandbox", f"sandbox {found.id} has been removed")
     return found
 

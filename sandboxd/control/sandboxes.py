@@ -128,8 +128,9 @@ async def delete(plane: Plane, sandbox: Sandbox, *, force: bool) -> Sandbox:
         lifecycle.request_removal(tx, sandboxes.get(tx, sandbox.id, lock=True), "discard" if force else "save")
         lifecycle.in_trees(tx, plane, sandbox.id, lambda tree: evict(tree, sandbox.id, _DELETED))
 
-    if force and sandbox.state == "removed" and sandbox.saved:
-        await plane.store.write(retention.remove_sandbox_if_unused, sandbox.id)
+    if sandbox.state == "removed":  # Only its saved work is left, which a thread may still need.
+        if not (force and await plane.store.write(retention.remove_sandbox_if_unused, sandbox.id)):
+            raise NotFound("unknown_sandbox", f"sandbox {sandbox.id} has been removed")
         return sandbox
     await plane.store.write(request)
     after = await lifecycle.removed(plane, sandbox.id)

@@ -44,9 +44,9 @@ def sandboxes_of_tree(tx: Tx, root_id: str) -> list[str]:
     return list(tx.execute(query.distinct()).scalars())
 
 
-def remove_sandbox_if_unused(tx: Tx, sandbox_id: str) -> None:
+def remove_sandbox_if_unused(tx: Tx, sandbox_id: str) -> bool:
     """With its saved work, if its volume is gone and no thread is left to ask for that work."""
-    _remove_sandboxes(tx, sandboxes.c.id == sandbox_id)
+    return _remove_sandboxes(tx, sandboxes.c.id == sandbox_id)
 
 
 def _remove_sandboxes(tx: Tx, which: ColumnElement[bool]) -> bool:

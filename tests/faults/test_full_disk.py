@@ -58,8 +58,9 @@ def test_work_that_does_not_fit_keeps_its_sandbox_and_leaves_nothing(server):
     found = checks(server)
     assert found["disk"]["status"] == "ok" and thread["sandbox_id"] in found["saved work"]["detail"]
 
+    assert server.exec(thread, "wc -c < large; truncate -s 12000000 large")["stdout"] == "60000000\n"
     assert server.refused("GET", f"/threads/{thread['id']}/diff")["code"] == "disk_full"
-    assert server.exec(thread, "wc -c < large; rm large")["stdout"] == "60000000\n"
+    server.exec(thread, "rm large")
     assert server.delete(f"/sandboxes/{thread['sandbox_id']}")["state"] == "removed"
     assert "+small" in server.get(f"/threads/{thread['id']}/diff")["text"]
     assert "saved work" not in checks(server)

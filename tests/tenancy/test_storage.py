@@ -97,5 +97,6 @@ def test_the_saved_work_of_a_sandbox_with_no_thread_can_be_removed(server):
     user = person(server)
     path = f"/sandboxes/{user.post('/sandboxes')['id']}"
     assert user.delete(path)["state"] == "removed" and blobs_of(server, user) == 1
-    user.delete(path, force=True)
+    assert user.refused("DELETE", path)["code"] == "unknown_sandbox" and blobs_of(server, user) == 1
+    assert server.cli("sandbox", "delete", path.rpartition("/")[2], "--force", token=user.token).returncode == 0
     assert blobs_of(server, user) == 0

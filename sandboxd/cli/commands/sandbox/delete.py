@@ -15,6 +15,9 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    sandbox = connect().sandbox(args.id)
-    sandbox.delete(force=args.force)
-    terminal.show(args, {"id": sandbox.id, "deleted": True}, f"Deleted {sandbox.id}.")
+    if args.force:  # It may be deleted already, and so not to be looked up, with only its saved work left.
+        sandbox_id = connect().request("DELETE", "/sandboxes/{}", args.id, query={"force": True})["id"]
+    else:
+        (sandbox := connect().sandbox(args.id)).delete()
+        sandbox_id = sandbox.id
+    terminal.show(args, {"id": sandbox_id, "deleted": True}, f"Deleted {sandbox_id}.")
