@@ -22,11 +22,10 @@ def test_a_live_harness_gets_a_changed_secret_and_loses_a_removed_one(server, se
     server.call("PUT", f"{path}/secrets/CHANGED", json={"value": "twelve-chars"})
     server.delete(f"{path}/secrets/REMOVED")
     for thread in threads:
-        server.tell(thread, script(measure, Say(f"Second of {thread['id']}.")))
+        server.tell(thread, f"Again, {thread['id']}. {script(measure, Say('Second.'))}")
     assert_lengths("12 0")
     for thread in threads:
-        asked = [each for each in session_model.requests if any(thread["id"] in m.text for m in each.messages)]
-        history = asked[-1].messages
+        history = session_model.wait(f"Again, {thread['id']}.").messages
         assert any(m.role == "assistant" and f"First of {thread['provider']}." in m.text for m in history)
         server.archive(thread)
     server.delete(f"/sandboxes/{box}", force=True)
