@@ -96,7 +96,7 @@ def test_a_removal_in_the_middle_of_a_rebuild_keeps_the_saved_work(server):
     path = f"/sandboxes/{thread['sandbox_id']}"
     server.delete(path)
     server.tell(thread, "true")
-    eventually(lambda: len([step for step in server.events(thread, "sandbox.step") if step["step"] == "start"]) == 2)
+    eventually(lambda: any(step["turn"] == 2 for step in server.events(thread, "sandbox.step")))
     (container,) = server.containers(thread["sandbox_id"])
     eventually(lambda: "restore" in str(container.top()["Processes"]) or server.thread(thread)["done"])
     server.delete(path)

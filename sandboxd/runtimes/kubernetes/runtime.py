@@ -1,6 +1,7 @@
 """A pod and a volume claim for each sandbox. The pod dials the control plane."""
 
 import asyncio
+import builtins
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
@@ -89,7 +90,7 @@ class KubernetesRuntime:
 
         await self._change(id, work)
 
-    async def addresses(self, id: str) -> list[str]:
+    async def addresses(self, id: str) -> builtins.list[str]:
         pod = await self._pod(id)
         return [entry["ip"] for entry in pod.get("status", {}).get("podIPs", [])] if pod and _alive(pod) else []
 
