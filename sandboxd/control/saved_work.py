@@ -172,7 +172,7 @@ class _Securing:
         """Only what the project may reach. A sandbox that is still there has all the submodules that matter."""
         workspaces, source = self.plane.workspaces, self._source
         if source is None or not path:
-            return source and workspaces.mirror(source.repo)
+            return workspaces.mirror(source.repo) if source else None
         project = None if self.link else await self.plane.store.read(projects.find, self.sandbox.project_id)
         if project is None:
             return None

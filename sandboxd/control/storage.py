@@ -107,6 +107,9 @@ async def measure(plane: Plane) -> None:
         now = dict.fromkeys(known, 0) | {scopes(user, None)[0]: size for user, size in storage.used(tx).items()}
         return {scope: size for scope, size in now.items() if size != known.get(scope, 0)}
 
+    def record(tx: Tx, scope: str, size: int) -> None:
+        quotas.put(tx, scope, stored_bytes=size)
+
     while not plane.room.is_full:
         logs, more = await plane.store.read(storage.measure_logs)
         if logs:
@@ -114,7 +117,7 @@ async def measure(plane: Plane) -> None:
         if not more:
             break
     for scope, size in (await plane.store.read(changed)).items():
-        await plane.store.write(quotas.put, scope, stored_bytes=size)
+        await plane.store.write(record, scope, size)
 
 
 async def keep_measuring(plane: Plane) -> None:

@@ -34,7 +34,7 @@ class Bases:
 
 def packs(tx: Tx, project_id: str) -> list[Pack]:
     query = select(*git_objects.c["name", "blob_id", "tips"]).where(git_objects.c.project_id == project_id)
-    return [Pack(*row) for row in tx.execute(query.where(git_objects.c.tips.is_not(None)))]
+    return [Pack(row.name, row.blob_id, row.tips) for row in tx.execute(query.where(git_objects.c.tips.is_not(None)))]
 
 
 def lfs_blobs(tx: Tx, project_id: str) -> dict[str, str]:

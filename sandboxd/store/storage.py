@@ -28,8 +28,12 @@ def used(tx: Tx, user: str | None = None, *, volumes: bool = True) -> Counter[st
         (log_sizes, log_sizes.c.user, log_sizes.c.bytes),
         *([(_VOLUMES, sandboxes.c.user, volume_sizes.c.bytes)] if volumes else []),
     ):
-        query = select(owner, func.sum(size)).select_from(source).where(owner == user if user else owner.is_not(None))
-        found.update({name: int(total or 0) for name, total in tx.execute(query.group_by(owner))})
+        query = (
+            select(owner, func.sum(size).label("total"))
+            .select_from(source)
+            .where(owner == user if user else owner.is_not(None))
+        )
+        found.update({row.user: int(row.total or 0) for row in tx.execute(query.group_by(owner))})
     return found
 
 
@@ -37,9 +41,14 @@ def measure_logs(tx: Tx) -> tuple[list[LogSize], bool]:
     """Some logs that have grown, and whether there are more. Only their new events are read."""
     seq, size = func.coalesce(log_sizes.c.seq, 0), func.coalesce(log_sizes.c.bytes, 0)
     both = threads.outerjoin(log_sizes, log_sizes.c.thread_id == threads.c.id)
-    grown = select(*threads.c["id", "user", "last_seq"], seq, size).select_from(both).where(threads.c.last_seq > seq)
+    grown = (
+        select(threads.c.id, threads.c.user, threads.c.last_seq, seq, size)
+        .select_from(both)
+        .where(threads.c.last_seq > seq)
+    )
     found, more = [], False
-    for thread_id, user, last, counted, before in tx.execute(grown.limit(_THREADS_AT_ONCE)).all():
+    for row in tx.execute(grown.limit(_THREADS_AT_ONCE)).all():
+        thread_id, user, last, counted, before = list(row)
         end = min(last, counted + _EVENTS_AT_ONCE)
         new = (events.c.thread_id == thread_id, events.c.seq > counted, events.c.seq <= end)
         added = tx.execute(select(func.sum(func.length(events.c.line))).where(*new)).scalar()
