@@ -71,7 +71,7 @@ class PlaneAuthority:
             name, allow = (project.name, project.egress) if project else (None, [])
             if sandbox.state == "starting" and user == "setup":  # A refusal goes to the log of a thread that waits.
                 waiting = threads.active_in(tx, sandbox_id)
-                return EgressGrant(allow, waiting[0][0] if waiting else None, name)
+                return EgressGrant(allow, waiting[0].id if waiting else None, name)
             thread = self._thread(tx, sandbox_id, token)
             if thread:
                 reserving.require_running(thread)

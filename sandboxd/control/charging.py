@@ -10,6 +10,7 @@ from sandboxd.errors import Problem
 from sandboxd.gateway.base import Caller, ModelCall
 from sandboxd.gateway.upstreams import same_model
 from sandboxd.model import budgets, reports
+from sandboxd.model.liveness import BEAT_SECONDS
 from sandboxd.model.stopping import halt
 from sandboxd.model.thread import Thread
 from sandboxd.model.users import scopes
@@ -96,4 +97,4 @@ async def charge_for_the_dead(plane: Plane) -> None:
                     pass
         if not plane.store.shared:
             return
-        await asyncio.sleep(replicas.BEAT_SECONDS)
+        await asyncio.sleep(BEAT_SECONDS)

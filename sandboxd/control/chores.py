@@ -7,10 +7,10 @@ import time
 from sandboxd.control import lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
+from sandboxd.model import sandbox_states
 from sandboxd.runtimes import Observed
 from sandboxd.store import blobs, hub, idempotency, retention, sandboxes, spend, threads
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.sandboxes import sandboxes as table
 
 logger = logging.getLogger(__name__)
 
@@ -51,11 +51,8 @@ async def reconcile(plane: Plane) -> None:
 
 async def _reconcile(plane: Plane, sandbox_id: str, observed: Observed) -> None:
     def hand_to_keeper(tx: Tx) -> None:
-        current = sandboxes.get(tx, sandbox_id, lock=True)
-        if current.state == "removed":
-            sandboxes.update(tx, current, state="sleeping", removal="discard")
-        elif current.state in ("asleep", "failed"):
-            sandboxes.update(tx, current, state="sleeping")
+        with sandboxes.changing(tx, sandbox_id) as current:
+            sandbox_states.clear_leftover(current)
 
     sandbox = await plane.store.read(sandboxes.find, sandbox_id)
     if sandbox is None:
@@ -72,10 +69,10 @@ async def _reconcile(plane: Plane, sandbox_id: str, observed: Observed) -> None:
 def _tidy(tx: Tx, release_after: float | None) -> None:
     now = time.time()
     if release_after:
-        idle = (table.c.state == "asleep", table.c.changed_at < now - release_after, table.c.released.is_(False))
-        for found in sandboxes.where(tx, *idle, table.c.kind == "cloud")[:8]:
-            if (sandbox := sandboxes.get(tx, found.id, lock=True)).state == "asleep":
-                lifecycle.request_removal(tx, sandbox, "release")
+        for sandbox_id in sandboxes.asleep_since(tx, now - release_after, limit=8):
+            with sandboxes.changing(tx, sandbox_id) as sandbox:
+                if sandbox.state == "asleep":
+                    sandbox_states.request_removal(sandbox, "release")
     for sandbox_id in sandboxes.left_behind(tx):
         lifecycle.remove_if_unused(tx, sandbox_id)
     idempotency.forget_old(tx, now)

@@ -97,7 +97,7 @@ class Courier:
                     tree.log(thread, "stop.failed", message=problem.message)
                 elif thread and reports.is_current(thread, order.body["attempt"]):
                     reports.attempt_ended(tree, thread, False, problem.code, problem.message, None)
-            lifecycle.fenced(tx, self._sandbox)
+            lifecycle.lock_as_keeper(tx, self._sandbox)
         sandboxes.finish_command(tx, self._sandbox.id, order.id, announce=order.op == "stop")
 
     async def drain(self, seconds: float) -> None:

@@ -6,12 +6,13 @@ from contextlib import suppress
 
 from starlette.websockets import WebSocket
 
-from sandboxd.control import hosts, lifecycle, supervisor
+from sandboxd.control import hosts, lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.control.signing import Signer, same
 from sandboxd.control.watching import until
 from sandboxd.errors import Unauthorized
 from sandboxd.link import dial
+from sandboxd.model import sandbox_states
 from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.runtimes.dialin import Addressed, DialIns
 from sandboxd.store import hub, sandboxes, threads
@@ -42,20 +43,21 @@ async def _is_at(plane: Plane, sandbox: Sandbox, address: str) -> bool:
     grace = sandbox.host.get("grace")
     if not grace or grace["address"] != address or grace["until"] < time.time():
         return False
-    return any(status == "running" for _, _, status in await plane.store.read(threads.active_in, sandbox.id))
+    return any(thread.status == "running" for thread in await plane.store.read(threads.active_in, sandbox.id))
 
 
 async def answer(plane: Plane, sandbox: Sandbox, dialins: DialIns, socket: WebSocket) -> None:
     """Carry an admitted sandbox's link until it ends."""
     is_host = sandbox.kind == "host"
-    if is_host and hosts.is_removed(sandbox):
+    if is_host and sandbox_states.is_machine_removed(sandbox):
         await socket.accept()
         return await socket.close(dial.LEAVE)
 
     async def keep_it_here() -> None:
         topics = [hub.sandbox(sandbox.id)]
         await until(plane, topics, lambda tx: sandboxes.get(tx, sandbox.id), lambda now: now.state != "sleeping", 30)
-        await plane.store.write(_claim, plane, sandbox.id)
+        if (claimed := await plane.store.write(_claim, plane, sandbox.id)).owner == plane.replica:
+            plane.keepers.keep(claimed)
 
     grace = sandbox.host.get("grace")
     with suppress(TimeoutError):
@@ -64,14 +66,14 @@ async def answer(plane: Plane, sandbox: Sandbox, dialins: DialIns, socket: WebSo
                 await plane.store.write(hosts.leave, plane, sandbox)
 
 
-def _claim(tx: Tx, plane: Plane, sandbox_id: str) -> None:
+def _claim(tx: Tx, plane: Plane, sandbox_id: str) -> Sandbox:
     """A load balancer chooses the replica that a sandbox reaches, so that replica becomes its keeper."""
     lifecycle.lock_trees(tx, sandbox_id)
-    sandbox = sandboxes.get(tx, sandbox_id, lock=True)
-    if sandbox.state in AWAKE:
-        if sandbox.owner != plane.replica:
-            supervisor.take_over(tx, plane, sandbox)
-        if sandbox.reason == OFFLINE:
-            hosts.mark_online(tx, plane, sandbox)
-    elif sandbox.kind == "host" and not hosts.is_removed(sandbox):
-        supervisor.take_over(tx, plane, sandbox, state="starting")
+    with sandboxes.changing(tx, sandbox_id) as sandbox:
+        if sandbox.state in AWAKE and sandbox.owner != plane.replica:
+            sandbox_states.take_over(sandbox, plane.replica)
+        elif sandbox.kind == "host" and not sandbox_states.is_machine_removed(sandbox):
+            sandbox_states.start(sandbox, plane.replica)
+    if sandbox.state in AWAKE and sandbox.reason == OFFLINE:
+        hosts.mark_online(tx, plane, sandbox)
+    return sandbox

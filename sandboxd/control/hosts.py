@@ -11,7 +11,7 @@ from sandboxd.control import lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Name, Request
 from sandboxd.errors import Conflict, Forbidden, Invalid
-from sandboxd.model import access
+from sandboxd.model import access, sandbox_states
 from sandboxd.model.access import Principal
 from sandboxd.model.ids import new_id
 from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
@@ -19,7 +19,6 @@ from sandboxd.model.scheduling import hold_up
 from sandboxd.model.settling import lose_sandbox
 from sandboxd.store import sandboxes, users
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.sandboxes import sandboxes as table
 
 _LEFT = "`sandboxd host` was ended during this turn; start it again, and the next message goes on from here"
 _REVOKED = "the token that this machine joined with was revoked; run `sandboxd host` again, and send a message"
@@ -48,8 +47,10 @@ def join(tx: Tx, plane: Plane, who: Principal, machine: Machine) -> Sandbox:
     known = sandboxes.find(tx, machine.id) if machine.id else None
     if known and known.kind == "host" and known.user == who.user:
         sandbox = _take_down(tx, plane, known.id)
-        if not is_removed(sandbox):
-            sandboxes.update(tx, sandbox, state="pending", host=host)
+        if not sandbox_states.is_machine_removed(sandbox):
+            with sandboxes.changing(tx, sandbox):
+                sandbox.host = host
+                sandbox_states.rejoin_machine(sandbox)
             return sandbox
     sandbox = Sandbox(new_id("sb"), time.time(), who.user, kind="host", standalone=True, used=True, host=host)
     sandboxes.add(tx, sandbox)
@@ -65,18 +66,18 @@ def leave(tx: Tx, plane: Plane, left: Sandbox) -> None:
 
 def disconnect(tx: Tx, plane: Plane, token_ids: set[str]) -> None:
     """End the credentials of the machines that joined with these tokens. Their threads stay."""
-    for machine in sandboxes.where(tx, table.c.kind == "host", table.c.state != "removed"):
+    for machine in sandboxes.machines(tx):
         # A disabled user's machine is removed instead, and learns that over its link.
         if machine.host.get("token_id") in token_ids and users.principal(tx, machine.user or ""):
-            down = _take_down(tx, plane, machine.id, _REVOKED)
-            sandboxes.update(tx, down, host={**down.host, "join": secrets.token_hex(4)})
+            with sandboxes.changing(tx, _take_down(tx, plane, machine.id, _REVOKED)) as down:
+                down.host = {**down.host, "join": secrets.token_hex(4)}
 
 
 def _take_down(tx: Tx, plane: Plane, sandbox_id: str, why: str = _LEFT) -> Sandbox:
     lifecycle.lock_trees(tx, sandbox_id)
-    sandbox = sandboxes.get(tx, sandbox_id, lock=True)
-    if sandbox.state in AWAKE and not is_removed(sandbox):
-        sandboxes.update(tx, sandbox, state="asleep", owner=None, epoch=sandbox.epoch + 1)
+    with sandboxes.changing(tx, sandbox_id) as sandbox:
+        was_connected = sandbox_states.disconnect_machine(sandbox)
+    if was_connected:
         lifecycle.in_trees(tx, plane, sandbox_id, lambda tree: lose_sandbox(tree, sandbox_id, "sandbox_lost", why))
         sandboxes.drop_commands(tx, sandbox_id)
     return sandbox
@@ -85,25 +86,24 @@ def _take_down(tx: Tx, plane: Plane, sandbox_id: str, why: str = _LEFT) -> Sandb
 def mark_offline(tx: Tx, plane: Plane, kept: Sandbox, detail: str) -> None:
     """It keeps its turns, and is offered no new thread until it dials again."""
     lifecycle.lock_trees(tx, kept.id)
-    sandboxes.update(tx, lifecycle.fenced(tx, kept), reason=OFFLINE, detail=detail)
+    with lifecycle.fenced(tx, kept) as machine:
+        sandbox_states.go_offline(machine, detail)
     lifecycle.in_trees(tx, plane, kept.id, lambda tree: hold_up(tree, kept.id, detail))
 
 
 def mark_online(tx: Tx, plane: Plane, sandbox: Sandbox) -> None:
     """`sandbox` and its trees are locked."""
-    sandboxes.update(tx, sandbox, reason=None, detail=None)
+    with sandboxes.changing(tx, sandbox):
+        sandbox_states.come_online(sandbox)
     lifecycle.in_trees(tx, plane, sandbox.id, lambda tree: hold_up(tree, sandbox.id, None))
-
-
-def is_removed(machine: Sandbox) -> bool:
-    """Once deleted, a machine's sandbox stays so, though a message to one of its threads puts the row in line."""
-    return machine.state == "removed" or machine.released or machine.removal is not None
 
 
 def choose(tx: Tx, user: str, cwd: str | None) -> Sandbox:
     """The user's connected machine that shares `cwd`, or else the one that connected last."""
-    own = (table.c.user == user, table.c.state.in_(("pending", *AWAKE)), table.c.kind == "host")
-    machines = [found for found in sandboxes.where(tx, *own) if found.reason != OFFLINE and not is_removed(found)]
+    joined = (machine for machine in sandboxes.machines(tx, user) if machine.state in ("pending", *AWAKE))
+    machines = [
+        machine for machine in joined if machine.reason != OFFLINE and not sandbox_states.is_machine_removed(machine)
+    ]
     if not machines:
         raise Conflict("no_host", "no machine of yours is connected; run `sandboxd host FOLDER` on it")
     return next((machine for machine in reversed(machines) if cwd and _holds(machine, cwd)), machines[-1])

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from sandboxd.control.lifecycle import fenced
+from sandboxd.control.lifecycle import lock_as_keeper
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Conflict
 from sandboxd.gateway.prices import UNKNOWN, Usage
@@ -110,10 +110,11 @@ def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: dict[str, Any]) -> Non
                 thread = tree.threads.get(report["thread"])
                 if thread and thread.status != "archived":
                     _apply(plane, tree, thread, report, fields, size)
-    sandbox = fenced(tx, keeper)
+    sandbox = lock_as_keeper(tx, keeper)
     if batch["spool"] != sandbox.spool:  # Its numbers would pass over the events of the volume that has replaced it.
         raise Conflict("old_spool", "these events are from a volume that the sandbox no longer has")
-    sandboxes.update(tx, sandbox, acked=max(acked, batch["first"] + len(batch["events"]) - 1))
+    with sandboxes.changing(tx, sandbox):
+        sandbox.acked = max(acked, batch["first"] + len(batch["events"]) - 1)
 
 
 def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: _Report, fields: dict[str, Any], size: int) -> None:

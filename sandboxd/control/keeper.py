@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from sandboxd.control.watching import until
 from sandboxd.errors import Problem
 from sandboxd.link import bundle
 from sandboxd.link.session import Link
+from sandboxd.model import capacity, sandbox_states
 from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.runtimes import SandboxSpec
 from sandboxd.store import hub, sandboxes, threads
@@ -40,15 +42,18 @@ class Keeper:
         """Set while the sandbox can take commands."""
         self._users = 0
         self.used_at = time.monotonic()
-        self.crowded = False
-        """Set by the supervisor when others wait for room: sleep now, if idle."""
+        self._crowded = False
         self._plane, self._store = plane, plane.store
         self._runtime = plane.runtime_of(sandbox)
         self._topic = hub.sandbox(sandbox.id)
         self._committing = asyncio.Lock()
         self._failures = 0
         self._busy = False
-        self.task = asyncio.create_task(self._run(), name=f"keeper {sandbox.id}")
+
+    def ask_to_sleep(self) -> None:
+        """Others wait for its room, so it sleeps now if it is idle."""
+        self._crowded = True
+        self.poke()
 
     def poke(self) -> None:
         self._store.hub.publish([self._topic])
@@ -69,7 +74,7 @@ class Keeper:
             self._users -= 1
             self.used_at = time.monotonic()
 
-    async def _run(self) -> None:
+    async def run(self) -> None:
         while True:
             try:
                 try:
@@ -97,18 +102,17 @@ class Keeper:
     async def _step(self) -> bool:
         """Do the next thing that the sandbox's row calls for. False once nothing is left to keep."""
         sandbox = self.sandbox = await self._store.read(self._current)
-        if sandbox.removal and not preparing.holds_work(sandbox):
+        step = sandbox_states.next_step(sandbox)
+        if step == "remove":
             await self._runtime.remove(sandbox.id)
             await self._store.write(lifecycle.finish_removal, self._plane, sandbox)
             return False
-        if sandbox.state == "sleeping":
+        if step == "sleep":
             await self._runtime.sleep(sandbox.id)
             await self._store.write(lifecycle.fall_asleep, self._plane, sandbox)
             return False
-        if sandbox.state == "starting":
-            link = await self._unless_discarded(self._start(sandbox))
-        else:
-            link = await self._unless_discarded(self._runtime.connect(sandbox.id))
+        linking = self._start(sandbox) if step == "start" else self._runtime.connect(sandbox.id)
+        link = await self._unless_discarded(linking)
         if link:
             connection = Connection(self._plane, sandbox, link, self._committing)
             began = time.monotonic()
@@ -132,8 +136,7 @@ class Keeper:
     async def _unless_discarded(self, work: Awaitable[Link | None]) -> Link | None:
         """Starting and saving can take minutes, and are given up once the sandbox is to go with nothing to save."""
 
-        def unwanted(sandbox: Sandbox) -> bool:
-            return bool(sandbox.removal) and not preparing.holds_work(sandbox)
+        unwanted = sandbox_states.is_disposable
 
         async def discarded() -> None:
             while not unwanted(await until(self._plane, [self._topic], self._current, unwanted, 3600)):
@@ -190,12 +193,12 @@ class Keeper:
                     self.used_at = time.monotonic()
                     await self._mark_busy(True)
                 patience = min(_CHECK_SECONDS, plane.config.sandbox.sleep_after_seconds / 2)
-                if (self.crowded or not await watch.wait(patience)) and await self._should_sleep(connection):
+                if (self._crowded or not await watch.wait(patience)) and await self._should_sleep(connection):
                     self.link = None
                     await self._store.write(lifecycle.start_sleeping, sandbox)
 
     async def _save(self, connection: Connection) -> None:
-        if preparing.holds_work(self.sandbox):
+        if sandbox_states.holds_work(self.sandbox):
             await connection.courier.drain(30)
             outdated = self.sandbox.state == "ready" and connection.version != bundle.version()
             if outdated and await self._store.write(lifecycle.start_sleeping, self.sandbox):
@@ -218,12 +221,13 @@ class Keeper:
 
     async def _should_sleep(self, connection: Connection) -> bool:
         sandbox, config = self.sandbox, self._plane.config.sandbox
-        urgent, self.crowded = self.crowded or connection.version != bundle.version(), False
-        if sandbox.user is None or (sandbox.kind == "host" and not urgent):
+        urgent, self._crowded = self._crowded or connection.version != bundle.version(), False
+        if not capacity.is_due_to_sleep(sandbox, math.inf, config.sleep_after_seconds, urgent=urgent):
             return False
-        working = self._users > 0 or bool(await self._store.read(threads.active_in, sandbox.id))
+        working = self._users > 0 or capacity.keeps_awake(await self._store.read(threads.active_in, sandbox.id))
         await self._mark_busy(working)
-        if not working and (urgent or time.monotonic() - self.used_at >= config.sleep_after_seconds):
+        idle = time.monotonic() - self.used_at
+        if not working and capacity.is_due_to_sleep(sandbox, idle, config.sleep_after_seconds, urgent=urgent):
             working = await connection.is_busy() or self._users > 0
             if not working:
                 return True
@@ -240,7 +244,7 @@ class Keeper:
             return
         if isinstance(problem, preparing.NeedsNewVolume):
             await self._runtime.remove(sandbox.id)
-            return await self._store.write(lifecycle.set_touched, sandbox, False)
+            return await self._store.write(lifecycle.apply, sandbox, sandbox_states.replace_volume)
         logger.info("sandbox %s: %s", sandbox.id, problem.message)
         if problem.code == "capacity":
             await self._store.write(lifecycle.wait_in_line, plane, sandbox.id, problem.message)

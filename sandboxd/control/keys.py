@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandboxd.config.base import read_secret
-from sandboxd.control import replicas
 from sandboxd.control.signing import Signer, same
 from sandboxd.errors import Conflict
-from sandboxd.store import settings
+from sandboxd.model import liveness
+from sandboxd.store import replicas, settings
 from sandboxd.store.base import Store, Tx
 
 logger = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def _load(tx: Tx, openers: list[str], shared: bool) -> Signer | None:
     opened = ((opener, _unwrap(stored, opener)) for opener in openers) if stored else ()
     opener, key = next((pair for pair in opened if pair[1]), (None, None))
     if stored and not key:
-        if shared and replicas.any_alive(tx):
+        if shared and liveness.any_beating(replicas.last_beats(tx), replicas.now(tx)):
             return None
         logger.warning(
             "the signing key was stored under another secrets' key or token, so a new one is made; "

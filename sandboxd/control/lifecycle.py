@@ -1,15 +1,17 @@
-"""A sandbox's changes of state, each one transaction with what it does to the threads there.
+"""Commits a sandbox's changes of state, each in one transaction with what it does to the threads there.
 
-pending -> starting -> ready -> sleeping -> asleep, and round again; or failed; or removed.
+The transitions themselves are in `model/sandbox_states.py`.
 """
 
 from collections.abc import Callable
-from typing import Any, Literal
+from contextlib import AbstractContextManager
+from typing import Any
 
 from sandboxd.control.plane import Plane
 from sandboxd.control.watching import until
 from sandboxd.errors import Problem
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.model import capacity, sandbox_states
+from sandboxd.model.sandbox import Removal, Sandbox
 from sandboxd.model.settling import fail_sandbox, lose_sandbox, lose_volume
 from sandboxd.model.tree import Tree
 from sandboxd.store import blobs, hub, sandboxes, threads, trees
@@ -23,20 +25,25 @@ class Superseded(Problem):
     """Another keeper has taken the sandbox over."""
 
 
-def fenced(tx: Tx, kept: Sandbox) -> Sandbox:
-    """The sandbox's locked row, if it still has the keeper that read `kept`."""
+def lock_as_keeper(tx: Tx, kept: Sandbox) -> Sandbox:
+    """Lock the sandbox's row, if it still has the keeper that read `kept`."""
     sandbox = sandboxes.get(tx, kept.id, lock=True)
     if sandbox.epoch != kept.epoch:
         raise Superseded("superseded", f"another replica keeps sandbox {kept.id} now")
     return sandbox
 
 
+def fenced(tx: Tx, kept: Sandbox) -> AbstractContextManager[Sandbox]:
+    """Change the sandbox, if it still has the keeper that read `kept`."""
+    return sandboxes.changing(tx, lock_as_keeper(tx, kept))
+
+
 def _roots(tx: Tx, sandbox_id: str) -> list[str]:
-    return sorted({root_id for _, root_id, _ in threads.active_in(tx, sandbox_id)})
+    return sorted({thread.root_id for thread in threads.active_in(tx, sandbox_id)})
 
 
 def lock_trees(tx: Tx, sandbox_id: str) -> None:
-    """Locks are taken trees first, so this comes before the sandbox's own."""
+    """Lock the trees that have work in a sandbox. Trees are locked first, so this comes before the sandbox's lock."""
     for root_id in _roots(tx, sandbox_id):
         trees.lock(tx, root_id)
 
@@ -49,136 +56,135 @@ def in_trees(tx: Tx, plane: Plane, sandbox_id: str, rule: Callable[[Tree], objec
                 rule(tree)
 
 
-def _locked(tx: Tx, kept: Sandbox) -> Sandbox:
-    lock_trees(tx, kept.id)
-    return fenced(tx, kept)
-
-
 def log_to_waiting(tx: Tx, plane: Plane, sandbox_id: str, type: str, **fields: Any) -> None:
     """Show the threads that wait for a sandbox how its start is going."""
-    for thread_id, root_id, _ in sorted(threads.active_in(tx, sandbox_id), key=lambda row: row[1]):
-        with plane.tree(tx, root_id, [thread_id]) as tree:
-            thread = tree.threads[thread_id]
+    for waiting in sorted(threads.active_in(tx, sandbox_id), key=lambda thread: thread.root_id):
+        with plane.tree(tx, waiting.root_id, [waiting.id]) as tree:
+            thread = tree.threads[waiting.id]
             tree.log_reported(thread, type, tree.now, thread.turn, fields, len(fields.get("text", "")))
 
 
 def greet(tx: Tx, plane: Plane, kept: Sandbox, boot: str, spool: str) -> Sandbox:
-    """A runner has answered. A new boot has lost the old one's turns, and a new spool is on an empty volume."""
+    """Record which runner answered. A new boot has lost the old one's turns, and a new spool is on an empty volume."""
     roots = sorted({thread.root_id for thread in threads.live_in(tx, kept.id)}) if spool != kept.spool else []
     for root_id in roots:
         trees.lock(tx, root_id)
-    sandbox = _locked(tx, kept)
-    held_work = sandbox.kind == "cloud" and sandbox.prepared and sandbox.used and not sandbox.released
-    emptied, saved = held_work and spool != sandbox.spool, sandbox.saved is not None
-    if spool != sandbox.spool:
-        sandboxes.update(tx, sandbox, spool=spool, acked=0, prepared=False)
-    if boot != sandbox.boot:
-        if sandbox.state == "ready":
-            sandboxes.update(tx, sandbox, state="starting")
-            in_trees(tx, plane, sandbox.id, lambda tree: lose_sandbox(tree, sandbox.id, "sandbox_lost", LOST))
-        sandboxes.update(tx, sandbox, boot=boot)
+    lock_trees(tx, kept.id)
+    with fenced(tx, kept) as sandbox:
+        volume_lost = spool != sandbox.spool and sandbox_states.find_new_volume(sandbox, spool)
+        restarted = boot != sandbox.boot
+        turns_lost = restarted and sandbox_states.find_new_runner(sandbox, boot)
+    if turns_lost:
+        in_trees(tx, plane, sandbox.id, lambda tree: lose_sandbox(tree, sandbox.id, "sandbox_lost", LOST))
+    if restarted:
         sandboxes.drop_commands(tx, sandbox.id)
-    if emptied:
-        sandboxes.update(tx, sandbox, released=saved)  # Or a removal would save the empty volume over the last save.
-        for root_id in roots:
-            with plane.tree(tx, root_id) as tree:
-                lose_volume(tree, sandbox.id, saved=saved)
+    for root_id in roots if volume_lost else ():
+        with plane.tree(tx, root_id) as tree:
+            lose_volume(tree, sandbox.id, saved=sandbox.saved is not None)
     return sandbox
 
 
-def set_touched(tx: Tx, kept: Sandbox, touched: bool) -> None:
-    """Untrusted code is about to go onto its volume, or that volume has been removed."""
-    sandboxes.update(tx, fenced(tx, kept), touched=touched)
+def apply(tx: Tx, kept: Sandbox, transition: Callable[[Sandbox], None]) -> None:
+    """Commit a keeper's transition that concerns no thread."""
+    with fenced(tx, kept) as sandbox:
+        transition(sandbox)
 
 
 def become_ready(tx: Tx, plane: Plane, prepared: Sandbox) -> None:
-    sandbox = _locked(tx, prepared)
-    if sandbox.state != "starting" or sandbox.user != prepared.user:
-        return  # It was a spare, and has been claimed meanwhile: it is prepared again, for its user.
-    if sandbox.removal:
-        return  # Preparing may have been cut short, and half a workspace must never be saved over the whole one.
-    blobs.remove(tx, sandbox.carry, sandbox.saved_homes)
-    done = {"prepared": True, "used": sandbox.user is not None, "released": False, "carry": None, "saved_homes": None}
-    sandboxes.update(tx, sandbox, state="ready", touched=sandbox.user is not None, **done)
+    lock_trees(tx, prepared.id)
+    with fenced(tx, prepared) as sandbox:
+        if not sandbox_states.become_ready(sandbox, prepared.user):
+            return
+        blobs.remove(tx, sandbox.carry, sandbox.saved_homes)
+        sandbox.carry = sandbox.saved_homes = None
     in_trees(tx, plane, sandbox.id)
 
 
 def wait_in_line(tx: Tx, plane: Plane, sandbox_id: str, why: str) -> None:
     lock_trees(tx, sandbox_id)
-    sandbox = sandboxes.get(tx, sandbox_id, lock=True)
-    if sandbox.state in ("pending", "starting") and sandbox.detail != why:
-        sandboxes.update(tx, sandbox, reason="capacity", detail=why)
+    with sandboxes.changing(tx, sandbox_id) as sandbox:
+        told = sandbox.detail
+        sandbox_states.wait_for_room(sandbox, why)
+    if sandbox.detail != told:
         in_trees(tx, plane, sandbox_id)
 
 
 def lose(tx: Tx, plane: Plane, kept: Sandbox, reason: str, detail: str) -> None:
-    sandbox = _locked(tx, kept)
-    sandboxes.update(tx, sandbox, state="sleeping")
-    sandboxes.drop_commands(tx, sandbox.id)
-    in_trees(tx, plane, sandbox.id, lambda tree: lose_sandbox(tree, sandbox.id, reason, detail))
+    """Fail the turns of a sandbox whose container has died, and put it to sleep."""
+    lock_trees(tx, kept.id)
+    apply(tx, kept, sandbox_states.start_sleeping)
+    sandboxes.drop_commands(tx, kept.id)
+    in_trees(tx, plane, kept.id, lambda tree: lose_sandbox(tree, kept.id, reason, detail))
 
 
 def fail(tx: Tx, plane: Plane, kept: Sandbox, reason: str, detail: str, *, ended: bool) -> None:
-    """It cannot start, or cannot be saved. Its volume stays if it may hold work. If `ended`, nothing runs in it."""
-    sandbox = _locked(tx, kept)
-    abandoned = not sandbox.used and not threads.live_in(tx, sandbox.id)
-    state = "removed" if abandoned else "failed"
-    sandboxes.update(tx, sandbox, state=state, reason=reason, detail=detail, removal=None, owner=None)
-    in_trees(tx, plane, sandbox.id, lambda tree: fail_sandbox(tree, sandbox.id, reason, detail))
+    """Give up starting or saving a sandbox. If `ended`, nothing runs in it any more."""
+    lock_trees(tx, kept.id)
+    with fenced(tx, kept) as sandbox:
+        sandbox_states.fail(sandbox, reason, detail, has_threads=bool(threads.live_in(tx, kept.id)))
+    in_trees(tx, plane, kept.id, lambda tree: fail_sandbox(tree, kept.id, reason, detail))
     if ended:
-        sandboxes.drop_commands(tx, sandbox.id)
+        sandboxes.drop_commands(tx, kept.id)
 
 
 def start_sleeping(tx: Tx, kept: Sandbox) -> bool:
-    sandbox = fenced(tx, kept)
-    if sandbox.user != kept.user or threads.active_in(tx, kept.id) or sandboxes.waiting_commands(tx, kept.id):
-        return False
-    sandboxes.update(tx, sandbox, state="sleeping")
-    return True
+    """Put an idle sandbox to sleep, unless work has come for it since its keeper looked."""
+    with fenced(tx, kept) as sandbox:
+        working = capacity.keeps_awake(threads.active_in(tx, kept.id)) or sandboxes.waiting_commands(tx, kept.id)
+        if working or sandbox.user != kept.user:
+            return False
+        sandbox_states.start_sleeping(sandbox)
+        return True
 
 
 def fall_asleep(tx: Tx, plane: Plane, kept: Sandbox) -> None:
-    sandbox = _locked(tx, kept)
-    sandboxes.update(tx, sandbox, state="pending" if sandbox.removal else "asleep", owner=None)
-    sandboxes.drop_commands(tx, sandbox.id)  # Its processes are gone, which is all that a stop waits for.
-    if sandbox.user is None:
-        request_removal(tx, sandbox, "discard")
-    in_trees(tx, plane, sandbox.id)
-
-
-def request_removal(tx: Tx, sandbox: Sandbox, how: Literal["save", "discard", "release"]) -> None:
-    """`sandbox` is locked. One that is down goes back in line, since only its keeper can save or remove it."""
-    down = {"state": "pending"} if sandbox.state in ("asleep", "failed") else {}
-    if sandbox.state != "removed":
-        sandboxes.update(tx, sandbox, removal=how, **down)
-
-
-def remove_if_unused(tx: Tx, sandbox_id: str) -> bool:
-    sandbox = sandboxes.get(tx, sandbox_id, lock=True)
-    if sandbox.standalone or sandbox.kind == "host" or threads.live_in(tx, sandbox_id):
-        return False
-    request_removal(tx, sandbox, "save")
-    return True
-
-
-def record_saved(tx: Tx, kept: Sandbox, work: str, homes: str | None) -> None:
-    sandbox = fenced(tx, kept)
-    blobs.remove(tx, sandbox.saved, sandbox.saved_homes)
-    for blob_id in filter(None, (work, homes)):
-        blobs.keep(tx, blob_id, sandbox.user)
-    sandboxes.update(tx, sandbox, saved=work, saved_homes=homes, released=True)
+    _end_container(tx, plane, kept, sandbox_states.fall_asleep)
 
 
 def finish_removal(tx: Tx, plane: Plane, kept: Sandbox) -> None:
-    sandbox = _locked(tx, kept)
-    state = "asleep" if sandbox.removal == "release" else "removed"
-    sandboxes.update(tx, sandbox, state=state, removal=None, owner=None, prepared=False, released=True, touched=False)
-    sandboxes.drop_commands(tx, sandbox.id)
-    in_trees(tx, plane, sandbox.id)
+    _end_container(tx, plane, kept, sandbox_states.finish_removal)
+
+
+def _end_container(tx: Tx, plane: Plane, kept: Sandbox, transition: Callable[[Sandbox], None]) -> None:
+    lock_trees(tx, kept.id)
+    apply(tx, kept, transition)
+    sandboxes.drop_commands(tx, kept.id)  # Its processes are gone, which is all that a stop waits for.
+    in_trees(tx, plane, kept.id)
+
+
+def request_removal(tx: Tx, sandbox_id: str, how: Removal) -> None:
+    with sandboxes.changing(tx, sandbox_id) as sandbox:
+        sandbox_states.request_removal(sandbox, how)
+
+
+def discard_spare(tx: Tx, sandbox_id: str) -> Sandbox | None:
+    """Ask for a spare's removal, and return it, unless a user has claimed it meanwhile."""
+    with sandboxes.changing(tx, sandbox_id) as spare:
+        if spare.user is not None:
+            return None
+        sandbox_states.request_removal(spare, "discard")
+        return spare
+
+
+def remove_if_unused(tx: Tx, sandbox_id: str) -> bool:
+    """Ask for the removal of a sandbox whose last thread has been archived."""
+    with sandboxes.changing(tx, sandbox_id) as sandbox:
+        if sandbox.standalone or sandbox.kind == "host" or threads.live_in(tx, sandbox_id):
+            return False
+        sandbox_states.request_removal(sandbox, "save")
+        return True
+
+
+def record_saved(tx: Tx, kept: Sandbox, work: str, homes: str | None) -> None:
+    with fenced(tx, kept) as sandbox:
+        blobs.remove(tx, sandbox.saved, sandbox.saved_homes)
+        for blob_id in filter(None, (work, homes)):
+            blobs.keep(tx, blob_id, sandbox.user)
+        sandbox_states.record_saved(sandbox, work, homes)
 
 
 async def removed(plane: Plane, sandbox_id: str) -> Sandbox:
-    """The sandbox once its removal has ended, either way, or as it stands after a while."""
+    """Wait until the sandbox's removal has ended, either way, or a while has passed."""
     topics = [hub.sandbox(sandbox_id)]
     return await until(
         plane, topics, lambda tx: sandboxes.get(tx, sandbox_id), lambda s: not s.removal, REMOVAL_SECONDS

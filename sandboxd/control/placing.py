@@ -2,18 +2,22 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from sandboxd.config.limits import LimitsConfig
+from sandboxd.config import Config
 from sandboxd.control import hosts, quotas, reach, sources, spares, storage
+from sandboxd.control.fleet import StoredFleet
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox, Spawn
-from sandboxd.errors import Forbidden, Invalid
+from sandboxd.errors import Conflict, Forbidden, Invalid
+from sandboxd.model import capacity, sandbox_states
 from sandboxd.model.access import Principal
 from sandboxd.model.ids import new_id
 from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.model.thread import Thread, Where
-from sandboxd.store import blobs, projects, sandboxes
+from sandboxd.model.users import scopes
+from sandboxd.store import blobs, projects, sandboxes, settings
 from sandboxd.store.base import Tx
 
 
@@ -26,7 +30,7 @@ class Fresh:
     spare_key: str
     origin: sources.Origin
     git: dict[str, str]
-    limits: LimitsConfig
+    config: Config
     restricted: bool
 
 
@@ -44,39 +48,47 @@ async def plan(
         finding.cancel()  # It must not go on packing work for a spawn that is refused.
     git = git or (origin.git.model_dump() if origin.git else {})
     restricted = bool((parent and parent.restricted) or (origin.source and origin.source.restricted))
-    return Fresh(project, image, spares.key(plane, image_id, project), origin, git, plane.config.limits, restricted)
+    return Fresh(project, image, spares.key(plane, image_id, project), origin, git, plane.config, restricted)
 
 
-def provide(tx: Tx, fresh: Fresh, user: str, *, standalone: bool = False) -> Sandbox:
-    """Claim a spare, or put a new sandbox in line. A spare has had the secrets, so a restricted one is always new."""
-    project_id = fresh.project.id if fresh.project else None
-    quotas.admit(tx, fresh.limits, user, project_id, spends=False)
-    may_claim = not fresh.restricted and quotas.has_room(tx, fresh.limits, user, project_id)
-    spare = sandboxes.claim_spare(tx, fresh.spare_key) if may_claim else None
-    sandbox_id = spare.id if spare else new_id("sb")
-    source = fresh.origin.source
+def provide(
+    tx: Tx, fresh: Fresh, user: str, *, standalone: bool = False, ancestors: Collection[str] = (), now: bool = True
+) -> Sandbox:
+    """Claim a spare, or put a new sandbox in line. Unless it is wanted `now`, it sleeps until its thread may run.
+
+    `ancestors` are the sandboxes of the new thread's active ancestors.
+    """
+    project_id, source = fresh.project.id if fresh.project else None, fresh.origin.source
+    fleet = StoredFleet(tx, fresh.config, quotas.admit(tx, fresh.config.limits, user, project_id, spends=False))
+    if limit := capacity.limit_held_by(fleet, [sandboxes.get(tx, id) for id in ancestors], user, project_id):
+        message = f"this thread's own ancestors hold all the sandboxes that it may have ({limit.name})"
+        raise Conflict("sandbox_limit", f"{message}; use --where shared")
     if fresh.origin.carry:
         blobs.keep(tx, fresh.origin.carry, user)
     if fresh.project and time.time() - (fresh.project.used_at or 0) > 60:
-        projects.update(tx, fresh.project, used_at=time.time())
-    own = {
-        "user": user,
-        "standalone": standalone,
-        "source": source and source.to_json(),
-        "branch": source and f"sandboxd/{sandbox_id}",
-        "git": fresh.git,
-        "carry": fresh.origin.carry,
-        "restricted": fresh.restricted,
-    }
-    if spare is None:
-        sandbox = Sandbox(sandbox_id, time.time(), project_id=project_id, image=fresh.image, **own)  # type: ignore[arg-type]
-        sandboxes.add(tx, sandbox)
+        projects.mark_used(tx, fresh.project.id, time.time())
+
+    def furnish(sandbox: Sandbox) -> Sandbox:
+        sandbox.created_at, sandbox.standalone, sandbox.restricted = time.time(), standalone, fresh.restricted
+        sandbox.git, sandbox.carry = fresh.git, fresh.origin.carry
+        if source:
+            sandbox.source, sandbox.branch = source.to_json(), f"sandboxd/{sandbox.id}"
         return sandbox
-    # With no checkout to move and nothing to tell its runner, a ready spare is ready for its user too.
-    ready = spare.state == "ready" and not source and not fresh.git
-    state = {"state": "ready", "used": True} if ready else {"state": "starting", "prepared": False}
-    sandboxes.update(tx, spare, spare_key=None, created_at=time.time(), **own, **state)
-    return spare
+
+    # A spare has had the secrets, so a restricted sandbox is always new.
+    if now and not fresh.restricted and (spare := _find_spare(tx, fleet, fresh.spare_key, user, project_id)):
+        with sandboxes.changing(tx, spare):
+            sandbox_states.claim(spare, user, as_it_is=not source and not fresh.git)
+            return furnish(spare)
+    sandbox = Sandbox(new_id("sb"), 0, user, project_id, image=fresh.image, state="pending" if now else "asleep")
+    sandboxes.add(tx, furnish(sandbox))
+    return sandbox
+
+
+def _find_spare(tx: Tx, fleet: StoredFleet, key: str, user: str, project_id: str | None) -> Sandbox | None:
+    if any(map(fleet.limit, scopes(user, project_id))):
+        settings.lock_installation(tx)  # So that her quotas still have room when the claim commits.
+    return sandboxes.claim_spare(tx, key) if capacity.may_claim_spare(fleet, user, project_id) else None
 
 
 def existing(tx: Tx, who: Principal, request: Spawn, parent: Thread | None) -> tuple[Where, Sandbox | None]:

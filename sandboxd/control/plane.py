@@ -15,6 +15,7 @@ from sandboxd.control.object_store import ObjectStores
 from sandboxd.control.signing import Signer
 from sandboxd.control.surroundings import StoredSurroundings
 from sandboxd.model.ids import new_id
+from sandboxd.model.liveness import Contact
 from sandboxd.model.scheduling import advance
 from sandboxd.model.thread import Event, Thread
 from sandboxd.model.tree import Limits
@@ -23,7 +24,7 @@ from sandboxd.store.room import Room
 from sandboxd.store.trees import StoredTree
 
 if TYPE_CHECKING:
-    from sandboxd.control.keeper import Keeper
+    from sandboxd.control.keepers import Keepers
     from sandboxd.gateway.catalog import Catalog
     from sandboxd.gateway.server import Gateway
     from sandboxd.model.sandbox import Sandbox
@@ -49,7 +50,9 @@ class Plane:
     address: tuple[str, int] = field(init=False)
     """Where this process's own API listens."""
     replica: str = field(default_factory=lambda: new_id("rp"))
-    keepers: dict[str, Keeper] = field(default_factory=dict)
+    contact: Contact | None = None
+    """This replica's own run of heartbeats."""
+    keepers: Keepers = field(init=False)
     api_tunnels: dict[tuple[str, int], str] = field(default_factory=dict)
     """The sandbox behind each connection that a link has made to the API, by the connection's own address."""
     observers: list[Callable[[Sequence[Event], Mapping[str, Thread]], None]] = field(default_factory=list)

@@ -11,8 +11,9 @@ from sandboxd.control.saved_work import source_of
 from sandboxd.control.setting_up import SetUp
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
+from sandboxd.model import sandbox_states
 from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.store import blobs, sandboxes
+from sandboxd.store import blobs
 from sandboxd.workspaces import Source
 
 _CURRENT_SECONDS = 2
@@ -69,9 +70,9 @@ async def prepare(plane: Plane, link: Link, sandbox: Sandbox, project: Project |
             base = None
     if sandbox.user is None:
         return  # A spare waits at the base.
-    await plane.store.write(lifecycle.set_touched, sandbox, True)
+    await plane.store.write(lifecycle.apply, sandbox, sandbox_states.touch)
     await _fill(plane, link, sandbox, source, at_start=at_start)
-    in_use = sandbox.touched and holds_work(sandbox)  # It has its packages, and work that is nowhere else.
+    in_use = sandbox.touched and sandbox_states.holds_work(sandbox)  # It has its packages already.
     if set_up and not in_use and await set_up.is_outdated(base):
         async with step(plane, sandbox, "setup"):
             await set_up.with_agents_reach(has_base=base is not None)
@@ -131,10 +132,10 @@ async def _starting_point(plane: Plane, sandbox: Sandbox, project: Project | Non
         return source
     now = await (trust.judge_stored(plane, source) if sandbox.saved else trust.follow(plane, sandbox, source))
     now = replace(now, restricted=sandbox.restricted)
-    await plane.store.write(lambda tx: sandboxes.update(tx, sandbox, source=now.to_json()))
+
+    def move(row: Sandbox) -> None:
+        row.source = now.to_json()
+
+    await plane.store.write(lifecycle.apply, sandbox, move)
+    move(sandbox)
     return now
-
-
-def holds_work(sandbox: Sandbox) -> bool:
-    """Whether its volume may have something that is nowhere else."""
-    return sandbox.kind == "cloud" and sandbox.used and not sandbox.released and sandbox.removal != "discard"

@@ -56,8 +56,7 @@ def listing(tx: Tx, plane: Plane, who: Principal, repo: str | None, limit: int, 
 async def change(plane: Plane, who: Principal, project: Project, request: ProjectChange) -> Project:
     access.require_admin(who, "change projects")
     changes = _clean(plane, request)
-    await plane.store.write(lambda tx: projects.update(tx, project, revision=project.revision + 1, **changes))
-    return project
+    return await plane.store.write(projects.update, project.id, **changes)
 
 
 async def remove(plane: Plane, who: Principal, project: Project) -> None:

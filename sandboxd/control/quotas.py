@@ -2,19 +2,14 @@
 
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import ColumnElement, func, select
-
-from sandboxd.config import Config
 from sandboxd.config.limits import LimitsConfig
 from sandboxd.control import identity
-from sandboxd.errors import Conflict, Forbidden
+from sandboxd.errors import Forbidden
 from sandboxd.model.reservations import Allowance
-from sandboxd.model.sandbox import AWAKE
 from sandboxd.model.users import EVERYONE, scopes
-from sandboxd.store import projects, quotas, settings
+from sandboxd.store import projects, quotas
 from sandboxd.store.base import Tx
 from sandboxd.store.quotas import Account
-from sandboxd.store.tables.sandboxes import sandboxes as table
 
 
 def accounts(tx: Tx, limits: LimitsConfig, wanted: Collection[str]) -> list[Account]:
@@ -78,35 +73,3 @@ def lock_allowances(tx: Tx, limits: LimitsConfig, user: str, project_id: str | N
 def require_standing(tx: Tx, user: str, project_id: str | None) -> None:
     if not identity.may_work(tx, user, project_id):
         raise Forbidden("no_access", f"user {user} is disabled, or may not work in this project")
-
-
-def count(tx: Tx, scope: str, states: Collection[str], *conditions: ColumnElement[bool]) -> int:
-    """The scope's sandboxes in these states. Spares and people's own machines are in no quota."""
-    kind, _, name = scope.partition(":")
-    own = (table.c.user if kind == "user" else table.c.project_id) == name
-    counted = (table.c.state.in_(states), table.c.kind == "cloud", table.c.user.is_not(None))
-    return int(tx.execute(select(func.count()).where(own, *counted, *conditions)).scalar_one())
-
-
-def has_room(tx: Tx, limits: LimitsConfig, user: str, project_id: str | None) -> bool:
-    """Whether one more sandbox may be awake without waiting in line. It stays true until the transaction ends."""
-    capped = [(a.scope, a.sandboxes) for a in accounts(tx, limits, scopes(user, project_id)) if a.sandboxes]
-    if capped:
-        settings.lock_installation(tx)
-    return all(count(tx, scope, ("pending", *AWAKE)) < most for scope, most in capped)
-
-
-def refuse_deadlock(tx: Tx, config: Config, held: Collection[str | None], user: str, project_id: str | None) -> None:
-    """A sandbox would wait for ever if those that its ancestors hold are all that it may have."""
-    full = "sandbox.max" if len(held) >= config.sandbox.max else None
-    for account in accounts(tx, config.limits, scopes(user, project_id)) if held else ():
-        if (
-            account.sandboxes
-            and count(tx, account.scope, ("pending", *AWAKE), table.c.id.in_(held)) >= account.sandboxes
-        ):
-            full = "the quota of " + " ".join(named(tx, account.scope))
-    if full:
-        raise Conflict(
-            "sandbox_limit",
-            f"this thread's own ancestors hold all the sandboxes that it may have ({full}); use --where shared",
-        )

@@ -9,12 +9,13 @@ from typing import Any
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from sandboxd.control import relay_access, replicas
+from sandboxd.control import relay_access
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Problem
 from sandboxd.link.session import Link
 from sandboxd.link.stream import Stream
 from sandboxd.model.sandbox import Sandbox
+from sandboxd.store import replicas
 
 
 class _Wire:

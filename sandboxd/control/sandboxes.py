@@ -10,10 +10,9 @@ from typing import Any, get_args
 from sandboxd.control import lifecycle, placing, reach, storage
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox
-from sandboxd.control.surroundings import wake_sandbox
 from sandboxd.errors import Conflict, Invalid, NotFound, Unavailable
 from sandboxd.link.session import Link
-from sandboxd.model import access
+from sandboxd.model import access, sandbox_states
 from sandboxd.model.access import Principal
 from sandboxd.model.ids import caller_span
 from sandboxd.model.sandbox import Sandbox, SandboxState
@@ -56,9 +55,9 @@ async def _ready(plane: Plane, sandbox: Sandbox) -> Sandbox:
     """Wake the sandbox, and wait until this replica or another one has its link."""
 
     def wake(tx: Tx) -> None:
-        current = sandboxes.get(tx, sandbox.id, lock=True)
-        if current.state != "removed":
-            wake_sandbox(tx, current)
+        with sandboxes.changing(tx, sandbox.id) as current:
+            if current.state != "removed":
+                sandbox_states.wake(current)
 
     woken = sandbox.state != "failed"
     with plane.store.hub.watch(hub.sandbox(sandbox.id)) as watch:
@@ -66,7 +65,7 @@ async def _ready(plane: Plane, sandbox: Sandbox) -> Sandbox:
         while True:
             keeper = plane.keepers.get(sandbox.id)
             linked = sandbox.owner != plane.replica or (keeper and keeper.link)
-            if sandbox.state == "ready" and not sandbox.removal and linked:
+            if sandbox_states.takes_turns(sandbox) and linked:
                 return sandbox
             if sandbox.reason and (sandbox.state == "removed" or (sandbox.state == "failed" and woken)):
                 kind = Invalid if sandbox.reason in ("setup", "checkout") else Unavailable
@@ -125,7 +124,7 @@ async def delete(plane: Plane, sandbox: Sandbox, *, force: bool) -> Sandbox:
 
     def request(tx: Tx) -> None:
         lifecycle.lock_trees(tx, sandbox.id)
-        lifecycle.request_removal(tx, sandboxes.get(tx, sandbox.id, lock=True), "discard" if force else "save")
+        lifecycle.request_removal(tx, sandbox.id, "discard" if force else "save")
         lifecycle.in_trees(tx, plane, sandbox.id, lambda tree: evict(tree, sandbox.id, _DELETED))
 
     if sandbox.state == "removed":  # Only its saved work is left, which a thread may still need.

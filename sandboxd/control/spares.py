@@ -3,25 +3,26 @@
 import asyncio
 import hashlib
 import time
-from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 from sandboxd.control import lifecycle
+from sandboxd.control.fleet import StoredFleet
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
 from sandboxd.link import bundle
+from sandboxd.model import capacity
 from sandboxd.model.ids import new_id
-from sandboxd.model.sandbox import AWAKE, Project, Sandbox
+from sandboxd.model.sandbox import Project, Sandbox
 from sandboxd.store import hub, projects, sandboxes, settings
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.sandboxes import projects as project_table
-from sandboxd.store.tables.sandboxes import sandboxes as table
 
 RECENT_SECONDS = 4 * 3600
 RECENT_PROJECTS = 4
 _QUIET_SECONDS = 0.5
 _RETRY_SECONDS = 600
-_LIVE = table.c.state.in_(("pending", *AWAKE))
+_START_SECONDS = 10
+"""A sandbox that is starting has the engine to itself for this long."""
 
 
 def image_of(plane: Plane, project: Project | None) -> str:
@@ -58,9 +59,9 @@ async def _wanted(plane: Plane) -> dict[str, Project | None] | None:
     """The kinds of spare to keep, by key; None if the engine cannot say."""
     if not plane.config.sandbox.spares:
         return {}
-    recent = await plane.store.read(projects.where, project_table.c.used_at > time.time() - RECENT_SECONDS)
+    recent = await plane.store.read(projects.recently_used, time.time() - RECENT_SECONDS, RECENT_PROJECTS)
     wanted: dict[str, Project | None] = {}
-    for project in [None, *sorted(recent, key=lambda project: -(project.used_at or 0))[:RECENT_PROJECTS]]:
+    for project in [None, *recent]:
         try:
             wanted[key(plane, await plane.runtime.check(image_of(plane, project)), project)] = project
         except Problem as problem:
@@ -72,37 +73,24 @@ async def _wanted(plane: Plane) -> dict[str, Project | None] | None:
 def _adjust(tx: Tx, plane: Plane, wanted: dict[str, Project | None]) -> None:
     """Retire the spares that nothing would claim, and start at most one new one."""
     settings.lock_installation(tx)
-    live = sandboxes.where(tx, _LIVE)
-    have: Counter[str] = Counter()
-    for spare in live:
-        if spare.spare_key in wanted:
-            have[spare.spare_key] += not spare.removal
-        elif spare.spare_key and not spare.removal and (spare := sandboxes.get(tx, spare.id, lock=True)).user is None:
-            lifecycle.request_removal(tx, spare, "discard")
     now = time.time()
-    busy = any(s.state == "pending" or (s.state == "starting" and now - s.changed_at < 10) for s in live)
-    if busy or len(live) >= plane.config.sandbox.max:
-        return
-    lately_removed = sandboxes.where(tx, table.c.state == "removed", table.c.changed_at > now - _RETRY_SECONDS)
-    failing = {spare.spare_key for spare in lately_removed if spare.reason}
-    for spare_key, project in wanted.items():
-        if have[spare_key] < (1 if project else plane.config.sandbox.spares) and spare_key not in failing:
-            project_id = project.id if project else None
-            sandboxes.add(
-                tx, Sandbox(new_id("sb"), now, None, project_id, image=image_of(plane, project), spare_key=spare_key)
-            )
-            return
+    counts = {key: 1 if project else plane.config.sandbox.spares for key, project in wanted.items()}
+    failing = sandboxes.failed_spare_keys(tx, now - _RETRY_SECONDS)
+    plan = capacity.plan_spares(StoredFleet(tx, plane.config), sandboxes.spares(tx), counts, failing)
+    for sandbox_id in plan.discard:
+        lifecycle.discard_spare(tx, sandbox_id)
+    if plan.add and not sandboxes.any_started_since(tx, now - _START_SECONDS):
+        project = wanted[plan.add]
+        spare = Sandbox(new_id("sb"), now, None, project.id if project else None, spare_key=plan.add)
+        sandboxes.add(tx, replace(spare, image=image_of(plane, project)))
 
 
 async def remove_own(plane: Plane) -> None:
     """At shutdown, after this replica's keepers have ended."""
 
     def retire(tx: Tx) -> list[Sandbox]:
-        own = sandboxes.where(tx, _LIVE, table.c.user.is_(None), table.c.owner == plane.replica)
-        locked = [spare for found in own if (spare := sandboxes.get(tx, found.id, lock=True)).user is None]
-        for spare in locked:
-            lifecycle.request_removal(tx, spare, "discard")
-        return locked
+        own = (spare for spare in sandboxes.spares(tx) if spare.owner == plane.replica)
+        return [locked for spare in own if (locked := lifecycle.discard_spare(tx, spare.id))]
 
     async def remove(spare: Sandbox) -> None:
         with suppress(Problem):  # The next keeper finishes the job.

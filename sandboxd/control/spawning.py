@@ -14,6 +14,7 @@ from sandboxd.model import access, messages, prompts, reports, spawning
 from sandboxd.model.access import Principal
 from sandboxd.model.ids import caller_span, new_id
 from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.model.scheduling import has_free_slot
 from sandboxd.model.thread import EXTERNAL, SHELL, PoolEntry, Thread, Where
 from sandboxd.model.tree import Tree
 from sandboxd.store import idempotency, projects, sandboxes, settings, threads
@@ -96,9 +97,9 @@ async def _spawn(
                 thread.restricted = any(each and each.restricted for each in (parent, fresh, setting.sandbox))
                 if fresh:
                     lineage = tree.lineage(above) if above else ()
-                    held = {member.sandbox_id for member in lineage if member.where != "local" and member.active}
-                    quotas.refuse_deadlock(tx, plane.config, held, user, thread.project_id)
-                    thread.sandbox_id = placing.provide(tx, fresh, user).id
+                    held = {member.sandbox_id for member in lineage if member.sandbox_id and member.active}
+                    now = has_free_slot(tree, above)
+                    thread.sandbox_id = placing.provide(tx, fresh, user, ancestors=held, now=now).id
                 elif setting.sandbox and sandboxes.get(tx, setting.sandbox.id, lock=True).is_being_deleted:
                     raise Conflict("sandbox_removed", f"sandbox {setting.sandbox.id} is being removed")
                 spawning.join(tree, thread, above)

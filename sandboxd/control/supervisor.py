@@ -1,137 +1,103 @@
-"""Decides which sandboxes start, and runs a keeper for each awake one that this replica owns."""
+"""Carries out the capacity planner's decisions, and adopts the sandboxes of replicas that have died."""
 
-import asyncio
 import time
-from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-from sqlalchemy import Row, select
-
-from sandboxd.control import lifecycle, preparing, quotas, replicas
-from sandboxd.control.keeper import Keeper
+from sandboxd.control import lifecycle, replicas
+from sandboxd.control.fleet import StoredFleet
 from sandboxd.control.plane import Plane
-from sandboxd.model.sandbox import AWAKE, Sandbox
-from sandboxd.model.users import EVERYONE, scopes
-from sandboxd.store import hub, sandboxes, settings
+from sandboxd.model import capacity, deadlocks, sandbox_states
+from sandboxd.model.deadlocks import Deadlock
+from sandboxd.model.liveness import BEAT_SECONDS
+from sandboxd.model.sandbox import Sandbox
+from sandboxd.store import hub, sandboxes, settings, threads
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.sandboxes import sandboxes as table
 
-_LIVE = select(*table.c["id", "state", "owner", "epoch", "user", "project_id", "kind"]).where(
-    table.c.state.in_(("pending", *AWAKE))
-)
-_IDLE_SECONDS = 2
+_REPLAN_SECONDS = 1
+_RECHECK_KEEPERS_SECONDS = 30
+_STANDSTILL_SECONDS = 6
+"""A deadlock must last this long. A wait's hold outlives the wait by a few seconds, and can look like one."""
 
 
-@dataclass
-class _Line:
-    """The sandboxes that must wait."""
-
-    news: dict[str, str] = field(default_factory=dict)
-    """Why, for each that has not been told yet."""
-    blocked: Counter[str] = field(default_factory=Counter)
-    """How many wait for room in each scope."""
+@dataclass(frozen=True)
+class _Round:
+    plan: capacity.Plan
+    kept: list[Sandbox]
+    """The sandboxes that this replica has just started or adopted."""
+    news: dict[str, str]
+    """Why it waits, for each sandbox in line whose threads have not been told yet."""
 
 
 async def supervise(plane: Plane) -> None:
+    first_seen: dict[Deadlock, float] = {}
+    recheck_at = 0.0
     with plane.store.hub.watch(hub.SANDBOXES) as watch:
         while True:
-            rows, alive = await plane.store.read(lambda tx: (list(tx.execute(_LIVE)), replicas.alive(tx, plane)))
-            line = _Line()
-            if any(row.state == "pending" or row.owner not in alive for row in rows):
-                rows, line = await plane.store.write(_assign, plane)
-            await _match_keepers(plane, rows)
-            for sandbox_id, why in line.news.items():
-                await plane.store.write(lifecycle.wait_in_line, plane, sandbox_id, why)
-            _make_room(plane, line.blocked)
-            waiting = any(row.state == "pending" for row in rows)
-            await watch.wait(1 if waiting else replicas.BEAT_SECONDS if plane.store.shared else None)
+            if time.monotonic() >= recheck_at:  # The commit that made one ours may have outlived its caller.
+                recheck_at = time.monotonic() + _RECHECK_KEEPERS_SECONDS
+                for sandbox in await plane.store.read(sandboxes.kept_by, plane.replica):
+                    plane.keepers.keep(sandbox)
+            blocked = await _run_round(plane) if await plane.store.read(_needs_a_round, plane) else {}
+            first_seen = await _break_deadlocks(plane, blocked, first_seen) if blocked else {}
+            quiet = BEAT_SECONDS if plane.store.shared else _RECHECK_KEEPERS_SECONDS
+            await watch.wait(_REPLAN_SECONDS if blocked else quiet)
 
 
-def _counts_towards(user: str | None, project_id: str | None) -> list[str]:
-    return [*(scopes(user, project_id) if user else ()), EVERYONE]
+def _needs_a_round(tx: Tx, plane: Plane) -> bool:
+    return sandboxes.any_in_line(tx) or bool(sandboxes.unkept(tx, replicas.alive(tx, plane)))
 
 
-def _assign(tx: Tx, plane: Plane) -> tuple[list[Row[Any]], _Line]:
-    """Adopt what no live replica keeps, and start what there is room for."""
-    settings.lock_installation(tx)
-    alive = replicas.alive(tx, plane)
-    rows = list(tx.execute(_LIVE))
-    awake: Counter[str] = Counter()
-    for row in rows:
-        if row.state != "pending" and row.owner not in alive:
-            sandbox = sandboxes.get(tx, row.id, lock=True)
-            if sandbox.state in AWAKE and sandbox.owner not in alive:
-                take_over(tx, plane, sandbox)
-        if row.state != "pending" and row.kind == "cloud":
-            awake.update(_counts_towards(row.user, row.project_id))
-    line = _start_in_turn(tx, plane, awake)
-    if line.blocked[EVERYONE]:
-        for spare in sandboxes.where(tx, table.c.state.in_(AWAKE), table.c.user.is_(None), table.c.removal.is_(None)):
-            if (spare := sandboxes.get(tx, spare.id, lock=True)).user is None:
-                lifecycle.request_removal(tx, spare, "discard")
-    return list(tx.execute(_LIVE)), line
+async def _run_round(plane: Plane) -> dict[str, str]:
+    """Plan once and act on it. Returns the full scope of each sandbox that still waits."""
+    round = await plane.store.write(_plan_and_assign, plane)
+    for sandbox in round.kept:
+        plane.keepers.keep(sandbox)
+    for sandbox_id, why in round.news.items():
+        await plane.store.write(lifecycle.wait_in_line, plane, sandbox_id, why)
+    for keeper in filter(None, map(plane.keepers.get, round.plan.sleep)):
+        keeper.ask_to_sleep()
+    return round.plan.blocked
 
 
-def _start_in_turn(tx: Tx, plane: Plane, awake: Counter[str]) -> _Line:
-    pending = sandboxes.where(tx, table.c.state == "pending")
-    wanted = {scope for sandbox in pending for scope in scopes(sandbox.user, sandbox.project_id)}
-    most = {account.scope: account.sandboxes for account in quotas.accounts(tx, plane.config.limits, wanted)}
-    most[EVERYONE] = plane.config.sandbox.max
-    line = _Line()
-    while pending:
-        # The line is fair: first comes whoever has the fewest sandboxes awake. Spares come last.
-        sandbox = min(pending, key=lambda waiting: (waiting.user is None, awake[f"user:{waiting.user}"]))
-        pending.remove(sandbox)
-        needs_room = sandbox.kind == "cloud" and (not sandbox.removal or preparing.holds_work(sandbox))
-        own = _counts_towards(sandbox.user, sandbox.project_id) if needs_room else []
-        # One that wakes only to be saved and removed runs nothing, so no quota holds it back.
-        for scope in own[-1:] if sandbox.removal else own:
-            if (limit := most[scope]) is not None and awake[scope] >= limit:
-                cause = "sandbox.max" if scope == EVERYONE else "the quota of " + " ".join(quotas.named(tx, scope))
-                if sandbox.detail != (why := f"all {limit} sandboxes are in use ({cause})"):
-                    line.news[sandbox.id] = why
-                line.blocked[scope] += sandbox.user is not None
-                break
-        else:
-            sandbox = sandboxes.get(tx, sandbox.id, lock=True)
+def _plan_and_assign(tx: Tx, plane: Plane) -> _Round:
+    settings.lock_installation(tx)  # One replica plans at a time.
+    kept, alive = [], replicas.alive(tx, plane)
+    for sandbox_id in sandboxes.unkept(tx, alive):
+        with sandboxes.changing(tx, sandbox_id) as sandbox:
+            if sandbox.owner not in alive:
+                sandbox_states.take_over(sandbox, plane.replica)
+                kept.append(sandbox)
+    fleet = StoredFleet(tx, plane.config, idle_seconds=plane.keepers.idle_seconds)
+    plan = capacity.plan(fleet)
+    for sandbox_id in plan.start:
+        with sandboxes.changing(tx, sandbox_id) as sandbox:
             if sandbox.state == "pending":
-                take_over(tx, plane, sandbox, state="starting")
-                awake.update(own)
-    return line
+                sandbox_states.start(sandbox, plane.replica)
+                kept.append(sandbox)
+    for sandbox_id in plan.discard:
+        lifecycle.discard_spare(tx, sandbox_id)
+    limits = {s.id: (s.detail, fleet.limit(plan.blocked[s.id])) for s in fleet.waiting() if s.id in plan.blocked}
+    news = {id: limit.reached for id, (told, limit) in limits.items() if limit and limit.reached != told}
+    return _Round(plan, [sandbox for sandbox in kept if sandbox.owner == plane.replica], news)
 
 
-def take_over(tx: Tx, plane: Plane, sandbox: Sandbox, **changes: Any) -> None:
-    """Make this replica the keeper of a locked sandbox."""
-    sandboxes.update(tx, sandbox, owner=plane.replica, epoch=sandbox.epoch + 1, **changes)
+async def _break_deadlocks(
+    plane: Plane, blocked: dict[str, str], first_seen: dict[Deadlock, float]
+) -> dict[Deadlock, float]:
+    """End the deadlocks that have lasted. Returns since when each of the others has been seen."""
+    now, young = time.monotonic(), {}
+    for deadlock in await plane.store.read(lambda tx: deadlocks.find(StoredFleet(tx, plane.config), blocked)):
+        if now - (since := first_seen.get(deadlock, now)) < _STANDSTILL_SECONDS:
+            young[deadlock] = since
+        else:
+            await plane.store.write(_resolve, plane, deadlock)
+    return young
 
 
-async def _match_keepers(plane: Plane, rows: list[Row[Any]]) -> None:
-    mine = {row.id: row.epoch for row in rows if row.owner == plane.replica and row.state != "pending"}
-    for sandbox_id, keeper in list(plane.keepers.items()):
-        if mine.get(sandbox_id) != keeper.sandbox.epoch:
-            keeper.task.cancel()
-            del plane.keepers[sandbox_id]
-    if new := mine.keys() - plane.keepers.keys():
-        for sandbox in await plane.store.read(sandboxes.where, table.c.id.in_(new), table.c.owner == plane.replica):
-            plane.keepers[sandbox.id] = Keeper(plane, sandbox)
-
-
-def _make_room(plane: Plane, blocked: Counter[str]) -> None:
-    """In each full scope, ask the longest idle sandboxes to sleep. A busy one declines, and goes to the back."""
-    quiet_since = time.monotonic() - _IDLE_SECONDS
-    for scope, waiting in blocked.items():
-        awake = (k for k in plane.keepers.values() if k.link and k.sandbox.user and k.sandbox.kind == "cloud")
-        within = (k for k in awake if scope in _counts_towards(k.sandbox.user, k.sandbox.project_id))
-        for keeper in sorted((k for k in within if k.used_at < quiet_since), key=lambda k: k.used_at)[:waiting]:
-            keeper.crowded = True
-            keeper.poke()
-
-
-async def let_go(plane: Plane) -> None:
-    """At shutdown: sandboxes run on, and whoever comes next adopts them."""
-    tasks = [keeper.task for keeper in plane.keepers.values()]
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
-    plane.keepers.clear()
+def _resolve(tx: Tx, plane: Plane, deadlock: Deadlock) -> None:
+    with plane.tree(tx, deadlock.root_id) as tree:
+        refused = deadlocks.resolve(tree, deadlock)
+    for sandbox_id in sorted({thread.sandbox_id for thread in refused if thread.sandbox_id}):
+        with sandboxes.changing(tx, sandbox_id) as sandbox:
+            if not threads.active_in(tx, sandbox_id):
+                sandbox_states.leave_line(sandbox)

@@ -2,6 +2,7 @@
 
 import time
 
+from sandboxd.model import sandbox_states
 from sandboxd.model.reports import name_of
 from sandboxd.model.sandbox import OFFLINE, Sandbox
 from sandboxd.model.thread import PoolEntry, Thread
@@ -11,12 +12,6 @@ from sandboxd.store.trees import StoredTree
 
 COOLDOWNS = "cooldowns"
 COOLDOWN_SECONDS = 60
-
-
-def wake_sandbox(tx: Tx, sandbox: Sandbox) -> None:
-    """Put a locked sandbox in line, if it is down. A deleted one is rebuilt from its saved work."""
-    if sandbox.state in ("asleep", "failed", "removed"):
-        sandboxes.update(tx, sandbox, state="pending")
 
 
 class StoredSurroundings:
@@ -33,10 +28,11 @@ class StoredSurroundings:
 
     def wake(self, sandbox_id: str) -> str | None:
         sandbox = self._sandbox(sandbox_id)
-        if sandbox.state == "ready" and not sandbox.removal:
+        if sandbox_states.takes_turns(sandbox):
             return sandbox.detail if sandbox.reason == OFFLINE else None
-        wake_sandbox(self._tx, sandbox)
-        return (sandbox.reason == "capacity" and sandbox.detail) or "its sandbox is starting"
+        with sandboxes.changing(self._tx, sandbox):
+            sandbox_states.wake(sandbox)
+        return (sandbox.reason == sandbox_states.NO_ROOM and sandbox.detail) or "its sandbox is starting"
 
     def is_awake(self, sandbox_id: str) -> bool:
         return self._sandbox(sandbox_id).state == "ready"

@@ -110,7 +110,7 @@ async def end_forbidden_work(plane: Plane, name: str) -> None:
     def remove_machines(tx: Tx) -> None:
         own = (sandbox_table.c.user == name, sandbox_table.c.kind == "host", sandbox_table.c.state != "removed")
         for machine in () if identity.may_work(tx, name, None) else sandboxes.where(tx, *own):
-            lifecycle.request_removal(tx, sandboxes.get(tx, machine.id, lock=True), "discard")
+            lifecycle.request_removal(tx, machine.id, "discard")
 
     def close_sandboxes(tx: Tx) -> None:
         """A job that `exec` left behind belongs to no thread, and would hold the project's secrets for ever."""

@@ -14,6 +14,7 @@ from sandboxd.control.watching import until
 from sandboxd.errors import Conflict, Invalid, Problem
 from sandboxd.model import messages
 from sandboxd.model.access import Principal
+from sandboxd.model.scheduling import must_stop_asking
 from sandboxd.model.thread import EXTERNAL, Thread
 from sandboxd.store import events, hub, threads
 from sandboxd.store.base import T, Tx
@@ -81,6 +82,8 @@ async def answer(plane: Plane, thread: Thread, timeout: float) -> dict[str, Any]
                 return events.at(tx, thread.id, [message.seq])[message.seq]
         if current.question is None:
             raise Conflict("no_question", "no question is open; if it was answered, the answer comes as a message")
+        if must_stop_asking(current):
+            raise Conflict("sandbox_limit", f"{current.waiting}; end your turn, and the answer comes as a message")
         return None
 
     return await _holding(plane, thread, messages.ASKING, look, bool, timeout)

@@ -8,6 +8,9 @@ OFFLINE = "host_offline"
 """The reason of a ready machine that is not connected."""
 AWAKE = ("starting", "ready", "sleeping")
 """The states in which a sandbox takes up room, and a replica keeps it."""
+DOWN = ("asleep", "failed", "removed")
+"""The states in which nothing runs in it, and it is not in line."""
+Removal = Literal["save", "discard", "release"]
 
 
 @dataclass
@@ -28,7 +31,7 @@ class Sandbox:
     standalone: bool = False
     """Made for its own sake, so it outlives its threads."""
     spare_key: str | None = None
-    removal: Literal["save", "discard", "release"] | None = None
+    removal: Removal | None = None
     """Set once its volume is to go: for good, with its work saved or discarded, or only until it is next needed."""
 
     source: dict[str, Any] | None = None

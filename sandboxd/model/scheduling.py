@@ -3,18 +3,21 @@
 from typing import Literal
 
 from sandboxd.model import budgets
-from sandboxd.model.messages import is_held
+from sandboxd.model.messages import ASKING, is_held
 from sandboxd.model.settling import open_turn
 from sandboxd.model.thread import Message, Thread
 from sandboxd.model.tree import Tree
 
 FOR_ANSWER = "it is waiting for the answer to its question"
+NO_ROOM_TO_ANSWER = "its parent cannot wake to answer"
 
 
 def advance(tree: Tree) -> None:
     threads = [thread for thread in tree.threads.values() if thread.status != "archived"]
     for thread in threads:
         thread.holds = {waiter: until for waiter, until in thread.holds.items() if until > tree.now}
+        if must_stop_asking(thread) and (ASKING not in thread.holds or thread.question is None):
+            thread.waiting = None
     # A bound that ends one turn sends a notice, which can open another.
     while True:
         settled = len(tree.turns)
@@ -38,6 +41,11 @@ def advance(tree: Tree) -> None:
         thread.wake_at = min((moment for moment in moments if moment is not None), default=None)
 
 
+def must_stop_asking(thread: Thread) -> bool:
+    """Whether the thread's sandbox holds the room that its parent needs to answer it."""
+    return (thread.waiting or "").startswith(NO_ROOM_TO_ANSWER)
+
+
 def deliverable(tree: Tree, thread: Thread) -> list[Message]:
     return [message for message in tree.pending(thread) if not is_held(tree, thread, message)]
 
@@ -52,44 +60,66 @@ def _mark_done(tree: Tree) -> None:
         thread.done = thread.id not in busy and thread.status != "idle"
 
 
-def _admit(tree: Tree, threads: list[Thread]) -> None:
-    """Start queued turns, oldest first. A thread whose descendants work takes no slot, so waiting cannot deadlock."""
-    leading = {
+def _leading(tree: Tree) -> set[str]:
+    """The threads whose descendants work. They take no slot, so that waiting for a child cannot deadlock."""
+    return {
         ancestor.id
-        for thread in threads
+        for thread in tree.threads.values()
         if thread.active and not thread.side
         for ancestor in tree.lineage(thread)
         if ancestor is not thread
     }
-    running = sum(thread.status == "running" and thread.id not in leading for thread in threads)
-    for thread in sorted((thread for thread in threads if thread.status == "queued"), key=lambda t: t.turn_at):
+
+
+def has_free_slot(tree: Tree, parent: Thread | None) -> bool:
+    """Whether a new child of `parent` could run at once."""
+    leading = _leading(tree) | {member.id for member in (tree.lineage(parent) if parent else ())}
+    wanting = (thread for thread in tree.threads.values() if thread.active and thread.waiting != FOR_ANSWER)
+    return sum(thread.id not in leading for thread in wanting) < tree.limits.running
+
+
+def _admit(tree: Tree, threads: list[Thread]) -> None:
+    """Start queued turns, deepest first and then oldest, so that work which others wait for ends before more begins.
+
+    A sandbox is woken only for a turn that will have a slot. That slot is not kept from a turn that can start at once,
+    since the sandbox may wait in line for long.
+    """
+    leading = _leading(tree)
+    running, waking = sum(thread.status == "running" and thread.id not in leading for thread in threads), 0
+    for thread in sorted((t for t in threads if t.status == "queued"), key=lambda t: (-t.depth, t.turn_at)):
         if thread.status != "queued":
             continue
         if gauge := budgets.spent(tree, thread):
             budgets.enforce(tree, gauge)
             continue
         assert thread.sandbox_id
+        takes_slot = thread.id not in leading
         if not tree.has_work(thread):
             why: str | None = FOR_ANSWER
-        elif thread.id not in leading and running >= tree.limits.running:
+        elif takes_slot and (
+            running >= tree.limits.running
+            or (running + waking >= tree.limits.running and not tree.around.is_awake(thread.sandbox_id))
+        ):
             why = f"{tree.limits.running} threads of its tree are running (limits.running)"
         else:
             why = tree.around.wake(thread.sandbox_id)
+            waking += takes_slot and not tree.around.is_awake(thread.sandbox_id)
         if why is None:
             dispatch(tree, thread)
-            running += thread.id not in leading
+            running += takes_slot
         else:
-            _say_why(tree, thread, why)
+            say_why(tree, thread, why)
 
 
 def hold_up(tree: Tree, sandbox_id: str, why: str | None) -> None:
     """Say why nothing is heard of the turns that run in a sandbox, or with None that they are heard again."""
     for thread in tree.threads.values():
         if thread.sandbox_id == sandbox_id and thread.status == "running":
-            _say_why(tree, thread, why)
+            say_why(tree, thread, why)
 
 
-def _say_why(tree: Tree, thread: Thread, why: str | None) -> None:
+def say_why(tree: Tree, thread: Thread, why: str | None) -> None:
+    """Show why a turn waits, and log each new reason."""
     if why and why != thread.waiting:
         tree.log(thread, "turn.waiting", why=why)
     thread.waiting = why

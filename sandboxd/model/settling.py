@@ -141,6 +141,11 @@ def fail_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
     deepest_first = sorted(tree.threads.values(), key=lambda thread: -thread.depth)
     for thread in deepest_first:
         if thread.sandbox_id == sandbox_id and thread.status == "queued":
-            for message in tree.pending(thread):
-                keep(tree, thread, message, reason)
-            settle(tree, thread, "failed", reason, detail)
+            fail_queued(tree, thread, reason, detail)
+
+
+def fail_queued(tree: Tree, thread: Thread, reason: str, detail: str) -> None:
+    """Fail a turn that never started. Its messages are kept for the next one."""
+    for message in tree.pending(thread):
+        keep(tree, thread, message, reason)
+    settle(tree, thread, "failed", reason, detail)

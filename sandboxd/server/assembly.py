@@ -13,6 +13,8 @@ from sandboxd.config import Config
 from sandboxd.config.base import read_secret
 from sandboxd.control import charging, chores, governing, replicas, saved_work, spares, storage, submodules, supervisor
 from sandboxd.control.authority import PlaneAuthority
+from sandboxd.control.keeper import Keeper
+from sandboxd.control.keepers import Keepers
 from sandboxd.control.keys import load_signer
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
@@ -23,6 +25,7 @@ from sandboxd.runtimes.host import HostRuntime
 from sandboxd.server import datadir
 from sandboxd.store import settings
 from sandboxd.store.base import Store, Tx
+from sandboxd.store.replicas import sign_off
 from sandboxd.telemetry import export_enabled, logs
 from sandboxd.telemetry.metrics import Metrics
 from sandboxd.workspaces import Workspaces
@@ -81,6 +84,7 @@ async def assembled(config: Config, directory: Path, address: tuple[str, int]) -
             metrics=Metrics(),
         )
         plane.address = address
+        plane.keepers = Keepers(lambda sandbox: Keeper(plane, sandbox))
         plane.observers += [plane.metrics.count, logs.log_events]
         plane.gateway = Gateway(config, PlaneAuthority(plane), catalog, plane.workspaces)
         services = list(SERVICES)
@@ -94,14 +98,14 @@ async def assembled(config: Config, directory: Path, address: tuple[str, int]) -
 
             services += [Endpoint(plane, name).run for name in config.webhooks]
         if store.shared:
-            await store.write(replicas.announce, plane)
-            stack.push_async_callback(store.write, replicas.leave, plane)
+            await replicas.announce(plane)
+            stack.push_async_callback(store.write, sign_off, plane.replica)
             services.append(replicas.beat)
         for part in (plane.runtime, plane.hosts, plane.workspaces, plane.gateway):
             stack.push_async_callback(part.close)
         await asyncio.to_thread(bundle.packed, sys.implementation.cache_tag)
         stack.push_async_callback(spares.remove_own, plane)
-        stack.push_async_callback(supervisor.let_go, plane)
+        stack.push_async_callback(plane.keepers.close)
         stack.push_async_callback(_cancel, [asyncio.create_task(_keep_running(service, plane)) for service in services])
         yield plane
 

@@ -1,11 +1,10 @@
 """Queries on projects."""
 
 from collections.abc import Collection
-from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, or_, select
 
-from sandboxd.errors import Conflict
+from sandboxd.errors import Conflict, NotFound
 from sandboxd.model.sandbox import Project
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
@@ -41,12 +40,25 @@ def add(tx: Tx, project: Project) -> None:
         raise _taken(project.name)
 
 
-def update(tx: Tx, project: Project, **changes: Any) -> None:
-    if changes.get("name", project.name) != project.name and find(tx, changes["name"]):
-        raise _taken(changes["name"])
-    vars(project).update(changes)
-    tx.execute(projects.update().where(projects.c.id == project.id), changes)
+def update(tx: Tx, project_id: str, /, **changes: object) -> Project:
+    """Change a project's settings and raise its revision, which retires its spare. Returns it as it now is."""
+    if (other := find(tx, str(changes["name"])) if "name" in changes else None) and other.id != project_id:
+        raise _taken(other.name)
+    change = projects.update().where(projects.c.id == project_id).values(revision=projects.c.revision + 1, **changes)
+    if (row := tx.execute(change.returning(projects)).mappings().first()) is None:
+        raise NotFound("unknown_project", "the project has just been removed")
     tx.publish(hub.SANDBOXES)
+    return Project(**row)
+
+
+def mark_used(tx: Tx, project_id: str, now: float) -> None:
+    tx.execute(projects.update().where(projects.c.id == project_id).values(used_at=now))
+    tx.publish(hub.SANDBOXES)
+
+
+def recently_used(tx: Tx, since: float, limit: int) -> list[Project]:
+    query = projects.select().where(projects.c.used_at > since).order_by(projects.c.used_at.desc()).limit(limit)
+    return [Project(**row) for row in tx.execute(query).mappings()]
 
 
 def adopt_submodules(tx: Tx, project_id: str, repos: Collection[str]) -> list[str]:

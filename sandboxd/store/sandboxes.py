@@ -1,12 +1,14 @@
 """Queries on sandboxes, and on the commands that wait for their runners."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, bindparam, exists, select, text
+from sqlalchemy import ColumnElement, Row, bindparam, exists, func, or_, select, text
 
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.model.sandbox import AWAKE, Sandbox
+from sandboxd.model.users import EVERYONE
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import by_prefix
@@ -18,6 +20,8 @@ _LOCKED = _ONE.with_for_update()
 _UPDATE = sandboxes.update().where(sandboxes.c.id == bindparam("_id"))
 _INSERT = sandboxes.insert()
 _COMMANDS = commands.select().where(commands.c.sandbox_id == bindparam("id")).order_by(commands.c.id)
+_AWAKE = sandboxes.c.state.in_(AWAKE)
+_ANY_IN_LINE = select(sandboxes.c.id).where(sandboxes.c.state == "pending").limit(1)
 _SUPERVISED = {"state", "owner", "epoch", "removal"}
 
 
@@ -50,15 +54,81 @@ def add(tx: Tx, sandbox: Sandbox) -> None:
     tx.publish(hub.SANDBOXES)
 
 
-def update(tx: Tx, sandbox: Sandbox, **changes: Any) -> None:
-    if "state" in changes:
-        changes = {"reason": None, "detail": None, "changed_at": time.time(), **changes}
-    vars(sandbox).update(changes)
-    tx.execute(_UPDATE, {"_id": sandbox.id, **changes})
+@contextmanager
+def changing(tx: Tx, which: str | Sandbox) -> Iterator[Sandbox]:
+    """Lock a sandbox by its id, or take one that is locked, and write back what the block changes of it."""
+    sandbox = get(tx, which, lock=True) if isinstance(which, str) else which
+    before = dict(vars(sandbox))
+    yield sandbox
+    if sandbox.state != before["state"]:
+        sandbox.changed_at = time.time()
+    if changes := {name: value for name, value in vars(sandbox).items() if value != before[name]}:
+        tx.execute(_UPDATE, {"_id": sandbox.id, **changes})
     if changes.keys() - {"acked"}:
         tx.publish(hub.sandbox(sandbox.id))
     if changes.keys() & _SUPERVISED:
         tx.publish(hub.SANDBOXES)
+
+
+def any_in_line(tx: Tx) -> bool:
+    return tx.execute(_ANY_IN_LINE).first() is not None
+
+
+def in_line(tx: Tx) -> list[Sandbox]:
+    """The sandboxes that wait to start, oldest first."""
+    return where(tx, sandboxes.c.state == "pending")
+
+
+def _taking_room(scope: str) -> list[ColumnElement[bool]]:
+    kind, _, name = scope.partition(":")
+    own = [] if scope == EVERYONE else [sandboxes.c["user" if kind == "user" else "project_id"] == name]
+    return [_AWAKE, sandboxes.c.kind == "cloud", *own, *([sandboxes.c.user.is_not(None)] if own else [])]
+
+
+def awake(tx: Tx, scope: str) -> list[Sandbox]:
+    """The sandboxes that take room in a scope."""
+    return where(tx, *_taking_room(scope))
+
+
+def count_awake(tx: Tx, scope: str) -> int:
+    return int(tx.execute(select(func.count()).where(*_taking_room(scope))).scalar_one())
+
+
+def kept_by(tx: Tx, replica: str) -> list[Sandbox]:
+    return where(tx, _AWAKE, sandboxes.c.owner == replica)
+
+
+def unkept(tx: Tx, alive: Collection[str]) -> list[str]:
+    """The ids of the awake sandboxes that none of these replicas keeps."""
+    no_keeper = or_(sandboxes.c.owner.is_(None), sandboxes.c.owner.not_in(alive))
+    return list(tx.execute(select(sandboxes.c.id).where(_AWAKE, no_keeper).order_by(sandboxes.c.id)).scalars())
+
+
+def spares(tx: Tx) -> list[Sandbox]:
+    return where(tx, sandboxes.c.state.in_(("pending", *AWAKE)), sandboxes.c.user.is_(None))
+
+
+def failed_spare_keys(tx: Tx, since: float) -> set[str]:
+    failed = (sandboxes.c.state == "removed", sandboxes.c.changed_at > since, sandboxes.c.reason.is_not(None))
+    return set(tx.execute(select(sandboxes.c.spare_key).where(*failed)).scalars())
+
+
+def any_started_since(tx: Tx, since: float) -> bool:
+    starting = select(sandboxes.c.id).where(sandboxes.c.state == "starting", sandboxes.c.changed_at > since)
+    return tx.execute(starting.limit(1)).first() is not None
+
+
+def asleep_since(tx: Tx, before: float, limit: int) -> list[str]:
+    """The ids of cloud sandboxes that have slept since `before`, and still have a volume."""
+    idle = (sandboxes.c.state == "asleep", sandboxes.c.changed_at < before, sandboxes.c.released.is_(False))
+    query = select(sandboxes.c.id).where(*idle, sandboxes.c.kind == "cloud").order_by(sandboxes.c.changed_at)
+    return list(tx.execute(query.limit(limit)).scalars())
+
+
+def machines(tx: Tx, user: str | None = None) -> list[Sandbox]:
+    """People's own machines that have not been removed; with `user`, only hers."""
+    own = [sandboxes.c.user == user] if user else []
+    return where(tx, sandboxes.c.kind == "host", sandboxes.c.state != "removed", *own)
 
 
 def claim_spare(tx: Tx, key: str) -> Sandbox | None:

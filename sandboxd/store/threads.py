@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, bindparam, func, select, text
+from sqlalchemy import ColumnElement, TextClause, bindparam, func, select, text
 
 from sandboxd.model.thread import Message, Thread, Turn
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, by_prefix, page
+from sandboxd.store.tables.sandboxes import sandboxes
 from sandboxd.store.tables.threads import ACTIVE, LIVE, messages, threads, turns
 
 _ONE = threads.select().where(threads.c.id == bindparam("id"))
@@ -14,7 +15,7 @@ _PARENT = select(threads.c.parent_id).where(threads.c.id == bindparam("id"))
 _PROGRESS = select(threads.c.last_seq, threads.c.status, threads.c.done).where(threads.c.id == bindparam("id"))
 _TURN = turns.select().where(turns.c.thread_id == bindparam("id"), turns.c.number == bindparam("number"))
 _IN_SANDBOX = (threads.c.sandbox_id == bindparam("id"), text(LIVE))
-_ACTIVE_IN_SANDBOX = select(threads.c.id, threads.c.root_id, threads.c.status).where(*_IN_SANDBOX, text(ACTIVE))
+_ACTIVE_IN_SANDBOX = threads.select().where(*_IN_SANDBOX, text(ACTIVE))
 
 
 def find(tx: Tx, thread_id: str) -> Thread | None:
@@ -44,7 +45,7 @@ def ancestors(tx: Tx, thread: Thread) -> list[str]:
     return found
 
 
-def where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Thread]:
+def where(tx: Tx, *conditions: ColumnElement[bool] | TextClause) -> list[Thread]:
     query = threads.select().where(*conditions).order_by(threads.c.created_at)
     return [Thread(**row) for row in tx.execute(query).mappings()]
 
@@ -91,9 +92,21 @@ def open_messages(tx: Tx, thread_id: str, *kinds: str, limit: int = 100) -> list
     ]
 
 
-def active_in(tx: Tx, sandbox_id: str) -> list[tuple[str, str, str]]:
-    """The id, root and status of each queued or running thread in a sandbox."""
-    return [(row.id, row.root_id, row.status) for row in tx.execute(_ACTIVE_IN_SANDBOX, {"id": sandbox_id})]
+def active_in(tx: Tx, sandbox_id: str) -> list[Thread]:
+    """The queued and running threads of a sandbox."""
+    return [Thread(**row) for row in tx.execute(_ACTIVE_IN_SANDBOX, {"id": sandbox_id}).mappings()]
+
+
+def live_tree(tx: Tx, root_id: str) -> list[Thread]:
+    return where(tx, threads.c.root_id == root_id, text(LIVE))
+
+
+def depths_in_line(tx: Tx) -> dict[str, int]:
+    """For each sandbox that waits to start, the depth of the deepest thread that waits for it."""
+    waiting = threads.c.sandbox_id.in_(select(sandboxes.c.id).where(sandboxes.c.state == "pending"))
+    query = select(threads.c.sandbox_id, func.max(threads.c.depth).label("depth"))
+    grouped = query.where(waiting, text(LIVE), text(ACTIVE)).group_by(threads.c.sandbox_id)
+    return {row.sandbox_id: row.depth for row in tx.execute(grouped)}
 
 
 def live_in(tx: Tx, sandbox_id: str) -> list[Thread]:

@@ -37,8 +37,10 @@ def test_waiting_parents_take_no_slot():
     third = add(tree, root)
     assert third.status == "queued" and "limits.running" in third.waiting
     children = [add(tree, parent) for parent in parents]
-    finish(tree, third)
-    assert [child.status for child in children] == ["running", "running"]
+    assert [child.status for child in children] == ["running", "running"] and third.status == "queued"
+    finish(tree, children[0])
+    finish(tree, parents[0])
+    assert third.status == "running"
 
 
 def test_a_held_notice_is_taken_by_an_acknowledgement_or_delivered_when_the_wait_drops():

@@ -8,9 +8,9 @@ from sandboxd.control import governing, quotas, storage
 from sandboxd.control.governing import Pause, QuotaChange
 from sandboxd.control.plane import Plane
 from sandboxd.model.ids import timestamp
-from sandboxd.model.sandbox import AWAKE
 from sandboxd.model.users import EVERYONE
 from sandboxd.store.base import Tx
+from sandboxd.store.sandboxes import count_awake
 
 router = APIRouter()
 
@@ -39,7 +39,7 @@ def _views(tx: Tx, plane: Plane, scopes: list[str]) -> list[QuotaView]:
             scope=kind,
             name=name or None,
             sandboxes=account.sandboxes,
-            awake=None if kind == EVERYONE else quotas.count(tx, account.scope, AWAKE),
+            awake=None if kind == EVERYONE else count_awake(tx, account.scope),
             monthly_usd=account.monthly_usd,
             spent_usd=None if kind == EVERYONE else account.spent,
             storage_bytes=storage.quota_of(plane, account) if kind == "user" else None,
