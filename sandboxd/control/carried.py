@@ -30,7 +30,7 @@ async def remember(store: Store, workspaces: Workspaces, sandbox_id: str, source
         parent = rows.parent_sandbox(tx, sandbox_id)
         # Nothing is known yet of what a parent from before the record was carried.
         personal = source.carry_trusted or parent is None or parent.kind == "host" or holds(tx, parent.id) is None
-        rows.record(tx, CarriedRow(sandbox_id, parent and parent.id, personal, asdict(files)))
+        rows.record(tx, CarriedRow(sandbox_id, parent.id if parent else None, personal, asdict(files)))
 
     await store.write(record)
 

@@ -46,7 +46,7 @@ class Diff(BaseModel):
 async def reviewed(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Review]:
     source = source_of(sandbox)
     async with opened(plane, sandbox) as work:
-        yield await Review.of(work, source and plane.workspaces.mirror(source.repo), source, sandbox.branch)
+        yield await Review.of(work, plane.workspaces.mirror(source.repo) if source else None, source, sandbox.branch)
 
 
 async def diff(plane: Plane, thread: Thread, *, stat: bool, part: Part = "changes") -> Diff:

@@ -33,7 +33,7 @@ async def survey(plane: Plane, who: Principal, request: Repository) -> Survey:
     access.require_admin(who, "check repositories")
     repo = plane.workspaces.normalize(request.repo)
     source = await plane.workspaces.resolve(repo, request.ref) if request.ref else None
-    return Survey(repo=repo, submodules=await plane.workspaces.reach.survey(repo, source and source.commit))
+    return Survey(repo=repo, submodules=await plane.workspaces.reach.survey(repo, source.commit if source else None))
 
 
 async def adopt(plane: Plane, project: Project) -> Project:

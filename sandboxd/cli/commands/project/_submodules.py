@@ -21,7 +21,8 @@ def add_project(client: Client, settings: dict[str, Any], proposed: list[dict[st
     """Adds the project, with those of the `proposed` submodules that `yes` or a person at a terminal allows."""
     if proposed:
         terminal.note("These submodules are private. Every member of the project can read one that you allow:")
-    allowed, left = [], []
+    allowed: list[str] = []
+    left: list[str] = []
     for item in proposed:
         line = f"  {terminal.line(item['path'])}: {item['repo']}"
         if yes or not sys.stdin.isatty():
@@ -30,7 +31,8 @@ def add_project(client: Client, settings: dict[str, Any], proposed: list[dict[st
         else:
             agreed = inputs.ask(f"{line}. Allow it? [y/N]").lower() in ("y", "yes")
         (allowed if agreed else left).append(item["repo"])
-    project = client.add_project(**settings | {"submodules": [*(settings.get("submodules") or ()), *allowed]})
+    settings = settings | {"submodules": [*(settings.get("submodules") or ()), *allowed]}
+    project = client.add_project(**settings)
     if left:
         options = "".join(f" --submodule {shlex.quote(repo)}" for repo in left)
         terminal.note(f"A checkout that needs one fails until you run: sandboxd project set {project.name}{options}")

@@ -22,8 +22,10 @@ def upgrade() -> None:
     op.execute(sa.text("UPDATE projects SET adopts_submodules = :yes").bindparams(yes=True))
     # What these sandboxes were carried is read from their work when it is first needed.
     sandboxes = sa.table("sandboxes", sa.column("id"), sa.column("used", sa.Boolean()), sa.column("project_id"))
-    started = sa.select(sandboxes.c.id, sa.true(), sa.literal_column("'[]'"))
+    started = sa.select(sandboxes.c.id, sa.true(), sa.literal_column("'[]'", sa.Text()))
     carried = sa.table("carried_work", sa.column("sandbox_id"), sa.column("personal"), sa.column("approved"))
     op.execute(
-        carried.insert().from_select(carried.c, started.where(sandboxes.c.used, sandboxes.c.project_id.is_not(None)))
+        carried.insert().from_select(
+            list(carried.c), started.where(sandboxes.c.used, sandboxes.c.project_id.is_not(None))
+        )
     )
