@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from sandboxd.agents.frontmatter import Document, broken
-from sandboxd.model.thinking import THINKING_LEVELS
+from sandboxd.rules.thinking import THINKING_LEVELS
 
 TOOLS = ("read", "search", "shell", "edit")
 """The harness-neutral vocabulary. Each adapter maps these to its harness's own tools."""

@@ -12,9 +12,9 @@ from sandboxd.api import sessions, visits
 from sandboxd.control import reach, relay_access
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Unauthorized, Unavailable
-from sandboxd.model.access import Action, Principal
-from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.model.thread import Thread
+from sandboxd.rules.access import Action, Principal
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import idempotency
 
 T = TypeVar("T")

@@ -17,7 +17,7 @@ from sandboxd.control import identity
 from sandboxd.control.plane import Plane
 from sandboxd.control.sealing import seal, unseal
 from sandboxd.errors import Forbidden, Unauthorized
-from sandboxd.model import access
+from sandboxd.rules import access
 from sandboxd.store import sessions
 
 KEY_HEADER = "x-sandboxd-session"

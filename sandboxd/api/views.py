@@ -5,12 +5,12 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.ids import timestamp
-from sandboxd.model.reports import name_of
-from sandboxd.model.sandbox import Project, Sandbox, SandboxState
-from sandboxd.model.thread import Status, Thread, Where
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import timestamp
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox, SandboxState
+from sandboxd.rules.trees.attempts import name_of
+from sandboxd.rules.trees.thread import Status, Thread, Where
 from sandboxd.store import projects
 from sandboxd.store.base import Tx
 

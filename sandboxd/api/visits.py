@@ -16,9 +16,9 @@ from sandboxd.api.strangers import Strangers
 from sandboxd.control import audit, identity
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem, TooMany, Unauthorized, Unavailable
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.ids import new_id
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import new_id
 from sandboxd.store import sessions, users
 
 logger = logging.getLogger(__name__)

@@ -118,7 +118,7 @@ def unfinished(thread: Thread, output: Output) -> str:
 
 
 def _way_on(thread: Thread, reason: str) -> str:
-    from sandboxd.model.retries import FAILOVER
+    from sandboxd.rules.retries import FAILOVER
 
     if reason not in FAILOVER:
         return ""

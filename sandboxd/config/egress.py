@@ -7,7 +7,7 @@ from pydantic import HttpUrl, IPvAnyAddress, field_validator
 
 from sandboxd.config.base import Section
 from sandboxd.errors import Invalid
-from sandboxd.model import hosts
+from sandboxd.rules import host_patterns
 
 
 class EgressConfig(Section):
@@ -34,7 +34,7 @@ class EgressConfig(Section):
     @classmethod
     def _patterns(cls, patterns: list[str]) -> list[str]:
         try:
-            return [hosts.normalize(pattern) for pattern in patterns]
+            return [host_patterns.normalize(pattern) for pattern in patterns]
         except Invalid as error:
             raise ValueError(error.message) from None
 
@@ -47,7 +47,7 @@ class EgressConfig(Section):
         """The URL of the proxy through which to reach this host, if any."""
         environment = urllib.request.getproxies_environment()
         proxy = str(self.proxy or environment.get(scheme, ""))
-        address = hosts.as_address(host)
+        address = host_patterns.as_address(host)
         if not proxy or host == "localhost" or (address and address.is_loopback):
             return None
         for entry in environment.get("no", "").split(",") if self.no_proxy is None else self.no_proxy:
@@ -60,6 +60,6 @@ def _exempts(entry: str, host: str, port: int) -> bool:
     """As in NO_PROXY: a domain covers its subdomains, and an entry that makes no sense is passed over."""
     name = entry.lstrip("*.")
     try:
-        return entry == "*" or hosts.matches([name] if "/" in name else [name, f"*.{name}"], host, port)
+        return entry == "*" or host_patterns.matches([name] if "/" in name else [name, f"*.{name}"], host, port)
     except Invalid:
         return False

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sandboxd.model import access
-from sandboxd.model.access import Principal
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, page
 from sandboxd.store.tables.tenancy import audit as table

@@ -8,9 +8,9 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.trust import StoredPushLog
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
-from sandboxd.model.ids import new_id
-from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.model.thread import Thread
+from sandboxd.rules.ids import new_id
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import projects, sandboxes, spend, threads
 from sandboxd.store.base import Tx
 from sandboxd.workspaces import GitGrant

@@ -8,10 +8,10 @@ from sandboxd.agents import Definition, enforceable, instructions
 from sandboxd.control import preferences, rosters, thread_tokens
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
-from sandboxd.model import prompts, reports
-from sandboxd.model.ids import span_id
-from sandboxd.model.sandbox import Project
-from sandboxd.model.thread import Thread
+from sandboxd.rules.ids import span_id
+from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.trees import attempts, prompts
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import events, projects, threads
 from sandboxd.store.base import Tx
 
@@ -42,7 +42,7 @@ class Order:
 
 def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]) -> Order:
     thread = threads.get(tx, thread_id) if op in ("turn", "steer") else None
-    if thread is None or not reports.is_current(thread, body["attempt"]):
+    if thread is None or not attempts.is_current(thread, body["attempt"]):
         return Order(command_id, op, body, thread_id)
     logged = events.at(tx, thread_id, body["messages"])
     seqs = sorted(body["messages"], key=lambda seq: logged[seq]["type"] not in _RETOLD)

@@ -7,8 +7,8 @@ from sandboxd.control import preferences, rosters
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Spawn
 from sandboxd.errors import Invalid, Problem
-from sandboxd.model.sandbox import Project
-from sandboxd.model.thread import EXTERNAL, SHELL, PoolEntry
+from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.trees.thread import EXTERNAL, SHELL, PoolEntry
 
 
 @dataclass(frozen=True)

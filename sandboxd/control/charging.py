@@ -9,11 +9,11 @@ from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
 from sandboxd.gateway.base import Caller, ModelCall
 from sandboxd.gateway.upstreams import same_model
-from sandboxd.model import budgets, reports
-from sandboxd.model.liveness import BEAT_SECONDS
-from sandboxd.model.stopping import halt
-from sandboxd.model.thread import Thread
-from sandboxd.model.users import scopes
+from sandboxd.rules.sandboxes.liveness import BEAT_SECONDS
+from sandboxd.rules.trees import attempts, budgets
+from sandboxd.rules.trees.stopping import halt
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import scopes
 from sandboxd.store import quotas as stored_quotas
 from sandboxd.store import spend, threads
 from sandboxd.store.base import Tx
@@ -46,8 +46,8 @@ def _charge(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
         if not archived:
             halt_if_spent(tree, plane.config.limits, thread)
         # A harness's side calls on a smaller model say nothing about the pool's entry.
-        if reports.is_current(thread, caller.attempt) and same_model(thread.model, call.model):
-            reports.fail_over(tree, thread, call.failure, call.detail)
+        if attempts.is_current(thread, caller.attempt) and same_model(thread.model, call.model):
+            attempts.fail_over(tree, thread, call.failure, call.detail)
     if archived:
         with plane.tree(tx, known.root_id) as tree:
             nearest = next((tree.threads[each] for each in archived if each in tree.threads), None)

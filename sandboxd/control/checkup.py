@@ -14,9 +14,9 @@ from sandboxd.control import storage
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem, Unavailable
 from sandboxd.gateway.catalog import Catalog
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.sandbox import Project
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.store import projects, sandboxes
 from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
 from sandboxd.telemetry import export_enabled

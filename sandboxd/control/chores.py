@@ -7,7 +7,7 @@ import time
 from sandboxd.control import lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
-from sandboxd.model import sandbox_states
+from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.runtimes import Observed
 from sandboxd.store import blobs, hub, idempotency, retention, sandboxes, spend, threads
 from sandboxd.store.base import Tx

@@ -13,7 +13,7 @@ from sandboxd.errors import Invalid, Problem, Unavailable
 from sandboxd.link import pumps
 from sandboxd.link.session import Link, LinkClosed
 from sandboxd.link.stream import Stream
-from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store import projects, users
 from sandboxd.store.storage import record_volume
 

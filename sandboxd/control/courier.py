@@ -9,8 +9,8 @@ from sandboxd.control import briefing, lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link, LinkClosed
-from sandboxd.model import reports
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees import attempts
 from sandboxd.store import sandboxes, threads
 from sandboxd.store.base import Tx
 
@@ -95,8 +95,8 @@ class Courier:
                 thread = tree.threads.get(order.thread_id)
                 if thread and order.op == "stop":
                     tree.log(thread, "stop.failed", message=problem.message)
-                elif thread and reports.is_current(thread, order.body["attempt"]):
-                    reports.attempt_ended(tree, thread, False, problem.code, problem.message, None)
+                elif thread and attempts.is_current(thread, order.body["attempt"]):
+                    attempts.attempt_ended(tree, thread, False, problem.code, problem.message, None)
             lifecycle.lock_as_keeper(tx, self._sandbox)
         sandboxes.finish_command(tx, self._sandbox.id, order.id, announce=order.op == "stop")
 

@@ -12,8 +12,8 @@ from sandboxd.control.signing import Signer, same
 from sandboxd.control.watching import until
 from sandboxd.errors import Unauthorized
 from sandboxd.link import dial
-from sandboxd.model import sandbox_states
-from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
+from sandboxd.rules.sandboxes import sandbox_states
+from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.runtimes.dialin import Addressed, DialIns
 from sandboxd.store import hub, sandboxes, threads
 from sandboxd.store.base import Tx

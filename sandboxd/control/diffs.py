@@ -9,8 +9,8 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.publishing import holds_of
 from sandboxd.control.saved_work import source_of
 from sandboxd.control.work import opened, sandbox_of
-from sandboxd.model.sandbox import Sandbox
-from sandboxd.model.thread import Thread
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.workspaces.outgoing import Commit
 from sandboxd.workspaces.review import ChangedFile, Part, Review, version
 

@@ -11,7 +11,7 @@ from sandboxd.control import revoking
 from sandboxd.control import users as managing
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden
-from sandboxd.model.users import Role, User, is_free_name
+from sandboxd.rules.users import Role, User, is_free_name
 from sandboxd.store import projects, settings, users
 from sandboxd.store.base import Tx
 from sandboxd.store.tables import tenancy as tables

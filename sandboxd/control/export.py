@@ -11,7 +11,7 @@ from sqlalchemy import Row
 
 from sandboxd.config.telemetry import TelemetryConfig
 from sandboxd.control import leases
-from sandboxd.model.thread import Thread
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import hub, outbox, projects, threads, traces
 from sandboxd.store.base import Store, Tx
 from sandboxd.telemetry import SPAN_EVENTS

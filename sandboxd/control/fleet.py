@@ -5,10 +5,10 @@ from functools import cache
 
 from sandboxd.config import Config
 from sandboxd.control import quotas
-from sandboxd.model.capacity import Limit
-from sandboxd.model.sandbox import Sandbox
-from sandboxd.model.thread import Thread
-from sandboxd.model.users import EVERYONE
+from sandboxd.rules.sandboxes.capacity import Limit
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import EVERYONE
 from sandboxd.store import sandboxes, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.quotas import Account

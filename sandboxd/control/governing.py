@@ -11,9 +11,10 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.control.users import UserName
 from sandboxd.errors import Problem
-from sandboxd.model import access, budgets
-from sandboxd.model.access import Principal
-from sandboxd.model.users import ADMIN, EVERYONE, scopes
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees import budgets
+from sandboxd.rules.users import ADMIN, EVERYONE, scopes
 from sandboxd.store import hub, projects, threads, users
 from sandboxd.store import quotas as stored
 from sandboxd.store.base import Tx

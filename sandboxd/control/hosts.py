@@ -11,12 +11,13 @@ from sandboxd.control import lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Name, Request
 from sandboxd.errors import Conflict, Forbidden, Invalid
-from sandboxd.model import access, sandbox_states
-from sandboxd.model.access import Principal
-from sandboxd.model.ids import new_id
-from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
-from sandboxd.model.scheduling import hold_up
-from sandboxd.model.settling import lose_sandbox
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import new_id
+from sandboxd.rules.sandboxes import sandbox_states
+from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, Sandbox
+from sandboxd.rules.trees.scheduling import hold_up
+from sandboxd.rules.trees.settling import lose_sandbox
 from sandboxd.store import sandboxes, users
 from sandboxd.store.base import Tx
 

@@ -6,9 +6,9 @@ from sandboxd.control import thread_tokens
 from sandboxd.control.plane import Plane
 from sandboxd.control.signing import same
 from sandboxd.errors import Unauthorized
-from sandboxd.model import access
-from sandboxd.model.access import ADMIN, Principal
-from sandboxd.model.thread import Thread
+from sandboxd.rules import access
+from sandboxd.rules.access import ADMIN, Principal
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import users
 from sandboxd.store.base import Tx
 

@@ -13,9 +13,9 @@ from sandboxd.control.plane import Plane
 from sandboxd.errors import Conflict
 from sandboxd.gateway.prices import UNKNOWN, Usage
 from sandboxd.gateway.upstreams import same_model
-from sandboxd.model import budgets, reports
-from sandboxd.model.sandbox import Sandbox
-from sandboxd.model.thread import Thread
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees import attempts, budgets
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import events, sandboxes, spend, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree
@@ -118,19 +118,19 @@ def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: dict[str, Any]) -> Non
 
 
 def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: _Report, fields: dict[str, Any], size: int) -> None:
-    kind, current = report["type"], reports.is_current(thread, report["attempt"])
+    kind, current = report["type"], attempts.is_current(thread, report["attempt"])
     if kind in ("message.sent", "message.consumed"):
         if current:
-            reports.message_moved(tree, thread, fields["message_id"], consumed=kind == "message.consumed")
+            attempts.message_moved(tree, thread, fields["message_id"], consumed=kind == "message.consumed")
         elif kind == "message.consumed" and report["attempt"] == thread.attempt:
-            reports.taken_late(tree, thread, fields["message_id"])
+            attempts.taken_late(tree, thread, fields["message_id"])
         return
     if kind == "turn.ended":
         if current:
             fields |= _as_the_gateway_saw_it(plane, tree, thread, fields)
             detail, answer = (_encodable(fields.get(name)) for name in ("detail", "answer"))
             ok = fields["status"] == "completed"
-            reports.attempt_ended(tree, thread, ok, fields.get("reason"), detail and detail[-8000:], answer)
+            attempts.attempt_ended(tree, thread, ok, fields.get("reason"), detail and detail[-8000:], answer)
         return
     if kind == "model.call":
         if thread.where != "local":  # Elsewhere the gateway counts.

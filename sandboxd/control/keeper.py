@@ -14,8 +14,8 @@ from sandboxd.control.watching import until
 from sandboxd.errors import Problem
 from sandboxd.link import bundle
 from sandboxd.link.session import Link
-from sandboxd.model import capacity, sandbox_states
-from sandboxd.model.sandbox import AWAKE, OFFLINE, Sandbox
+from sandboxd.rules.sandboxes import capacity, sandbox_states
+from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.runtimes import SandboxSpec
 from sandboxd.store import hub, sandboxes, threads
 from sandboxd.store.base import Tx

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from sandboxd.control.keeper import Keeper
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 
 
 class Keepers:

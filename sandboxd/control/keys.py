@@ -14,7 +14,7 @@ from pathlib import Path
 from sandboxd.config.base import read_secret
 from sandboxd.control.signing import Signer, same
 from sandboxd.errors import Conflict
-from sandboxd.model import liveness
+from sandboxd.rules.sandboxes import liveness
 from sandboxd.store import replicas, settings
 from sandboxd.store.base import Store, Tx
 

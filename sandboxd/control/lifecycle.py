@@ -1,6 +1,6 @@
 """Commits a sandbox's changes of state, each in one transaction with what it does to the threads there.
 
-The transitions themselves are in `model/sandbox_states.py`.
+The transitions themselves are in `rules/sandboxes/sandbox_states.py`.
 """
 
 from collections.abc import Callable
@@ -10,10 +10,10 @@ from typing import Any
 from sandboxd.control.plane import Plane
 from sandboxd.control.watching import until
 from sandboxd.errors import Problem
-from sandboxd.model import capacity, sandbox_states
-from sandboxd.model.sandbox import Removal, Sandbox
-from sandboxd.model.settling import fail_sandbox, lose_sandbox, lose_volume
-from sandboxd.model.tree import Tree
+from sandboxd.rules.sandboxes import capacity, sandbox_states
+from sandboxd.rules.sandboxes.sandbox import Removal, Sandbox
+from sandboxd.rules.trees.settling import fail_sandbox, lose_sandbox, lose_volume
+from sandboxd.rules.trees.tree import Tree
 from sandboxd.store import blobs, hub, sandboxes, threads, trees
 from sandboxd.store.base import Tx
 

@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from sandboxd.control import reach
 from sandboxd.control.requests import Line
-from sandboxd.model.access import Principal
-from sandboxd.model.thread import Status, Thread
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees.thread import Status, Thread
 from sandboxd.store import threads
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page

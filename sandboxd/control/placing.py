@@ -11,12 +11,12 @@ from sandboxd.control.fleet import StoredFleet
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox, Spawn
 from sandboxd.errors import Conflict, Forbidden, Invalid
-from sandboxd.model import capacity, sandbox_states
-from sandboxd.model.access import Principal
-from sandboxd.model.ids import new_id
-from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.model.thread import Thread, Where
-from sandboxd.model.users import scopes
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import new_id
+from sandboxd.rules.sandboxes import capacity, sandbox_states
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.trees.thread import Thread, Where
+from sandboxd.rules.users import scopes
 from sandboxd.store import blobs, projects, sandboxes, settings
 from sandboxd.store.base import Tx
 

@@ -14,11 +14,11 @@ from sandboxd.config import Config
 from sandboxd.control.object_store import ObjectStores
 from sandboxd.control.signing import Signer
 from sandboxd.control.surroundings import StoredSurroundings
-from sandboxd.model.ids import new_id
-from sandboxd.model.liveness import Contact
-from sandboxd.model.scheduling import advance
-from sandboxd.model.thread import Event, Thread
-from sandboxd.model.tree import Limits
+from sandboxd.rules.ids import new_id
+from sandboxd.rules.sandboxes.liveness import Contact
+from sandboxd.rules.trees.scheduling import advance
+from sandboxd.rules.trees.thread import Event, Thread
+from sandboxd.rules.trees.tree import Limits
 from sandboxd.store.base import Store, T, Tx
 from sandboxd.store.room import Room
 from sandboxd.store.trees import StoredTree
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from sandboxd.control.keepers import Keepers
     from sandboxd.gateway.catalog import Catalog
     from sandboxd.gateway.server import Gateway
-    from sandboxd.model.sandbox import Sandbox
+    from sandboxd.rules.sandboxes.sandbox import Sandbox
     from sandboxd.runtimes import Runtime
     from sandboxd.telemetry.metrics import Metrics
     from sandboxd.workspaces import Workspaces

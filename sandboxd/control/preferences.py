@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from sandboxd.model import access
-from sandboxd.model.access import Principal
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
 from sandboxd.store import settings
 from sandboxd.store.base import Tx
 

@@ -11,8 +11,8 @@ from sandboxd.control.saved_work import source_of
 from sandboxd.control.setting_up import SetUp
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
-from sandboxd.model import sandbox_states
-from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.rules.sandboxes import sandbox_states
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store import blobs
 from sandboxd.workspaces import Source
 

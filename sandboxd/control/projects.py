@@ -7,11 +7,11 @@ from typing import Any
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewProject, ProjectChange
 from sandboxd.errors import Conflict
-from sandboxd.model import access, hosts
-from sandboxd.model.access import Principal
-from sandboxd.model.ids import new_id
-from sandboxd.model.sandbox import Project
-from sandboxd.model.users import scopes
+from sandboxd.rules import access, host_patterns
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import new_id
+from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.users import scopes
 from sandboxd.store import projects, sandboxes, users
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, page
@@ -32,7 +32,7 @@ def _clean(plane: Plane, change: ProjectChange) -> dict[str, Any]:
             {repo_key(url): url for url in map(plane.workspaces.normalize, fields["submodules"])}.values()
         )
     if "egress" in fields:
-        fields["egress"] = list(dict.fromkeys(map(hosts.normalize, fields["egress"])))
+        fields["egress"] = list(dict.fromkeys(map(host_patterns.normalize, fields["egress"])))
     return fields
 
 

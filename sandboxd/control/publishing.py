@@ -5,7 +5,7 @@ from dataclasses import asdict
 from sandboxd.control import carried
 from sandboxd.control.plane import Plane
 from sandboxd.control.work import opened
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import carried as rows
 from sandboxd.store.carried import CarriedRow
 from sandboxd.workspaces.carried import Holds, read_from_start

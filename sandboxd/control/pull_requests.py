@@ -9,9 +9,9 @@ from sandboxd.control.saved_work import source_of
 from sandboxd.control.trust import StoredPushLog
 from sandboxd.control.work import opened, sandbox_of
 from sandboxd.errors import Conflict, Forbidden
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.thread import Thread
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import carried, projects
 from sandboxd.workspaces.carried import Holds
 from sandboxd.workspaces.outgoing import Outgoing, some

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from sandboxd.config.limits import LimitsConfig
 from sandboxd.control import identity
 from sandboxd.errors import Forbidden
-from sandboxd.model.reservations import Allowance
-from sandboxd.model.users import EVERYONE, scopes
+from sandboxd.rules.reservations import Allowance
+from sandboxd.rules.users import EVERYONE, scopes
 from sandboxd.store import projects, quotas
 from sandboxd.store.base import Tx
 from sandboxd.store.quotas import Account

@@ -6,10 +6,10 @@ from typing import Literal
 from sqlalchemy import ColumnElement, or_
 
 from sandboxd.errors import NotFound
-from sandboxd.model import access
-from sandboxd.model.access import Action, Principal
-from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.model.thread import Thread
+from sandboxd.rules import access
+from sandboxd.rules.access import Action, Principal
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import projects, sandboxes, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table

@@ -14,7 +14,7 @@ from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Problem
 from sandboxd.link.session import Link
 from sandboxd.link.stream import Stream
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import replicas
 
 

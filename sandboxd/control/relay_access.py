@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from sandboxd.control import identity
 from sandboxd.control.signing import Signer, same
 from sandboxd.errors import Forbidden, Unauthorized
-from sandboxd.model import access
-from sandboxd.model.access import ADMIN, Principal
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules import access
+from sandboxd.rules.access import ADMIN, Principal
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import sandboxes, threads, users
 from sandboxd.store.base import Tx
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from sandboxd.control.plane import Plane
-from sandboxd.model import liveness
+from sandboxd.rules.sandboxes import liveness
 from sandboxd.store import replicas
 from sandboxd.store.base import Tx
 

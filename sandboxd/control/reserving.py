@@ -7,9 +7,10 @@ from sandboxd.control import charging, quotas
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Problem
 from sandboxd.gateway.base import Caller, ModelCall
-from sandboxd.model import budgets, reservations
-from sandboxd.model.reservations import Allowance
-from sandboxd.model.thread import Thread
+from sandboxd.rules import reservations
+from sandboxd.rules.reservations import Allowance
+from sandboxd.rules.trees import budgets
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import spend
 from sandboxd.store.base import Tx
 

@@ -13,7 +13,7 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.saved_work import store_of
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import blobs, git_objects
 from sandboxd.workspaces import Source, placing, saving
 from sandboxd.workspaces.git import read_file

@@ -7,10 +7,10 @@ from sandboxd.control import preferences
 from sandboxd.control.plane import Plane
 from sandboxd.control.preferences import Scope
 from sandboxd.errors import Invalid, Problem
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.sandbox import Project
-from sandboxd.model.thinking import THINKING_LEVELS
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.thinking import THINKING_LEVELS
 from sandboxd.store import settings
 from sandboxd.store.base import Tx
 from sandboxd.store.definitions import RowFiles

@@ -12,11 +12,12 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox
 from sandboxd.errors import Conflict, Invalid, NotFound, Unavailable
 from sandboxd.link.session import Link
-from sandboxd.model import access, sandbox_states
-from sandboxd.model.access import Principal
-from sandboxd.model.ids import caller_span
-from sandboxd.model.sandbox import Sandbox, SandboxState
-from sandboxd.model.stopping import evict
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import caller_span
+from sandboxd.rules.sandboxes import sandbox_states
+from sandboxd.rules.sandboxes.sandbox import Sandbox, SandboxState
+from sandboxd.rules.trees.stopping import evict
 from sandboxd.store import hub, idempotency, retention, sandboxes
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, page

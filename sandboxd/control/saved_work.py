@@ -17,7 +17,7 @@ from sandboxd.control.object_store import ObjectStore, Supply
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Conflict, Problem
 from sandboxd.link.session import Link
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import blobs, git_objects, projects, threads
 from sandboxd.store.git_objects import Bases
 from sandboxd.workspaces import GitGrant, Source

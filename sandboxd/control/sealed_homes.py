@@ -11,7 +11,7 @@ from sandboxd.control import keys, secrets
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Conflict
 from sandboxd.link.remote import Sink
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 
 logger = logging.getLogger(__name__)
 

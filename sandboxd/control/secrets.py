@@ -14,9 +14,9 @@ from sandboxd.control.keys import KEY_FILE, KEY_VARIABLE, secrets_key
 from sandboxd.control.plane import Plane
 from sandboxd.control.sealing import seal, unseal
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import projects

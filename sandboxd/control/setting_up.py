@@ -7,8 +7,8 @@ from sandboxd.control import lifecycle, secrets
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid, Problem
 from sandboxd.link.session import Link
-from sandboxd.model.sandbox import Sandbox
-from sandboxd.model.tree import Tree
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees.tree import Tree
 from sandboxd.workspaces import setup
 
 _TRUST = "A person who has read the code can start a new thread on it with --trust"

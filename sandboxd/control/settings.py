@@ -8,7 +8,7 @@ from sandboxd.control.casting import pool_entry
 from sandboxd.control.plane import Plane
 from sandboxd.control.preferences import Origin, Scope
 from sandboxd.errors import Invalid, NotFound, Problem
-from sandboxd.model.access import Principal
+from sandboxd.rules.access import Principal
 from sandboxd.store import settings
 from sandboxd.store.base import Tx
 

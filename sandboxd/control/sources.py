@@ -12,9 +12,9 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.requests import GitIdentity, NewSandbox, Request, Spawn
 from sandboxd.errors import Conflict, Invalid, NotFound
 from sandboxd.link.session import Link
-from sandboxd.model import access
-from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.model.thread import Thread
+from sandboxd.rules import access
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import projects, users
 from sandboxd.store import sandboxes as rows
 from sandboxd.workspaces import Source, repo_key, saving

@@ -11,9 +11,9 @@ from sandboxd.control.fleet import StoredFleet
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem
 from sandboxd.link import bundle
-from sandboxd.model import capacity
-from sandboxd.model.ids import new_id
-from sandboxd.model.sandbox import Project, Sandbox
+from sandboxd.rules.ids import new_id
+from sandboxd.rules.sandboxes import capacity
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store import hub, projects, sandboxes, settings
 from sandboxd.store.base import Tx
 

@@ -10,13 +10,14 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Contract, Spawn
 from sandboxd.control.threads import check_size
 from sandboxd.errors import Conflict, Invalid
-from sandboxd.model import access, messages, prompts, reports, spawning
-from sandboxd.model.access import Principal
-from sandboxd.model.ids import caller_span, new_id
-from sandboxd.model.sandbox import Project, Sandbox
-from sandboxd.model.scheduling import has_free_slot
-from sandboxd.model.thread import EXTERNAL, SHELL, PoolEntry, Thread, Where
-from sandboxd.model.tree import Tree
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import caller_span, new_id
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.trees import attempts, messages, prompts, spawning
+from sandboxd.rules.trees.scheduling import has_free_slot
+from sandboxd.rules.trees.thread import EXTERNAL, SHELL, PoolEntry, Thread, Where
+from sandboxd.rules.trees.tree import Tree
 from sandboxd.store import idempotency, projects, sandboxes, settings, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.threads import threads as table
@@ -162,7 +163,7 @@ def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None)
 def _draft(
     tree: Tree, thread_id: str, user: str, request: Spawn, setting: _Setting, casting: Cast, traceparent: str | None
 ) -> Thread:
-    entry = reports.choose(tree, user, casting.entries) if casting.pooled else casting.entries[0]
+    entry = attempts.choose(tree, user, casting.entries) if casting.pooled else casting.entries[0]
     role, parent, sandbox = casting.role, setting.parent, setting.sandbox
     job = request.contract.job if isinstance(request.contract, Contract) else request.contract
     first_line = (request.prompt or job or "").lstrip()[:80].partition("\n")[0].rstrip()

@@ -11,10 +11,10 @@ from sandboxd.control import lifecycle
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Conflict, Invalid, Problem
 from sandboxd.link.session import Link
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.thread import Thread
-from sandboxd.model.users import ADMIN, scopes
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import ADMIN, scopes
 from sandboxd.store import blobs, quotas, retention, storage
 from sandboxd.store.base import Tx
 from sandboxd.store.quotas import Account

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.errors import Problem
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.sandbox import Project
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.store import projects
 from sandboxd.workspaces.reach import Submodule
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from sandboxd.control import lifecycle, replicas
 from sandboxd.control.fleet import StoredFleet
 from sandboxd.control.plane import Plane
-from sandboxd.model import capacity, deadlocks, sandbox_states
-from sandboxd.model.deadlocks import Deadlock
-from sandboxd.model.liveness import BEAT_SECONDS
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes import capacity, deadlocks, sandbox_states
+from sandboxd.rules.sandboxes.deadlocks import Deadlock
+from sandboxd.rules.sandboxes.liveness import BEAT_SECONDS
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import hub, sandboxes, settings, threads
 from sandboxd.store.base import Tx
 

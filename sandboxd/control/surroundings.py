@@ -2,10 +2,10 @@
 
 import time
 
-from sandboxd.model import sandbox_states
-from sandboxd.model.reports import name_of
-from sandboxd.model.sandbox import OFFLINE, Sandbox
-from sandboxd.model.thread import PoolEntry, Thread
+from sandboxd.rules.sandboxes import sandbox_states
+from sandboxd.rules.sandboxes.sandbox import OFFLINE, Sandbox
+from sandboxd.rules.trees.attempts import name_of
+from sandboxd.rules.trees.thread import PoolEntry, Thread
 from sandboxd.store import events, sandboxes, settings
 from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree

@@ -8,7 +8,7 @@ its holder may have copied the thread's, and when the sandbox is saved, as the s
 import hashlib
 
 from sandboxd.control.signing import Signer, same
-from sandboxd.model.thread import Thread
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import sandboxes, threads, users
 from sandboxd.store.base import Tx
 

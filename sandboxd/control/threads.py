@@ -8,10 +8,11 @@ from sandboxd.control import lifecycle, storage
 from sandboxd.control.plane import Plane
 from sandboxd.control.watching import until
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
-from sandboxd.model import access, messages, stopping
-from sandboxd.model.access import Principal
-from sandboxd.model.sandbox import OFFLINE
-from sandboxd.model.thread import EXTERNAL, Thread
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import OFFLINE
+from sandboxd.rules.trees import messages, stopping
+from sandboxd.rules.trees.thread import EXTERNAL, Thread
 from sandboxd.store import events, hub, idempotency, sandboxes, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree

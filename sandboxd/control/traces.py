@@ -4,9 +4,9 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.thread import Thread
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import projects, threads, traces
 from sandboxd.store.base import Tx
 from sandboxd.telemetry.spans import TRACED_EVENTS, Span, build

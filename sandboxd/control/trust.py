@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Problem
-from sandboxd.model.sandbox import Sandbox
-from sandboxd.model.thread import Thread
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import pushes
 from sandboxd.store.base import Store, Tx
 from sandboxd.workspaces import Source, provenance

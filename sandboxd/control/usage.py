@@ -9,10 +9,10 @@ from sqlalchemy import Row
 
 from sandboxd.control.export import CONSUMER
 from sandboxd.errors import Forbidden, Invalid, NotFound
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.sandbox import SandboxState
-from sandboxd.model.thread import Status, Thread
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import SandboxState
+from sandboxd.rules.trees.thread import Status, Thread
 from sandboxd.store import projects, threads, usage
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.spend import TOKENS

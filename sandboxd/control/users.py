@@ -11,12 +11,12 @@ from sandboxd.control import identity, lifecycle, revoking, threads
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.errors import Conflict, Forbidden, Invalid, NotFound
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.ids import new_id, timestamp
-from sandboxd.model.sandbox import Project
-from sandboxd.model.thread import Thread
-from sandboxd.model.users import Role, Token, User, is_free_name
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import new_id, timestamp
+from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import Role, Token, User, is_free_name
 from sandboxd.store import sandboxes, users
 from sandboxd.store import threads as stored_threads
 from sandboxd.store.base import Tx

@@ -12,10 +12,10 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.threads import is_parent, mark_read
 from sandboxd.control.watching import until
 from sandboxd.errors import Conflict, Invalid, Problem
-from sandboxd.model import messages
-from sandboxd.model.access import Principal
-from sandboxd.model.scheduling import must_stop_asking
-from sandboxd.model.thread import EXTERNAL, Thread
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees import messages
+from sandboxd.rules.trees.scheduling import must_stop_asking
+from sandboxd.rules.trees.thread import EXTERNAL, Thread
 from sandboxd.store import events, hub, threads
 from sandboxd.store.base import T, Tx
 from sandboxd.store.trees import StoredTree

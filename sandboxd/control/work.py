@@ -10,10 +10,10 @@ from sandboxd.control import lifecycle, restoring, sandboxes, saved_work, storag
 from sandboxd.control.plane import Plane
 from sandboxd.control.saved_work import source_of
 from sandboxd.errors import Conflict, NotFound, Problem, TooLarge
-from sandboxd.model import access
-from sandboxd.model.access import Principal
-from sandboxd.model.sandbox import Sandbox
-from sandboxd.model.thread import Thread
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import blobs, git_objects
 from sandboxd.workspaces import saving
 from sandboxd.workspaces.objects import Objects

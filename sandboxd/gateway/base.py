@@ -48,7 +48,7 @@ class ModelCall:
     """The reply ended early. With no `failure`, our side ended it and the upstream is not to blame."""
     http_status: int | None = None
     failure: str | None = None
-    """A reason from `sandboxd.model.failures`."""
+    """A reason from `sandboxd.rules.call_failures`."""
     detail: str | None = None
     duration: float = 0.0
     self_reported: bool = False

@@ -14,8 +14,8 @@ from sandboxd.gateway.metering import Events, Meter, error_message
 from sandboxd.gateway.model_request import ModelRequest
 from sandboxd.gateway.prices import UNKNOWN
 from sandboxd.gateway.upstreams import Upstream
-from sandboxd.model.failures import classify
 from sandboxd.outbound import Outbound, explain
+from sandboxd.rules.call_failures import classify
 
 MAX_BODY = 64 * 2**20
 """Of a request, a reply that is not streamed, or one event. The vendors' own limits are lower."""

@@ -19,7 +19,7 @@ from sandboxd.gateway.flights import Flights
 from sandboxd.gateway.own_networks import OwnNetworks
 from sandboxd.gateway.peer import Peer, splice
 from sandboxd.gateway.setup_runs import SetupRuns
-from sandboxd.model import hosts
+from sandboxd.rules import host_patterns
 
 _CONNECT_SECONDS = 10
 _REPEAT_SECONDS = 10
@@ -79,10 +79,10 @@ class EgressProxy:
             via = URL(proxy) if proxy else None
             places = [(via.host or "", via.port or 80)] if via else [(address, port) for address in addresses]
             with closing(await _dial(places, "the company's proxy" if via else host)) as origin:
-                far = hosts.join_host(host if by_name else addresses[0], port)
+                far = host_patterns.join_host(host if by_name else addresses[0], port)
                 headers = _proxy_login(via)
                 if path is not None:
-                    headers.append((b"host", hosts.join_host(host, port).removesuffix(":80").encode()))
+                    headers.append((b"host", host_patterns.join_host(host, port).removesuffix(":80").encode()))
                     await _forward(client, origin, request, f"http://{far}{path}" if via else path, headers)
                     return
                 if via:
@@ -115,11 +115,11 @@ def _target(request: h11.Request) -> tuple[str, int, str | None]:
     with suppress(ValueError):
         target = request.target.decode("ascii")
         if request.method == b"CONNECT":
-            host, port = hosts.split_host(target)
+            host, port = host_patterns.split_host(target)
             return host, port or 443, None
         url = urlsplit(target)
         if url.scheme == "http":
-            host, port = hosts.split_host(url.netloc.rpartition("@")[2])
+            host, port = host_patterns.split_host(url.netloc.rpartition("@")[2])
             return host, port or 80, "/" + target[len(f"http://{url.netloc}") :].removeprefix("/")
     raise Invalid("invalid_request", "this proxy takes CONNECT HOST:PORT, or a request for a whole http:// URL")
 

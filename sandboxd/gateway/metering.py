@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from sandboxd.gateway.prices import Usage
-from sandboxd.model.failures import classify
+from sandboxd.rules.call_failures import classify
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 _FINAL = ("message_stop", "response.completed", "response.incomplete", "response.failed")

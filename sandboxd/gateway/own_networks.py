@@ -9,7 +9,7 @@ from yarl import URL
 
 from sandboxd.config import Config
 from sandboxd.gateway.guard import Resolver
-from sandboxd.model import hosts
+from sandboxd.rules import host_patterns
 
 _FRESH_SECONDS = 60
 
@@ -30,7 +30,7 @@ class OwnNetworks:
     def __init__(self, config: Config, resolve: Resolver) -> None:
         self._listed = list(config.egress.private)
         if (url := URL(config.server.public_url or "")).host:
-            self._listed.append(hosts.normalize(hosts.join_host(url.host, url.port)))
+            self._listed.append(host_patterns.normalize(host_patterns.join_host(url.host, url.port)))
         self._resolve = resolve
         self._found: list[str] = []
         self._stale_at = 0.0
@@ -41,8 +41,8 @@ class OwnNetworks:
             found = [*self._listed, *attached_networks()]
             for pattern in self._listed:
                 with suppress(ValueError, OSError):  # A network, a wildcard, or a name that only others can resolve.
-                    name, port = hosts.split_host(pattern)
-                    addresses = [] if hosts.as_address(name) else await self._resolve(name)
-                    found += [hosts.join_host(address.partition("%")[0], port) for address in addresses]
+                    name, port = host_patterns.split_host(pattern)
+                    addresses = [] if host_patterns.as_address(name) else await self._resolve(name)
+                    found += [host_patterns.join_host(address.partition("%")[0], port) for address in addresses]
             self._found, self._stale_at = found, time.monotonic() + _FRESH_SECONDS
         return self._found

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from aiohttp import web
 
 from sandboxd.errors import Problem
-from sandboxd.model.failures import refusal_text
+from sandboxd.rules.call_failures import refusal_text
 
 # Anything else could choose another account, organization or route at the upstream.
 _TO_UPSTREAM = re.compile(

@@ -11,7 +11,7 @@ from sandboxd.harnesses.agent import nearest_level, text_of
 from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.rpc import RpcAgent
 from sandboxd.harnesses.turn import Turn
-from sandboxd.model.failures import classify
+from sandboxd.rules.call_failures import classify
 
 _STOPS = {"refusal": "refusal", "max_tokens": "output_limit", "max_turn_requests": "exit", "cancelled": "crash"}
 _MOST_RECALLED = 200_000

@@ -17,8 +17,8 @@ from sandboxd.harnesses.channel import Channel, Json
 from sandboxd.harnesses.files import repository_instructions
 from sandboxd.harnesses.recovery import Recovery
 from sandboxd.harnesses.turn import Turn
-from sandboxd.model.retries import should_retry
-from sandboxd.model.thinking import THINKING_LEVELS
+from sandboxd.rules.retries import should_retry
+from sandboxd.rules.thinking import THINKING_LEVELS
 
 _START_SECONDS = 120
 

@@ -9,8 +9,8 @@ from sandboxd.harnesses import files, guard
 from sandboxd.harnesses.agent import Agent, nearest_level, text_of
 from sandboxd.harnesses.channel import Json
 from sandboxd.harnesses.turn import Turn
-from sandboxd.model.failures import classify
-from sandboxd.model.retries import RETRIES
+from sandboxd.rules.call_failures import classify
+from sandboxd.rules.retries import RETRIES
 
 _TOOLS = {"read": ["Read"], "search": ["Glob", "Grep"], "shell": ["Bash"], "edit": ["Edit", "Write", "NotebookEdit"]}
 # These wait for someone to type, or start turns that nobody asked for.

@@ -15,8 +15,8 @@ from sandboxd.harnesses.agent import nearest_level, text_of
 from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.rpc import RpcAgent
 from sandboxd.harnesses.turn import Turn
-from sandboxd.model.failures import classify
-from sandboxd.model.retries import LONGEST_DELAY, RETRIES
+from sandboxd.rules.call_failures import classify
+from sandboxd.rules.retries import LONGEST_DELAY, RETRIES
 
 # The provider here only lets the process start; each thread names the real one.
 _SANDBOX_CONFIG = """\

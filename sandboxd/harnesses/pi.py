@@ -12,9 +12,9 @@ from sandboxd.harnesses import files, guard
 from sandboxd.harnesses.agent import Agent, text_of
 from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.turn import Turn
-from sandboxd.model.failures import classify
-from sandboxd.model.retries import FIRST_DELAY, RETRIES
-from sandboxd.model.thinking import THINKING_LEVELS
+from sandboxd.rules.call_failures import classify
+from sandboxd.rules.retries import FIRST_DELAY, RETRIES
+from sandboxd.rules.thinking import THINKING_LEVELS
 
 _TOOLS = {"read": ["read"], "search": ["grep", "find", "ls"], "shell": ["bash"], "edit": ["edit", "write"]}
 _PATHS = {"anthropic": "", "openrouter": "/api/v1"}

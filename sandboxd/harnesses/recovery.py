@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 from sandboxd.harnesses.history import History, fingerprint
 from sandboxd.harnesses.turn import Turn
-from sandboxd.model.failures import quoted_status
-from sandboxd.model.retries import CONTINUATIONS, TRANSIENT, retry_delay, should_retry
+from sandboxd.rules.call_failures import quoted_status
+from sandboxd.rules.retries import CONTINUATIONS, TRANSIENT, retry_delay, should_retry
 
 if TYPE_CHECKING:
     from sandboxd.harnesses.agent import Agent

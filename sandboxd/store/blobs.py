@@ -8,7 +8,7 @@ from typing import Self
 from sqlalchemy import select
 
 from sandboxd.errors import NotFound, Problem, TooLarge
-from sandboxd.model.ids import new_id
+from sandboxd.rules.ids import new_id
 from sandboxd.store.base import Store, Tx
 from sandboxd.store.tables.housekeeping import blob_parts, blobs
 from sandboxd.store.tables.storage import snapshot_bases

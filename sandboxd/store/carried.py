@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import CompoundSelect, literal, select
 
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import sandboxes as sandbox_rows
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.carried import carried_work as table

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, bindparam, func, select, text
 
-from sandboxd.model.ids import timestamp
-from sandboxd.model.thread import Event
+from sandboxd.rules.ids import timestamp
+from sandboxd.rules.trees.thread import Event
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.housekeeping import outbox

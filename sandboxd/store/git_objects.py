@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from sqlalchemy import exists, select
 
 from sandboxd.client.snapshot import Base
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import blobs, sandboxes, settings
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import ColumnElement, bindparam, or_, select
 
 from sandboxd.errors import Conflict, NotFound
-from sandboxd.model.sandbox import Project
+from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import projects

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import select
 
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.pushes import pushed_commits as table
 from sandboxd.store.tables.sandboxes import sandboxes

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, bindparam, exists, func, or_, select, text
 
-from sandboxd.model.sandbox import AWAKE, Sandbox
-from sandboxd.model.users import EVERYONE
+from sandboxd.rules.sandboxes.sandbox import AWAKE, Sandbox
+from sandboxd.rules.users import EVERYONE
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import by_prefix

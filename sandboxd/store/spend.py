@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import bindparam, or_, select
 
-from sandboxd.model.reservations import Reservation
-from sandboxd.model.thread import Thread
-from sandboxd.model.users import scopes
+from sandboxd.rules.reservations import Reservation
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import scopes
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.spend import TOKENS, daily_spend, open_calls, recent_spend
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import ColumnElement, TextClause, bindparam, func, select, text
 
-from sandboxd.model.thread import Message, Thread, Turn
+from sandboxd.rules.trees.thread import Message, Thread, Turn
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, by_prefix, page
 from sandboxd.store.tables.sandboxes import sandboxes

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, and_, func, select, text
 
-from sandboxd.model.thread import Event, Thread
+from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.store import threads as thread_queries
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.threads import NOT_OUTPUT, events, threads

@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import bindparam, select, text
 
-from sandboxd.model.thread import Message, Thread
-from sandboxd.model.tree import Limits, Surroundings, Tree
+from sandboxd.rules.trees.thread import Message, Thread
+from sandboxd.rules.trees.tree import Limits, Surroundings, Tree
 from sandboxd.store import events, hub
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import commands

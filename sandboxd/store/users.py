@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, bindparam, func, select
 
 from sandboxd.errors import Conflict, NotFound, Unauthorized
-from sandboxd.model.access import Principal
-from sandboxd.model.users import ADMIN, Token, User
+from sandboxd.rules.access import Principal
+from sandboxd.rules.users import ADMIN, Token, User
 from sandboxd.store import settings
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.tenancy import members, tokens, users

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from sandboxd.config.telemetry import TelemetryConfig
-from sandboxd.model.ids import timestamp
-from sandboxd.model.thread import Event, Thread
+from sandboxd.rules.ids import timestamp
+from sandboxd.rules.trees.thread import Event, Thread
 
 log = logging.getLogger("sandboxd.threads")
 

@@ -16,8 +16,8 @@ from prometheus_client import (
     generate_latest,
 )
 
-from sandboxd.model.retries import FAILOVER
-from sandboxd.model.thread import Event, Thread
+from sandboxd.rules.retries import FAILOVER
+from sandboxd.rules.trees.thread import Event, Thread
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _VALUES_PER_LABEL = 100

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sandboxd.model.ids import span_id
-from sandboxd.model.thread import Event, Thread
+from sandboxd.rules.ids import span_id
+from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.telemetry import SPAN_EVENTS
 
 TRACED_EVENTS = SPAN_EVENTS | {"turn.queued", "turn.started", "tool.started"}

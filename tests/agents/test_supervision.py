@@ -10,7 +10,7 @@ import pytest
 
 from sandboxd.control.preferences import scope_to_change
 from sandboxd.errors import Forbidden
-from sandboxd.model.access import Principal
+from sandboxd.rules.access import Principal
 from sandboxd.scripted import Run, Say, script
 from tests.support.model import KEY_ENV, upstreams
 from tests.support.server import SANDBOXD, eventually

@@ -8,8 +8,8 @@ from dataclasses import replace
 from playwright.sync_api import sync_playwright
 from sqlalchemy import create_engine
 
-from sandboxd.model.ids import new_id
-from sandboxd.model.thread import Event
+from sandboxd.rules.ids import new_id
+from sandboxd.rules.trees.thread import Event
 from sandboxd.store import events, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.threads import threads as table

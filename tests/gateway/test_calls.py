@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from sandboxd.errors import Conflict, Unavailable
-from sandboxd.model.failures import classify
+from sandboxd.rules.call_failures import classify
 from tests.gateway.rig import TOKEN, certificate
 from tests.support.model import KEYS
 

@@ -14,7 +14,7 @@ from sandboxd.config.egress import EgressConfig
 from sandboxd.errors import Forbidden, Invalid
 from sandboxd.gateway import guard, own_networks
 from sandboxd.gateway.base import EgressGrant
-from sandboxd.model import hosts
+from sandboxd.rules import host_patterns
 from tests.gateway.rig import TOKEN, certificate
 
 SITE = "site.example.test"
@@ -115,14 +115,14 @@ async def test_the_administrator_lists_private_hosts(listed, passes):
     ],
 )
 def test_patterns(pattern, host, matches):
-    assert hosts.matches([pattern], host, 443) is matches
-    assert hosts.normalize(hosts.normalize(pattern)) == hosts.normalize(pattern)
+    assert host_patterns.matches([pattern], host, 443) is matches
+    assert host_patterns.normalize(host_patterns.normalize(pattern)) == host_patterns.normalize(pattern)
 
 
 @pytest.mark.parametrize("pattern", ["", "*", "a b", "a.*.test", "a.test/path", "a.test:0", "a..test", "a.test;id"])
 def test_a_bad_pattern_shows_the_forms(pattern):
     with pytest.raises(Invalid, match="write it like"):
-        hosts.normalize(pattern)
+        host_patterns.normalize(pattern)
 
 
 def test_no_proxy(environment, monkeypatch):

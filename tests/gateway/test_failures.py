@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sandboxd.gateway import wire
 from sandboxd.gateway.metering import Events, Meter
 from sandboxd.gateway.prices import UNKNOWN
-from sandboxd.model.failures import classify
+from sandboxd.rules.call_failures import classify
 
 CASES = {
     "rate_limit": [

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from sandboxd import harnesses
 from sandboxd.harnesses import channel, files
 from sandboxd.harnesses.turn import Turn
-from sandboxd.model.failures import classify
+from sandboxd.rules.call_failures import classify
 from tests.harnesses.host import Thread
 
 quick = settings(derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck))

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sandboxd.model import retries
+from sandboxd.rules import retries
 from sandboxd.scripted import PNG, Fail, Look, Run, Say, script
 from tests.harnesses.host import ROUTES
 

@@ -5,7 +5,7 @@ import pytest
 from sandboxd.control import hosts, placing
 from sandboxd.control.requests import Spawn
 from sandboxd.errors import Problem
-from sandboxd.model.access import Principal
+from sandboxd.rules.access import Principal
 from sandboxd.store.sqlite import SqliteStore
 
 OWNER = Principal("owner", "member")

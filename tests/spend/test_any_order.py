@@ -13,9 +13,9 @@ from sandboxd.config import Config
 from sandboxd.control import charging, reserving
 from sandboxd.errors import Problem
 from sandboxd.gateway.base import Caller
-from sandboxd.model import spawning, stopping
-from sandboxd.model.reservations import Allowance
-from sandboxd.model.thread import Thread
+from sandboxd.rules.reservations import Allowance
+from sandboxd.rules.trees import spawning, stopping
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import quotas, spend, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.tables import all_tables

@@ -5,8 +5,8 @@ import asyncio
 from sandboxd.config import Config
 from sandboxd.control import charging, replicas, reserving
 from sandboxd.gateway.base import Caller
-from sandboxd.model import spawning
-from sandboxd.model.thread import Thread
+from sandboxd.rules.trees import spawning
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import spend, threads
 from sandboxd.store.postgres import PostgresStore
 from tests.spend.planes import bare_plane, costing

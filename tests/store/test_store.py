@@ -10,7 +10,7 @@ from sqlalchemy import event, text
 from sqlalchemy.exc import OperationalError
 
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
-from sandboxd.model.thread import Event
+from sandboxd.rules.trees.thread import Event
 from sandboxd.store import blobs, events, migrate, outbox, settings
 from sandboxd.store.postgres import PostgresStore
 from sandboxd.store.sqlite import SqliteStore

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from sandboxd.model.thread import Event, Thread
+from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.telemetry.metrics import Levels, Metrics
 
 HERE = Path(__file__).parent

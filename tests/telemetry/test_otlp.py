@@ -6,7 +6,7 @@ import os
 import pytest
 
 from sandboxd.errors import Problem
-from sandboxd.model.thread import Event, Thread
+from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.telemetry import export_enabled
 from sandboxd.telemetry.otlp import Sender
 from sandboxd.telemetry.spans import build

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
-from sandboxd.model import messages, scheduling, settling, spawning, stopping
-from sandboxd.model.ids import span_id
-from sandboxd.model.thread import Thread
-from sandboxd.model.tree import Limits, Tree
+from sandboxd.rules.ids import span_id
+from sandboxd.rules.trees import messages, scheduling, settling, spawning, stopping
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.trees.tree import Limits, Tree
 from sandboxd.telemetry import SPAN_EVENTS
 from sandboxd.telemetry.spans import build
 

@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 from sandboxd.control import keys, relay_access, replicas
 from sandboxd.control.relay_access import BORROWER, Borrower
 from sandboxd.errors import Conflict
-from sandboxd.model.access import Principal
+from sandboxd.rules.access import Principal
 from sandboxd.store import settings
 from sandboxd.store.postgres import PostgresStore
 from tests.support.server import SAY_TOKEN, eventually, token_in

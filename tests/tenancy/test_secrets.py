@@ -8,8 +8,8 @@ import pytest
 
 from sandboxd.control import secrets
 from sandboxd.errors import Conflict
-from sandboxd.model.access import Principal
-from sandboxd.model.sandbox import Project
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Project
 from tests.support.server import SAY_TOKEN, eventually, token_in
 from tests.support.users import person
 

@@ -18,7 +18,7 @@ from sandboxd.errors import Forbidden, Invalid, Problem
 from sandboxd.link import remote
 from sandboxd.link.remote import Frame
 from sandboxd.link.session import Link
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 
 router = APIRouter()
 

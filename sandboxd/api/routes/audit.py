@@ -9,7 +9,7 @@ from sandboxd.api.deps import Cursor, Limit, ThePlane, TheVisit, Who
 from sandboxd.api.views import Items, View
 from sandboxd.control import audit
 from sandboxd.control.requests import Line
-from sandboxd.model.ids import timestamp
+from sandboxd.rules.ids import timestamp
 
 router = APIRouter()
 

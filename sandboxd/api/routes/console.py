@@ -16,7 +16,7 @@ from sandboxd.api.deps import ThePlane, TheVisit, Who, admit, bearer
 from sandboxd.api.views import View
 from sandboxd.control import requests
 from sandboxd.errors import TooLarge
-from sandboxd.model import access
+from sandboxd.rules import access
 
 router = APIRouter()
 root_router = APIRouter(dependencies=[Depends(sessions.require_our_origin)])

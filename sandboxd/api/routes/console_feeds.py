@@ -22,8 +22,8 @@ from sandboxd.control import audit, listing, reach
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.errors import Problem
-from sandboxd.model.access import Principal
-from sandboxd.model.thread import Thread
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.threads import threads as table

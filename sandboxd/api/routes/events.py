@@ -11,8 +11,8 @@ from sandboxd.api.sse import HEARTBEAT, HEARTBEAT_SECONDS, RECONNECT, EventStrea
 from sandboxd.api.views import Items, ThreadView, View, thread_facts
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid
-from sandboxd.model.access import Principal
-from sandboxd.model.thread import Thread
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import events, hub, threads
 from sandboxd.store.base import Tx
 

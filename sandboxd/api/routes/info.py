@@ -9,7 +9,7 @@ from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.views import View
 from sandboxd.control import storage
 from sandboxd.errors import NoRoom, Unavailable
-from sandboxd.model.access import Role
+from sandboxd.rules.access import Role
 from sandboxd.store import settings
 
 router = APIRouter()

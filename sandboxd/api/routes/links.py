@@ -11,7 +11,7 @@ from sandboxd.api.deps import Id, ThePlane, Who, bearer
 from sandboxd.api.views import View
 from sandboxd.control import dialing, hosts
 from sandboxd.link import bundle
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.runtimes.dialin import DialIns
 
 router = APIRouter()

@@ -7,8 +7,8 @@ from sandboxd.api.views import Items, View
 from sandboxd.control import governing, quotas, storage
 from sandboxd.control.governing import Pause, QuotaChange
 from sandboxd.control.plane import Plane
-from sandboxd.model.ids import timestamp
-from sandboxd.model.users import EVERYONE
+from sandboxd.rules.ids import timestamp
+from sandboxd.rules.users import EVERYONE
 from sandboxd.store.base import Tx
 from sandboxd.store.sandboxes import count_awake
 

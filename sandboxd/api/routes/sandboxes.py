@@ -13,8 +13,8 @@ from sandboxd.control import sandboxes
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Argument, NewSandbox, Request, Seconds
 from sandboxd.errors import Problem
-from sandboxd.model.access import Principal
-from sandboxd.model.sandbox import Sandbox
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 
 router = APIRouter()
 

@@ -7,7 +7,7 @@ from sandboxd.api.views import Items, View
 from sandboxd.control import secrets
 from sandboxd.control.requests import Argument, Request
 from sandboxd.control.secrets import SecretName
-from sandboxd.model.ids import timestamp
+from sandboxd.rules.ids import timestamp
 
 router = APIRouter()
 

@@ -10,8 +10,8 @@ from sandboxd.control import storage
 from sandboxd.control import threads as control
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Dollars, Request, Seconds, Text
-from sandboxd.model.access import Principal
-from sandboxd.model.thread import Thread
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import threads
 
 router = APIRouter()

@@ -14,7 +14,7 @@ from sandboxd.api.views import Items, ThreadView, View, thread_facts, thread_vie
 from sandboxd.control import listing, spawning
 from sandboxd.control import threads as control
 from sandboxd.control.requests import Spawn
-from sandboxd.model.ids import timestamp
+from sandboxd.rules.ids import timestamp
 from sandboxd.store import threads
 from sandboxd.store.base import Tx
 

@@ -6,9 +6,9 @@ from sandboxd.api.deps import Cursor, Id, Limit, ThePlane, TheProject, TheVisit,
 from sandboxd.api.views import Items, View
 from sandboxd.control import users
 from sandboxd.control.users import NewToken, NewUser, UserChange, UserName
-from sandboxd.model import access
-from sandboxd.model.ids import timestamp
-from sandboxd.model.users import Role, Token, User
+from sandboxd.rules import access
+from sandboxd.rules.ids import timestamp
+from sandboxd.rules.users import Role, Token, User
 from sandboxd.store import projects
 from sandboxd.store import users as stored
 from sandboxd.store.base import Tx

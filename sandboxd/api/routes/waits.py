@@ -10,7 +10,7 @@ from sandboxd.api.deps import IdempotencyKey, ReadThread, ThePlane, Timeout, Who
 from sandboxd.api.views import Items, ThreadView, View, thread_facts
 from sandboxd.control import threads, waits
 from sandboxd.control.requests import Request, Text
-from sandboxd.model.thread import Thread
+from sandboxd.rules.trees.thread import Thread
 
 router = APIRouter()
 

@@ -22,7 +22,7 @@ def arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     import time
 
-    from sandboxd.model.ids import timestamp
+    from sandboxd.rules.ids import timestamp
 
     if args.limit < 0:
         raise Invalid("usage", "--limit cannot be negative")

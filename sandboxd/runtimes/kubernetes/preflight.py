@@ -1,7 +1,7 @@
 """What can be known of a cluster before its first sandbox."""
 
 from sandboxd.config import Config
-from sandboxd.model.ids import new_id
+from sandboxd.rules.ids import new_id
 from sandboxd.runtimes.kubernetes.canary import Canary
 from sandboxd.runtimes.kubernetes.pods import Pods
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from sandboxd.errors import Problem
-from sandboxd.model import budgets, messages, reports, settling, stopping
-from sandboxd.model.scheduling import FOR_ANSWER, advance
-from tests.model.trees import POOL, add, call, make_tree
+from sandboxd.rules.trees import attempts, budgets, messages, settling, stopping
+from sandboxd.rules.trees.scheduling import FOR_ANSWER, advance
+from tests.rules.trees import POOL, add, call, make_tree
 
 pick = st.integers(0, 30)
 FATES = ("message.consumed", "message.undelivered")
@@ -59,7 +59,7 @@ class TreeMachine(RuleBasedStateMachine):
             for message in list(self.tree.inbox[thread.id]):
                 if consumed and not message.is_with_server:
                     self.taken.add((thread.id, message.seq))
-                reports.message_moved(self.tree, thread, message.id, consumed=consumed)
+                attempts.message_moved(self.tree, thread, message.id, consumed=consumed)
 
         self.apply(self.running(at), take)
 
@@ -70,13 +70,13 @@ class TreeMachine(RuleBasedStateMachine):
                 if command.thread_id == thread.id and command.body.get("attempt") == thread.attempt:
                     for seq in command.body["messages"]:
                         self.taken.add((thread.id, seq))
-                        reports.taken_late(self.tree, thread, str(seq))
+                        attempts.taken_late(self.tree, thread, str(seq))
 
         self.apply(self.one(at, lambda thread: thread.status != "running"), take)
 
     @rule(at=pick, reason=st.sampled_from([None, None, None, "crash", "rate_limit"]))
     def attempt_ends(self, at, reason):
-        self.apply(self.running(at), lambda t: reports.attempt_ended(self.tree, t, not reason, reason, None, "said"))
+        self.apply(self.running(at), lambda t: attempts.attempt_ended(self.tree, t, not reason, reason, None, "said"))
 
     @rule(at=pick)
     def ask(self, at):

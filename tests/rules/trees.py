@@ -1,9 +1,9 @@
 """Trees in memory, with a sandbox that is always ready."""
 
-from sandboxd.model import messages, reports, spawning
-from sandboxd.model.scheduling import advance
-from sandboxd.model.thread import Thread
-from sandboxd.model.tree import Limits, Tree
+from sandboxd.rules.trees import attempts, messages, spawning
+from sandboxd.rules.trees.scheduling import advance
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.trees.tree import Limits, Tree
 
 POOL = [{"provider": "claude", "model": "a"}, {"provider": "codex", "model": "b"}, {"provider": "pi", "model": "c"}]
 
@@ -53,8 +53,8 @@ def finish(tree, thread, answer="done", reason=None):
     """The harness takes what it was given, and ends its turn."""
     assert thread.status == "running"
     for message in list(tree.inbox[thread.id]):
-        reports.message_moved(tree, thread, message.id, consumed=True)
-    reports.attempt_ended(tree, thread, not reason, reason, None, answer)
+        attempts.message_moved(tree, thread, message.id, consumed=True)
+    attempts.attempt_ended(tree, thread, not reason, reason, None, answer)
     advance(tree)
 
 

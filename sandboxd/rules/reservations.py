@@ -7,8 +7,8 @@ left out of that sum, so a call alone can always start, and only the last call t
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from sandboxd.model.thread import Thread
-from sandboxd.model.tree import Tree
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.trees.tree import Tree
 
 _WAITS = "a model call waits for others to end, since they may use up "
 

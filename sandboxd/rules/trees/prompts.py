@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sandboxd.model.thread import Thread
+from sandboxd.rules.trees.thread import Thread
 
 NOTICE_CHARACTERS = 4000
 HANDOVER_CHARACTERS = 60_000

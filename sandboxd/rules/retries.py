@@ -3,7 +3,7 @@
 This is the whole policy. The control plane and every adapter ask here.
 """
 
-from sandboxd.model.failures import is_used_up
+from sandboxd.rules.call_failures import is_used_up
 
 FAILOVER = frozenset({"auth", "rate_limit", "overloaded", "outage", "model_not_found"})
 """The reasons that another entry of a pool may not share."""

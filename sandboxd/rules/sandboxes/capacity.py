@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sandboxd.model.sandbox import AWAKE, Sandbox
-from sandboxd.model.sandbox_states import is_disposable, takes_turns
-from sandboxd.model.thread import Thread
-from sandboxd.model.users import EVERYONE, scopes
+from sandboxd.rules.sandboxes.sandbox import AWAKE, Sandbox
+from sandboxd.rules.sandboxes.sandbox_states import is_disposable, takes_turns
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import EVERYONE, scopes
 
 SETTLED_SECONDS = 2.0
 """A sandbox that was used this recently is not asked to make room."""

@@ -4,10 +4,10 @@ import re
 import time
 
 from sandboxd.errors import Conflict, Forbidden
-from sandboxd.model import budgets
-from sandboxd.model.ids import span_id
-from sandboxd.model.thread import Thread
-from sandboxd.model.tree import Tree
+from sandboxd.rules.ids import span_id
+from sandboxd.rules.trees import budgets
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.trees.tree import Tree
 
 
 def stem(at: float, slug: str | None, thread: Thread) -> str:

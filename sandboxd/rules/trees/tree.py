@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from sandboxd.errors import Conflict
-from sandboxd.model.thread import EXTERNAL, Command, Event, Message, MessageKind, PoolEntry, Thread, Turn
+from sandboxd.rules.trees.thread import EXTERNAL, Command, Event, Message, MessageKind, PoolEntry, Thread, Turn
 
 _CUTTABLE = ("output", "tool.started", "tool.finished")
 

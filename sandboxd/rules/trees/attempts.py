@@ -1,10 +1,10 @@
 """What a runner's and the gateway's reports about a running turn do to it, failover included."""
 
-from sandboxd.model.retries import FAILOVER
-from sandboxd.model.scheduling import dispatch
-from sandboxd.model.settling import recall, settle
-from sandboxd.model.thread import PoolEntry, Thread
-from sandboxd.model.tree import Tree
+from sandboxd.rules.retries import FAILOVER
+from sandboxd.rules.trees.scheduling import dispatch
+from sandboxd.rules.trees.settling import recall, settle
+from sandboxd.rules.trees.thread import PoolEntry, Thread
+from sandboxd.rules.trees.tree import Tree
 
 
 def is_current(thread: Thread, attempt: int) -> bool:

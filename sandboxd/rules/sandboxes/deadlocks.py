@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from sandboxd.model.capacity import Fleet, Limit
-from sandboxd.model.messages import ASKING
-from sandboxd.model.sandbox import DOWN, Sandbox
-from sandboxd.model.sandbox_states import takes_turns
-from sandboxd.model.scheduling import NO_ROOM_TO_ANSWER, say_why
-from sandboxd.model.settling import fail_queued
-from sandboxd.model.thread import Thread
-from sandboxd.model.tree import Tree
+from sandboxd.rules.sandboxes.capacity import Fleet, Limit
+from sandboxd.rules.sandboxes.sandbox import DOWN, Sandbox
+from sandboxd.rules.sandboxes.sandbox_states import takes_turns
+from sandboxd.rules.trees.messages import ASKING
+from sandboxd.rules.trees.scheduling import NO_ROOM_TO_ANSWER, say_why
+from sandboxd.rules.trees.settling import fail_queued
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.trees.tree import Tree
 
 
 class FleetWithThreads(Fleet, Protocol):

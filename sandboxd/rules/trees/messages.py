@@ -3,10 +3,10 @@
 import json
 
 from sandboxd.errors import Conflict, Invalid, TooMany
-from sandboxd.model import budgets, prompts
-from sandboxd.model.settling import withdraw_question
-from sandboxd.model.thread import EXTERNAL, Message, Thread
-from sandboxd.model.tree import Tree
+from sandboxd.rules.trees import budgets, prompts
+from sandboxd.rules.trees.settling import withdraw_question
+from sandboxd.rules.trees.thread import EXTERNAL, Message, Thread
+from sandboxd.rules.trees.tree import Tree
 
 ASKING = "ask"
 """The hold of a thread that waits in `thread ask`. Every other hold is its parent's wait on it."""

@@ -1,8 +1,9 @@
 """The capacity planner, the deadlock search and replicas' liveness, on small cases."""
 
-from sandboxd.model import liveness, messages
-from tests.model.fleets import Installation
-from tests.model.trees import finish
+from sandboxd.rules.sandboxes import liveness
+from sandboxd.rules.trees import messages
+from tests.rules.fleets import Installation
+from tests.rules.trees import finish
 
 
 def started(world, *args, **options):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sandboxd.errors import Conflict
-from sandboxd.model.reservations import Allowance
-from sandboxd.model.stopping import halt
-from sandboxd.model.thread import EXTERNAL, Thread
-from sandboxd.model.tree import Tree
+from sandboxd.rules.reservations import Allowance
+from sandboxd.rules.trees.stopping import halt
+from sandboxd.rules.trees.thread import EXTERNAL, Thread
+from sandboxd.rules.trees.tree import Tree
 
 WARN_AT = 0.8
 

@@ -1,8 +1,8 @@
 """How turns open and end. Every ending passes through `settle`, which is why each has exactly one notice."""
 
-from sandboxd.model import prompts
-from sandboxd.model.thread import Ending, Message, Thread, Turn
-from sandboxd.model.tree import Tree
+from sandboxd.rules.trees import prompts
+from sandboxd.rules.trees.thread import Ending, Message, Thread, Turn
+from sandboxd.rules.trees.tree import Tree
 
 
 def open_turn(tree: Tree, thread: Thread) -> None:

@@ -2,9 +2,9 @@
 
 from copy import copy
 
-from sandboxd.model import sandbox_states as states
-from sandboxd.model.sandbox import AWAKE, DOWN, Sandbox
-from tests.model.walks import walk
+from sandboxd.rules.sandboxes import sandbox_states as states
+from sandboxd.rules.sandboxes.sandbox import AWAKE, DOWN, Sandbox
+from tests.rules.walks import walk
 
 
 class SandboxMachine:

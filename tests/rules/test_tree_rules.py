@@ -1,18 +1,18 @@
 import pytest
 
 from sandboxd.errors import Conflict, Forbidden, TooMany
-from sandboxd.model import budgets, messages, prompts, reports, settling, stopping
-from sandboxd.model.scheduling import advance
-from tests.model.trees import POOL, add, call, finish, logged, make_tree
+from sandboxd.rules.trees import attempts, budgets, messages, prompts, settling, stopping
+from sandboxd.rules.trees.scheduling import advance
+from tests.rules.trees import POOL, add, call, finish, logged, make_tree
 
 
 def test_ten_children_that_end_as_the_parent_does_open_one_turn_with_ten_notices():
     tree = make_tree()
     lead = add(tree, None)
-    reports.message_moved(tree, lead, tree.inbox[lead.id][0].id, consumed=True)
+    attempts.message_moved(tree, lead, tree.inbox[lead.id][0].id, consumed=True)
     for child in [add(tree, lead) for _ in range(10)]:
         finish(tree, child)
-    reports.attempt_ended(tree, lead, True, None, None, "started them")  # None of the steers reached the harness.
+    attempts.attempt_ended(tree, lead, True, None, None, "started them")  # None of the steers reached the harness.
     advance(tree)
     assert (lead.status, lead.turn, len(tree.commands[-1].body["messages"]), len(lead.causes)) == ("running", 2, 10, 10)
 
@@ -158,7 +158,7 @@ def test_a_failing_entry_cools_down_for_other_threads_and_a_named_model_is_never
     tree = make_tree()
     named = add(tree, None)
     finish(tree, add(tree, named, pool=POOL), reason="rate_limit")
-    assert reports.choose(tree, "user", POOL) == POOL[1]
+    assert attempts.choose(tree, "user", POOL) == POOL[1]
     finish(tree, named, reason="rate_limit")
     assert (named.status, named.model) == ("failed", "a")
 

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from sandboxd.model import budgets
-from sandboxd.model.messages import ASKING, is_held
-from sandboxd.model.settling import open_turn
-from sandboxd.model.thread import Message, Thread
-from sandboxd.model.tree import Tree
+from sandboxd.rules.trees import budgets
+from sandboxd.rules.trees.messages import ASKING, is_held
+from sandboxd.rules.trees.settling import open_turn
+from sandboxd.rules.trees.thread import Message, Thread
+from sandboxd.rules.trees.tree import Tree
 
 FOR_ANSWER = "it is waiting for the answer to its question"
 NO_ROOM_TO_ANSWER = "its parent cannot wake to answer"

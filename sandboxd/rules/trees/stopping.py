@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from sandboxd.model.settling import keep, open_turn, recall, settle
-from sandboxd.model.thread import EXTERNAL, Ending, Thread
-from sandboxd.model.tree import Tree
+from sandboxd.rules.trees.settling import keep, open_turn, recall, settle
+from sandboxd.rules.trees.thread import EXTERNAL, Ending, Thread
+from sandboxd.rules.trees.tree import Tree
 
 
 @dataclass

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sandboxd.errors import Forbidden, NotFound
-from sandboxd.model.sandbox import Sandbox
-from sandboxd.model.thread import Thread
-from sandboxd.model.users import ADMIN as ADMIN
-from sandboxd.model.users import Role as Role
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import Role
 
 Action = Literal["see", "read", "message", "spawn", "stop", "archive", "decide", "act"]
 """`see` is state and cost, `read` the transcript and files. Only a person can `decide`, as on a permission request or

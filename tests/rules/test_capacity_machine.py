@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 from sandboxd.errors import Problem
-from sandboxd.model import messages, stopping
-from sandboxd.model import sandbox_states as states
-from tests.model.fleets import Installation
-from tests.model.trees import finish
-from tests.model.walks import walk
+from sandboxd.rules.sandboxes import sandbox_states as states
+from sandboxd.rules.trees import messages, stopping
+from tests.rules.fleets import Installation
+from tests.rules.trees import finish
+from tests.rules.walks import walk
 
 USERS = ("ada", "bob")
 

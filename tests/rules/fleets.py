@@ -2,11 +2,12 @@
 
 from itertools import count
 
-from sandboxd.model import capacity, deadlocks, messages, scheduling, settling, spawning
-from sandboxd.model import sandbox_states as states
-from sandboxd.model.sandbox import AWAKE, Sandbox
-from sandboxd.model.thread import Thread
-from tests.model.trees import Ready, make_tree
+from sandboxd.rules.sandboxes import capacity, deadlocks
+from sandboxd.rules.sandboxes import sandbox_states as states
+from sandboxd.rules.sandboxes.sandbox import AWAKE, Sandbox
+from sandboxd.rules.trees import messages, scheduling, settling, spawning
+from sandboxd.rules.trees.thread import Thread
+from tests.rules.trees import Ready, make_tree
 
 SPARE = "spare-key"
 

@@ -7,7 +7,7 @@ A start or a save that cannot succeed ends in `failed`, and a removal in `remove
 
 from typing import Literal
 
-from sandboxd.model.sandbox import AWAKE, DOWN, OFFLINE, Removal, Sandbox, SandboxState
+from sandboxd.rules.sandboxes.sandbox import AWAKE, DOWN, OFFLINE, Removal, Sandbox, SandboxState
 
 NO_ROOM = "capacity"
 """The reason of a sandbox that waits for room."""

@@ -1,0 +1,1 @@
+"""The rules of sandboxes: their states, the room that they share, and the replicas that keep them."""

@@ -1,0 +1,1 @@
+"""The rules of a delegation tree: its threads, turns, messages and bounds."""
