@@ -9,7 +9,8 @@ from fastapi.requests import HTTPConnection
 from pydantic import BaseModel
 
 from sandboxd.api import sessions, visits
-from sandboxd.control import reach, relay_access
+from sandboxd.control.auth import authorize
+from sandboxd.control.links import relay_access
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Unauthorized, Unavailable
 from sandboxd.rules.access import Action, Principal
@@ -65,7 +66,7 @@ IdempotencyKey = Annotated[str | None, Header(max_length=255, description="A rep
 
 def thread_to(action: Action) -> Any:
     async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> Thread:
-        thread = await plane.store.read(reach.thread, who, action, id)
+        thread = await plane.store.read(authorize.thread, who, action, id)
         visit = visits.of(connection.scope)
         visit.target, visit.audited = thread.id, action == "read" and who.user != thread.user
         await visit.record_start()
@@ -78,7 +79,7 @@ def sandbox_to(action: Literal["see", "use", "delete"]) -> Any:
     async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> Sandbox:
         visit = visits.of(connection.scope)
         visit.audited = action == "use"
-        sandbox = await plane.store.read(reach.sandbox, who, action, id)
+        sandbox = await plane.store.read(authorize.sandbox, who, action, id)
         visit.target = sandbox.id
         relay_access.BORROWER.set(relay_access.Borrower(who, direct=action == "use"))
         await visit.record_start()
@@ -88,7 +89,7 @@ def sandbox_to(action: Literal["see", "use", "delete"]) -> Any:
 
 
 async def _project(plane: ThePlane, who: Who, id: Annotated[str, Path(max_length=200)], visit: TheVisit) -> Project:
-    project = await plane.store.read(reach.project, who, id)
+    project = await plane.store.read(authorize.project, who, id)
     visit.target = project.id
     return project
 

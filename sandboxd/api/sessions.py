@@ -13,9 +13,9 @@ from fastapi.requests import HTTPConnection
 from yarl import URL
 
 from sandboxd.api import visits
-from sandboxd.control import identity
+from sandboxd.control.auth import identity
+from sandboxd.control.auth.sealing import seal, unseal
 from sandboxd.control.plane import Plane
-from sandboxd.control.sealing import seal, unseal
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.rules import access
 from sandboxd.store import sessions

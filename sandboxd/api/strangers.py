@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
-from sandboxd.control.identity import digest
+from sandboxd.control.auth.identity import digest
 from sandboxd.errors import TooMany, Unauthorized
 
 FAILURES_AT_ONCE = 1000

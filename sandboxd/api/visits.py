@@ -13,7 +13,7 @@ from starlette.types import Scope
 
 from sandboxd.api import peers
 from sandboxd.api.strangers import Strangers
-from sandboxd.control import audit, identity
+from sandboxd.control.auth import audit, identity
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem, TooMany, Unauthorized, Unavailable
 from sandboxd.rules import access

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandboxd.config import Config
-from sandboxd.control.object_store import ObjectStores
-from sandboxd.control.signing import Signer
-from sandboxd.control.surroundings import StoredSurroundings
+from sandboxd.control.auth.signing import Signer
+from sandboxd.control.threads.tree_context import StoredSurroundings
+from sandboxd.control.work.object_store import ObjectStores
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.liveness import Contact
 from sandboxd.rules.trees.scheduling import advance
@@ -24,7 +24,7 @@ from sandboxd.store.room import Room
 from sandboxd.store.trees import StoredTree
 
 if TYPE_CHECKING:
-    from sandboxd.control.keepers import Keepers
+    from sandboxd.control.sandboxes.keepers import Keepers
     from sandboxd.gateway.catalog import Catalog
     from sandboxd.gateway.server import Gateway
     from sandboxd.rules.sandboxes.sandbox import Sandbox

@@ -11,12 +11,16 @@ from pathlib import Path
 from sandboxd import runtimes
 from sandboxd.config import Config
 from sandboxd.config.base import read_secret
-from sandboxd.control import charging, chores, governing, replicas, saved_work, spares, storage, submodules, supervisor
-from sandboxd.control.authority import PlaneAuthority
-from sandboxd.control.keeper import Keeper
-from sandboxd.control.keepers import Keepers
-from sandboxd.control.keys import load_signer
+from sandboxd.control.auth.keys import load_signer
+from sandboxd.control.links import replicas
 from sandboxd.control.plane import Plane
+from sandboxd.control.projects import submodules
+from sandboxd.control.sandboxes import reconcile, spares, supervisor
+from sandboxd.control.sandboxes.keeper import Keeper
+from sandboxd.control.sandboxes.keepers import Keepers
+from sandboxd.control.spend import charging, quota_actions, storage
+from sandboxd.control.spend.gateway_policy import PlaneAuthority
+from sandboxd.control.work import saved_work
 from sandboxd.errors import Problem
 from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.server import Gateway
@@ -35,12 +39,12 @@ logger = logging.getLogger(__name__)
 Service = Callable[[Plane], Awaitable[None]]
 SERVICES: list[Service] = [
     supervisor.supervise,
-    governing.cut_paused_calls,
+    quota_actions.cut_paused_calls,
     spares.refill,
     charging.charge_for_the_dead,
-    chores.run_timers,
-    chores.reconcile,
-    chores.retain,
+    reconcile.run_timers,
+    reconcile.reconcile,
+    reconcile.retain,
     storage.keep_measuring,
     storage.keep_tidy,
     saved_work.secure_older_saves,
@@ -89,12 +93,12 @@ async def assembled(config: Config, directory: Path, address: tuple[str, int]) -
         plane.gateway = Gateway(config, PlaneAuthority(plane), catalog, plane.workspaces)
         services = list(SERVICES)
         if export_enabled():
-            from sandboxd.control.export import Exporter
+            from sandboxd.control.observe.export import Exporter
 
             exporter = Exporter(store, config.telemetry, installation)
             services.append(lambda _: exporter.run())
         if config.webhooks:
-            from sandboxd.control.webhooks import Endpoint
+            from sandboxd.control.observe.webhooks import Endpoint
 
             services += [Endpoint(plane, name).run for name in config.webhooks]
         if store.shared:

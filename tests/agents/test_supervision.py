@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from sandboxd.control.preferences import scope_to_change
+from sandboxd.control.projects.preferences import scope_to_change
 from sandboxd.errors import Forbidden
 from sandboxd.rules.access import Principal
 from sandboxd.scripted import Run, Say, script

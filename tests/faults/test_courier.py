@@ -3,8 +3,8 @@
 import asyncio
 from unittest.mock import AsyncMock, Mock
 
-from sandboxd.control import briefing
-from sandboxd.control.courier import Courier
+from sandboxd.control.links import turn_spec
+from sandboxd.control.links.commands import Courier
 
 
 async def test_a_slow_briefing_holds_up_only_its_own_thread_and_no_stop(monkeypatch):
@@ -21,11 +21,11 @@ async def test_a_slow_briefing_holds_up_only_its_own_thread_and_no_stop(monkeypa
     async def next_ids(count):
         return [await asyncio.wait_for(sent.get(), 30) for _ in range(count)]
 
-    monkeypatch.setattr(briefing, "brief", brief)
+    monkeypatch.setattr(turn_spec, "brief", brief)
     store = AsyncMock()
     courier = Courier(Mock(store=store), Mock(), Mock(call=call))
     commands = [("turn", "a"), ("steer", "a"), ("stop", "b"), ("turn", "c"), ("stop", "c")]
-    courier.send([briefing.Order(id, op, {}, thread) for id, (op, thread) in enumerate(commands)])
+    courier.send([turn_spec.Order(id, op, {}, thread) for id, (op, thread) in enumerate(commands)])
     assert sorted(await next_ids(2)) == [2, 4]
     host_answers.set()
     assert await next_ids(2) == [0, 1]

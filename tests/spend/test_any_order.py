@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from sqlalchemy import create_engine
 
 from sandboxd.config import Config
-from sandboxd.control import charging, reserving
+from sandboxd.control.spend import charging, reserving
 from sandboxd.errors import Problem
 from sandboxd.gateway.base import Caller
 from sandboxd.rules.reservations import Allowance

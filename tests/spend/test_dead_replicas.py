@@ -3,7 +3,8 @@
 import asyncio
 
 from sandboxd.config import Config
-from sandboxd.control import charging, replicas, reserving
+from sandboxd.control.links import replicas
+from sandboxd.control.spend import charging, reserving
 from sandboxd.gateway.base import Caller
 from sandboxd.rules.trees import spawning
 from sandboxd.rules.trees.thread import Thread

@@ -6,8 +6,9 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from sandboxd.control import keys, relay_access, replicas
-from sandboxd.control.relay_access import BORROWER, Borrower
+from sandboxd.control.auth import keys
+from sandboxd.control.links import relay_access, replicas
+from sandboxd.control.links.relay_access import BORROWER, Borrower
 from sandboxd.errors import Conflict
 from sandboxd.rules.access import Principal
 from sandboxd.store import settings

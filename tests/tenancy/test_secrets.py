@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandboxd.control import secrets
+from sandboxd.control.projects import secrets
 from sandboxd.errors import Conflict
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Project

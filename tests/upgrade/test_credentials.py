@@ -9,7 +9,7 @@ from sqlalchemy import create_engine, text
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from sandboxd.control.signing import Signer
+from sandboxd.control.auth.signing import Signer
 from tests.local.conftest import Machine
 from tests.support.server import eventually
 from tests.support.users import person, with_new_token

@@ -12,8 +12,9 @@ from starlette.requests import ClientDisconnect
 
 from sandboxd.api.deps import ThePlane, UsedSandbox
 from sandboxd.api.routes.sandboxes import Exec
-from sandboxd.control import copies, requests, sandboxes
+from sandboxd.control import requests
 from sandboxd.control.plane import Plane
+from sandboxd.control.sandboxes import copies, sandbox_actions
 from sandboxd.errors import Forbidden, Invalid, Problem
 from sandboxd.link import remote
 from sandboxd.link.remote import Frame
@@ -72,7 +73,7 @@ class _Download(StreamingResponse):
 async def read_files(plane: ThePlane, sandbox: Isolated, path: FilePath) -> StreamingResponse:
     """A file or a folder, as a tar stream."""
     async with AsyncExitStack() as held:
-        link = await held.enter_async_context(sandboxes.use(plane, sandbox))
+        link = await held.enter_async_context(sandbox_actions.use(plane, sandbox))
         chunks = await held.enter_async_context(aclosing(copies.read(link, path)))
         return _Download(await anext(chunks, b""), chunks, held.pop_all())
 
@@ -80,14 +81,14 @@ async def read_files(plane: ThePlane, sandbox: Isolated, path: FilePath) -> Stre
 @router.put("/sandboxes/{id}/files", status_code=204, openapi_extra={"requestBody": _TAR})
 async def write_files(plane: ThePlane, sandbox: Isolated, path: FilePath, request: Request) -> None:
     """Unpack a tar stream into `path` if that is a folder or ends in a slash, and otherwise as `path`."""
-    async with sandboxes.use(plane, sandbox) as link:
+    async with sandbox_actions.use(plane, sandbox) as link:
         with suppress(ClientDisconnect):
             await copies.write(link, path, request.stream(), plane.config.limits.upload)
 
 
 @asynccontextmanager
 async def _session(plane: Plane, sandbox: Sandbox, socket: WebSocket) -> AsyncIterator[Link]:
-    async with sandboxes.use(plane, sandbox) as link:
+    async with sandbox_actions.use(plane, sandbox) as link:
         with suppress(WebSocketDisconnect):
             await socket.accept()
             try:
@@ -165,7 +166,7 @@ async def process(
             start = _parse(Start, await asyncio.wait_for(_receive(socket), _FIRST_MESSAGE_SECONDS))
         except TimeoutError:
             raise Invalid("invalid_request", "no command was sent") from None
-        env = sandboxes.command_env(traceparent) | start.env
+        env = sandbox_actions.command_env(traceparent) | start.env
         stream = await link.open("process", start.model_dump() | {"env": env})
         try:
             await _relay(socket, outward(), inward())

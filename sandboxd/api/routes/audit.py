@@ -7,7 +7,7 @@ from pydantic import AwareDatetime
 
 from sandboxd.api.deps import Cursor, Limit, ThePlane, TheVisit, Who
 from sandboxd.api.views import Items, View
-from sandboxd.control import audit
+from sandboxd.control.auth import audit
 from sandboxd.control.requests import Line
 from sandboxd.rules.ids import timestamp
 

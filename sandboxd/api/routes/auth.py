@@ -16,10 +16,11 @@ from sandboxd.api.deps import ThePlane, TheVisit, admit
 from sandboxd.api.routes.users import MintedToken, minted
 from sandboxd.api.views import View
 from sandboxd.config.oidc import OidcConfig
-from sandboxd.control import enrolling, identity, requests, users
+from sandboxd.control import requests
+from sandboxd.control.auth import identity, oidc_users, users
+from sandboxd.control.auth.sealing import seal, unseal
+from sandboxd.control.auth.signing import same
 from sandboxd.control.plane import Plane
-from sandboxd.control.sealing import seal, unseal
-from sandboxd.control.signing import same
 from sandboxd.errors import NotFound, Problem, Unauthorized
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ async def sign_in(
         if not code or not same(state, begun["state"]):
             raise Unauthorized("sign_in_failed", "the provider did not approve this sign-in; start again")
         claims = await (await _provider(plane, request)).finish(_redirect_uri(plane, request), code, begun)
-        user = await enrolling.enrol(plane, config, claims)
+        user = await oidc_users.enrol(plane, config, claims)
         if port:
             response = _back(port, code=_seal(plane, "code", user=user.id, challenge=begun["challenge"]))
         else:

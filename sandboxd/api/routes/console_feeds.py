@@ -18,9 +18,10 @@ from sandboxd.api import sessions, visits
 from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.routes.events import log_changes, tree_changes
 from sandboxd.api.views import ThreadView, thread_facts
-from sandboxd.control import audit, listing, reach
+from sandboxd.control.auth import audit, authorize
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
+from sandboxd.control.threads import listing
 from sandboxd.errors import Problem
 from sandboxd.rules.access import Principal
 from sandboxd.rules.trees.thread import Thread
@@ -78,8 +79,8 @@ async def _feed(socket: WebSocket, plane: Plane, who: Principal, wish: Wish) -> 
     if wish.feed == "roots":
         return _roots(plane, who, wish.roots)
     if wish.feed == "tree":
-        return tree_changes(plane, who, await plane.store.read(reach.thread, who, "see", wish.thread))
-    thread = await plane.store.read(reach.thread, who, "read", wish.thread)
+        return tree_changes(plane, who, await plane.store.read(authorize.thread, who, "see", wish.thread))
+    thread = await plane.store.read(authorize.thread, who, "read", wish.thread)
     if thread.user != who.user:
         entry = visits.of(socket.scope).entry(who, "follow_log", thread.id, time.time(), 101)
         await plane.store.write(audit.record, entry)

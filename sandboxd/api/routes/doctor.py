@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.views import Items
-from sandboxd.control import checkup
+from sandboxd.control.observe import doctor as checkup
 
 router = APIRouter()
 

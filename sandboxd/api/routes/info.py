@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from sandboxd import __version__
 from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.views import View
-from sandboxd.control import storage
+from sandboxd.control.spend import storage
 from sandboxd.errors import NoRoom, Unavailable
 from sandboxd.rules.access import Role
 from sandboxd.store import settings

@@ -9,7 +9,8 @@ from fastapi.requests import HTTPConnection
 from sandboxd.api import peers
 from sandboxd.api.deps import Id, ThePlane, Who, bearer
 from sandboxd.api.views import View
-from sandboxd.control import dialing, hosts
+from sandboxd.control.links import dial_in as dialing
+from sandboxd.control.sandboxes import machines
 from sandboxd.link import bundle
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.runtimes.dialin import DialIns
@@ -32,9 +33,9 @@ Dialler = Annotated[tuple[Sandbox, DialIns], Depends(_admitted)]
 
 
 @router.post("/hosts", status_code=201)
-async def join_machine(plane: ThePlane, who: Who, body: hosts.Machine) -> Joined:
+async def join_machine(plane: ThePlane, who: Who, body: machines.Machine) -> Joined:
     """What `sandboxd host` calls before it dials. The machine takes threads from the caller alone."""
-    sandbox = await plane.store.write(hosts.join, plane, who, body)
+    sandbox = await plane.store.write(machines.join, plane, who, body)
     return Joined(id=sandbox.id, credential=dialing.credential(plane.signer, sandbox))
 
 

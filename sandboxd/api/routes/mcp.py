@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from sandboxd.api.deps import ThePlane, Who, bearer
-from sandboxd.control import thread_tokens
+from sandboxd.control.auth import thread_tokens
 from sandboxd.control.requests import Name
 
 router = APIRouter()

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from sandboxd.api.deps import Cursor, Limit, ThePlane, TheProject, Who
 from sandboxd.api.views import Items, ProjectView, project_view
-from sandboxd.control import projects, submodules
+from sandboxd.control.projects import project_actions, submodules
 from sandboxd.control.requests import NewProject, ProjectChange
 
 router = APIRouter()
@@ -14,7 +14,7 @@ router = APIRouter()
 
 @router.post("/projects", status_code=201)
 async def add_project(plane: ThePlane, who: Who, body: NewProject) -> ProjectView:
-    return project_view(await projects.add(plane, who, body))
+    return project_view(await project_actions.add(plane, who, body))
 
 
 @router.post("/repositories/check")
@@ -31,7 +31,7 @@ async def list_projects(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Items[ProjectView]:
-    found = await plane.store.read(projects.listing, plane, who, repo, limit, cursor)
+    found = await plane.store.read(project_actions.listing, plane, who, repo, limit, cursor)
     return Items(items=[project_view(project) for project in found.items], next_cursor=found.next_cursor)
 
 
@@ -42,9 +42,9 @@ async def get_project(project: TheProject) -> ProjectView:
 
 @router.patch("/projects/{id}")
 async def change_project(plane: ThePlane, who: Who, project: TheProject, body: ProjectChange) -> ProjectView:
-    return project_view(await projects.change(plane, who, project, body))
+    return project_view(await project_actions.change(plane, who, project, body))
 
 
 @router.delete("/projects/{id}", status_code=204)
 async def remove_project(plane: ThePlane, who: Who, project: TheProject) -> None:
-    await projects.remove(plane, who, project)
+    await project_actions.remove(plane, who, project)

@@ -4,9 +4,9 @@ from fastapi import APIRouter
 
 from sandboxd.api.deps import ThePlane, TheVisit, Who
 from sandboxd.api.views import Items, View
-from sandboxd.control import governing, quotas, storage
-from sandboxd.control.governing import Pause, QuotaChange
 from sandboxd.control.plane import Plane
+from sandboxd.control.spend import quota_actions, quotas, storage
+from sandboxd.control.spend.quota_actions import Pause, QuotaChange
 from sandboxd.rules.ids import timestamp
 from sandboxd.rules.users import EVERYONE
 from sandboxd.store.base import Tx
@@ -58,13 +58,13 @@ async def _view(plane: Plane, scope: str) -> QuotaView:
 @router.get("/quotas")
 async def list_quotas(plane: ThePlane, who: Who) -> Items[QuotaView]:
     """A member gets their own and their projects'."""
-    return Items(items=await plane.store.read(lambda tx: _views(tx, plane, governing.visible_scopes(tx, who))))
+    return Items(items=await plane.store.read(lambda tx: _views(tx, plane, quota_actions.visible_scopes(tx, who))))
 
 
 @router.patch("/quotas")
 async def set_quota(plane: ThePlane, who: Who, visit: TheVisit, body: QuotaChange) -> QuotaView:
     visit.facts = body.model_dump(exclude_unset=True)
-    scope = await plane.store.write(governing.set_quota, who, body)
+    scope = await plane.store.write(quota_actions.set_quota, who, body)
     await storage.measure(plane)
     return await _view(plane, scope)
 
@@ -73,11 +73,11 @@ async def set_quota(plane: ThePlane, who: Who, visit: TheVisit, body: QuotaChang
 async def pause(plane: ThePlane, who: Who, visit: TheVisit, body: Pause) -> QuotaView:
     """Refuse new threads, sandboxes and model calls, and cut the calls in flight."""
     visit.facts = body.model_dump(exclude_defaults=True)
-    return await _view(plane, await governing.pause(plane, who, body))
+    return await _view(plane, await quota_actions.pause(plane, who, body))
 
 
 @router.post("/resume")
 async def resume(plane: ThePlane, who: Who, visit: TheVisit, body: Pause) -> QuotaView:
     """Lift that one pause. Agents whose turns it ended go on."""
     visit.facts = body.model_dump(exclude_defaults=True)
-    return await _view(plane, await governing.resume(plane, who, body))
+    return await _view(plane, await quota_actions.resume(plane, who, body))

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, WebSocket
 
 from sandboxd.api.deps import Id, ThePlane, TheVisit, bearer
-from sandboxd.control import relay, relay_access
+from sandboxd.control.links import relay, relay_access
 from sandboxd.errors import Unavailable
 from sandboxd.link.session import Link
 from sandboxd.runtimes.dialin import WebSocketWire

@@ -9,9 +9,9 @@ from pydantic import Field, StringConstraints
 
 from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ThePlane, UsedSandbox, Who, once, sandbox_to
 from sandboxd.api.views import Items, SandboxView, View, sandbox_views
-from sandboxd.control import sandboxes
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Argument, NewSandbox, Request, Seconds
+from sandboxd.control.sandboxes import sandbox_actions
 from sandboxd.errors import Problem
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Sandbox
@@ -54,7 +54,7 @@ async def create_sandbox(
     body = body or NewSandbox()
     return (
         await _views(
-            plane, who, [await sandboxes.create(plane, who, body, once(who, "sandbox", idempotency_key, body))]
+            plane, who, [await sandbox_actions.create(plane, who, body, once(who, "sandbox", idempotency_key, body))]
         )
     )[0]
 
@@ -63,7 +63,7 @@ async def create_sandbox(
 async def list_sandboxes(
     plane: ThePlane, who: Who, spares: bool = False, stats: bool = False, limit: Limit = 100, cursor: Cursor = None
 ) -> Items[SandboxView]:
-    found = await plane.store.read(sandboxes.listing, who, spares, limit, cursor)
+    found = await plane.store.read(sandbox_actions.listing, who, spares, limit, cursor)
     return Items(items=await _views(plane, who, found.items, stats), next_cursor=found.next_cursor)
 
 
@@ -83,7 +83,7 @@ async def delete_sandbox(
     force: bool = False,
 ) -> SandboxView:
     """Saves its uncommitted and unpushed work first, unless `force`. A 202 says that this is still under way."""
-    after = await sandboxes.delete(plane, sandbox, force=force)
+    after = await sandbox_actions.delete(plane, sandbox, force=force)
     response.status_code = 202 if after.is_being_deleted else 200
     return (await _views(plane, who, [after]))[0]
 
@@ -92,5 +92,5 @@ async def delete_sandbox(
 async def execute(
     plane: ThePlane, sandbox: UsedSandbox, body: Exec, traceparent: Annotated[str | None, Header()] = None
 ) -> ExecResult:
-    params = body.model_dump(exclude_none=True) | {"env": sandboxes.command_env(traceparent) | body.env}
-    return ExecResult.model_validate(await sandboxes.execute(plane, sandbox, params))
+    params = body.model_dump(exclude_none=True) | {"env": sandbox_actions.command_env(traceparent) | body.env}
+    return ExecResult.model_validate(await sandbox_actions.execute(plane, sandbox, params))

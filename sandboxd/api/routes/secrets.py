@@ -4,9 +4,9 @@ from fastapi import APIRouter
 
 from sandboxd.api.deps import ThePlane, TheProject, Who
 from sandboxd.api.views import Items, View
-from sandboxd.control import secrets
+from sandboxd.control.projects import secrets
+from sandboxd.control.projects.secrets import SecretName
 from sandboxd.control.requests import Argument, Request
-from sandboxd.control.secrets import SecretName
 from sandboxd.rules.ids import timestamp
 
 router = APIRouter()

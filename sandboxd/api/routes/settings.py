@@ -6,10 +6,10 @@ from fastapi import APIRouter, Path
 from pydantic import StrictBool
 
 from sandboxd.api.deps import ThePlane, Who
-from sandboxd.control import settings
-from sandboxd.control.preferences import Scope
+from sandboxd.control.projects import settings
+from sandboxd.control.projects.preferences import Scope
+from sandboxd.control.projects.settings import Setting
 from sandboxd.control.requests import Line, Request
-from sandboxd.control.settings import Setting
 
 router = APIRouter()
 

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Path
 
 from sandboxd.api.deps import IdempotencyKey, ThePlane, Who, once, thread_to
 from sandboxd.api.views import ThreadView, View, thread_view
-from sandboxd.control import storage
-from sandboxd.control import threads as control
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Dollars, Request, Seconds, Text
+from sandboxd.control.spend import storage
+from sandboxd.control.threads import thread_actions as control
 from sandboxd.rules.access import Principal
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import threads

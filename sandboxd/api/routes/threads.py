@@ -11,9 +11,10 @@ from pydantic import Field
 
 from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ReadThread, SeenThread, ThePlane, Who, once
 from sandboxd.api.views import Items, ThreadView, View, thread_facts, thread_view
-from sandboxd.control import listing, spawning
-from sandboxd.control import threads as control
 from sandboxd.control.requests import Spawn
+from sandboxd.control.threads import listing
+from sandboxd.control.threads import spawn as spawning
+from sandboxd.control.threads import thread_actions as control
 from sandboxd.rules.ids import timestamp
 from sandboxd.store import threads
 from sandboxd.store.base import Tx

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from sandboxd.api.deps import SeenThread, ThePlane, Who
 from sandboxd.api.views import View
-from sandboxd.control import traces
+from sandboxd.control.observe import traces
 from sandboxd.rules.ids import timestamp
 from sandboxd.store.base import Tx
 from sandboxd.telemetry.spans import Attributes, Kind

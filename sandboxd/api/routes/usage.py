@@ -7,9 +7,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from sandboxd.api.deps import Limit, ThePlane, Who
 from sandboxd.api.views import Items
-from sandboxd.control import usage
 from sandboxd.control.requests import Line
-from sandboxd.control.usage import LiveTree, UsageReport
+from sandboxd.control.spend import usage
+from sandboxd.control.spend.usage import LiveTree, UsageReport
 from sandboxd.store.usage import Grouping
 
 router = APIRouter()

@@ -4,8 +4,8 @@ from fastapi import APIRouter
 
 from sandboxd.api.deps import Cursor, Id, Limit, ThePlane, TheProject, TheVisit, Who
 from sandboxd.api.views import Items, View
-from sandboxd.control import users
-from sandboxd.control.users import NewToken, NewUser, UserChange, UserName
+from sandboxd.control.auth import users
+from sandboxd.control.auth.users import NewToken, NewUser, UserChange, UserName
 from sandboxd.rules import access
 from sandboxd.rules.ids import timestamp
 from sandboxd.rules.users import Role, Token, User

@@ -8,8 +8,8 @@ from pydantic import Field, StringConstraints
 
 from sandboxd.api.deps import IdempotencyKey, ReadThread, ThePlane, Timeout, Who, once, thread_to, while_connected
 from sandboxd.api.views import Items, ThreadView, View, thread_facts
-from sandboxd.control import threads, waits
 from sandboxd.control.requests import Request, Text
+from sandboxd.control.threads import thread_actions, waits
 from sandboxd.rules.trees.thread import Thread
 
 router = APIRouter()
@@ -59,7 +59,7 @@ async def wait(
 @router.post("/threads/{id}/ack", status_code=204)
 async def acknowledge(plane: ThePlane, who: Who, thread: ReadThread, body: Ack) -> None:
     """The parent has taken this child's result, so its notice wakes nobody. From anyone else it changes nothing."""
-    await threads.acknowledge(plane, who, thread, body.turn)
+    await thread_actions.acknowledge(plane, who, thread, body.turn)
 
 
 @router.get("/threads/{id}/inbox")
@@ -70,7 +70,7 @@ async def inbox(plane: ThePlane, thread: ReadThread) -> Items[dict[str, Any]]:
 
 @router.post("/threads/{id}/inbox/read", status_code=204)
 async def mark_read(plane: ThePlane, thread: OwnThread, body: Read) -> None:
-    await threads.mark_read(plane, thread, body.ids)
+    await thread_actions.mark_read(plane, thread, body.ids)
 
 
 @router.post("/threads/{id}/ask", status_code=204)
@@ -78,7 +78,7 @@ async def ask(
     plane: ThePlane, who: Who, thread: OwnThread, body: Question, idempotency_key: IdempotencyKey = None
 ) -> None:
     """Sends the thread's parent a question."""
-    await threads.ask(plane, thread, body.text, once(who, f"ask {thread.id}", idempotency_key, body))
+    await thread_actions.ask(plane, thread, body.text, once(who, f"ask {thread.id}", idempotency_key, body))
 
 
 @router.get("/threads/{id}/answer")

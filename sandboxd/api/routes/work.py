@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from sandboxd.api.deps import ReadThread, ThePlane, TheProject, Who
-from sandboxd.control import diffs, pull_requests, work
+from sandboxd.control.work import diffs, pull_requests, snapshots
 from sandboxd.workspaces.git import read_file
 from sandboxd.workspaces.proposing import PullRequest
 from sandboxd.workspaces.review import Part
@@ -54,7 +54,7 @@ async def list_refs(plane: ThePlane, project: TheProject) -> Refs:
 @router.post("/uploads", status_code=201, dependencies=_IN_TURN)
 async def upload_work(plane: ThePlane, who: Who, request: Request) -> Upload:
     """A snapshot of unpushed work, for the `carry` of one spawn within a day. A refused spawn uses it up too."""
-    return Upload(id=await work.upload(plane, who, request.stream()))
+    return Upload(id=await snapshots.upload(plane, who, request.stream()))
 
 
 @router.get("/threads/{id}/diff", dependencies=_IN_TURN)
@@ -69,18 +69,18 @@ async def get_diff(plane: ThePlane, thread: ReadThread, stat: bool = False, part
 @router.get("/threads/{id}/patch", response_class=StreamingResponse, dependencies=_IN_TURN)
 async def get_patch(plane: ThePlane, thread: ReadThread, stack: UntilSent, part: Part = "changes") -> StreamingResponse:
     """The whole text of one `part` of the diff, binary files included, for `git apply`."""
-    review = await stack.enter_async_context(diffs.reviewed(plane, await work.sandbox_of(plane, thread)))
+    review = await stack.enter_async_context(diffs.reviewed(plane, await snapshots.sandbox_of(plane, thread)))
     return StreamingResponse(await stack.enter_async_context(review.text(part, "--binary")), media_type="text/x-diff")
 
 
 @router.get("/threads/{id}/work", response_class=StreamingResponse, dependencies=_IN_TURN)
 async def get_work(plane: ThePlane, thread: ReadThread, stack: UntilSent, whole: bool = False) -> StreamingResponse:
     """The snapshot that `thread pull` reads. If `whole`, it also holds the history that it builds on."""
-    sandbox = await work.sandbox_of(plane, thread)
+    sandbox = await snapshots.sandbox_of(plane, thread)
     if whole:
-        chunks = await stack.enter_async_context(work.whole_snapshot(plane, sandbox))
+        chunks = await stack.enter_async_context(snapshots.whole_snapshot(plane, sandbox))
     else:
-        chunks = read_file(await stack.enter_async_context(work.snapshot(plane, sandbox, everything=True)))
+        chunks = read_file(await stack.enter_async_context(snapshots.snapshot(plane, sandbox, everything=True)))
     return StreamingResponse(chunks, media_type="application/x-tar")
 
 

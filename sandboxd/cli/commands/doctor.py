@@ -59,11 +59,11 @@ def _without_server() -> list[Check]:
     from pathlib import Path
 
     from sandboxd.config import Config, load
-    from sandboxd.control import checkup
+    from sandboxd.control.observe import doctor
 
     path = Path(discovery.data_dir(), "config.toml")
     try:
-        return [vars(one) for one in asyncio.run(checkup.before_start(load(path) if path.exists() else Config()))]
+        return [vars(one) for one in asyncio.run(doctor.before_start(load(path) if path.exists() else Config()))]
     except Problem as problem:
         return [_check("configuration", "failed", problem.message)]
 

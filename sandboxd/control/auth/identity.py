@@ -1,0 +1,48 @@
+"""From a bearer token to a principal."""
+
+import hashlib
+
+from sandboxd.control.auth import thread_tokens
+from sandboxd.control.auth.signing import same
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Unauthorized
+from sandboxd.rules import access
+from sandboxd.rules.access import ADMIN, Principal
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.store import users
+from sandboxd.store.base import Tx
+
+USER_PREFIX = "sbx_user_"
+
+
+def digest(token: str) -> str:
+    """A token is 192 random bits, so a fast hash is enough."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+async def authenticate(plane: Plane, token: str, from_sandbox: str | None = None) -> Principal:
+    """`from_sandbox` is the sandbox over whose link the token came, if any."""
+    who = None
+    if same(token, plane.admin_token):
+        who = Principal(ADMIN, "admin")
+    elif token.startswith(USER_PREFIX):
+        who = await plane.store.read(users.holder, digest(token))
+    elif thread_tokens.named_by(plane.signer, token):
+        who = await plane.store.read(lambda tx: agent(tx, thread_tokens.holder(tx, plane.signer, token, from_sandbox)))
+    if who is None:
+        fix = "set SANDBOXD_TOKEN, or run `sandboxd login`"
+        raise Unauthorized("bad_token", f"the token is not valid here, or has expired or been revoked; {fix}")
+    return who
+
+
+def agent(tx: Tx, thread: Thread | None) -> Principal | None:
+    """The thread as a caller, while it may act."""
+    if thread and thread.status != "archived" and may_work(tx, thread.user, thread.project_id):
+        return Principal(thread.user, "member", thread)
+    return None
+
+
+def may_work(tx: Tx, user: str, project_id: str | None) -> bool:
+    """Whether threads and sandboxes may still run in this user's name."""
+    owner = users.principal(tx, user)
+    return owner is not None and access.may_work(owner, project_id)

@@ -1,0 +1,186 @@
+"""Managing users, their tokens and their projects."""
+
+import asyncio
+import secrets
+import time
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from sandboxd.control.auth import identity, revoking
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import Line, Request
+from sandboxd.control.sandboxes import lifecycle
+from sandboxd.control.threads import thread_actions
+from sandboxd.errors import Conflict, Forbidden, Invalid, NotFound
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import new_id, timestamp
+from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import Role, Token, User, is_free_name
+from sandboxd.store import sandboxes, users
+from sandboxd.store import threads as stored_threads
+from sandboxd.store.base import Tx
+from sandboxd.store.paging import Page, by_prefix, page
+from sandboxd.store.tables import tenancy as tables
+from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
+from sandboxd.store.tables.threads import threads as thread_table
+
+DAY = 86400
+TOKEN_DAYS = 90
+MOST_TOKENS = 200
+
+UserName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@+-]{0,99}$", to_lower=True)]
+
+
+class NewUser(Request):
+    name: UserName
+    role: Role = "member"
+    reads_transcripts: bool = False
+    """Lets an operator read every transcript."""
+
+
+class UserChange(Request):
+    role: Role | None = None
+    reads_transcripts: bool | None = None
+    disabled: bool | None = None
+    """Disabling revokes the user's tokens, removes their machines and stops their trees."""
+
+
+class NewToken(Request):
+    user: UserName | None = None
+    """The default is the caller."""
+    label: Line | None = None
+    days: Annotated[float, Field(gt=0, le=3660)] | None = None
+    """How long it lasts. The default is 90, and only an administrator's token can make one that outlasts it."""
+
+
+def _check_grant(user: User) -> None:
+    if user.reads_transcripts and user.role != "operator":
+        raise Invalid("not_an_operator", "only an operator takes the transcript grant")
+
+
+def add(tx: Tx, who: Principal, request: NewUser) -> User:
+    access.require_admin(who, "add users")
+    if not is_free_name(request.name):
+        raise Invalid("reserved_name", f"the name {request.name} is reserved; choose another")
+    user = User(request.name, time.time(), request.role, request.reads_transcripts)
+    _check_grant(user)
+    users.add(tx, user)
+    return user
+
+
+def get(tx: Tx, who: Principal, name: str) -> User:
+    access.check_user(who, "see", name)
+    return users.get(tx, name)
+
+
+def listing(tx: Tx, who: Principal, limit: int, cursor: str | None) -> Page[User]:
+    access.require_operator(who, "list users")
+    return page(tx, tables.users, tables.users.select(), User, limit, cursor)
+
+
+async def change(plane: Plane, who: Principal, name: str, request: UserChange) -> User:
+    access.require_admin(who, "change users")
+
+    def commit(tx: Tx) -> User:
+        user = users.get(tx, name, lock=True)
+        lapsed = {"reads_transcripts": False} if request.role in ("admin", "member") else {}
+        users.update(tx, user, **lapsed | request.model_dump(exclude_none=True))
+        _check_grant(user)
+        if user.disabled:
+            revoking.revoke(tx, plane, user=name)
+        return user
+
+    user = await plane.store.write(commit)
+    await end_forbidden_work(plane, name)
+    return user
+
+
+async def end_forbidden_work(plane: Plane, name: str) -> None:
+    """End what the user runs wherever they may no longer work, and remove the machines of one who may not at all."""
+
+    def forbidden(tx: Tx) -> list[Thread]:
+        owner = users.principal(tx, name)
+        live = stored_threads.where(
+            tx, thread_table.c.user == name, thread_table.c.status != "archived", ~thread_table.c.halted
+        )
+        found = {t.id: t for t in live if owner is None or not access.may_work(owner, t.project_id)}
+        return [thread for thread in found.values() if thread.parent_id not in found]
+
+    def remove_machines(tx: Tx) -> None:
+        own = (sandbox_table.c.user == name, sandbox_table.c.kind == "host", sandbox_table.c.state != "removed")
+        for machine in () if identity.may_work(tx, name, None) else sandboxes.where(tx, *own):
+            lifecycle.request_removal(tx, machine.id, "discard")
+
+    def close_sandboxes(tx: Tx) -> None:
+        """A job that `exec` left behind belongs to no thread, and would hold the project's secrets for ever."""
+        own = (sandbox_table.c.user == name, sandbox_table.c.kind == "cloud", sandbox_table.c.state == "ready")
+        for found in sandboxes.where(tx, *own):
+            if not identity.may_work(tx, name, found.project_id):
+                sandbox = sandboxes.get(tx, found.id, lock=True)
+                if sandbox.state == "ready" and not sandbox.removal:
+                    lifecycle.start_sleeping(tx, sandbox)
+
+    await asyncio.gather(*(thread_actions.stop(plane, top) for top in await plane.store.read(forbidden)))
+    await plane.store.write(remove_machines)
+    await plane.store.write(close_sandboxes)
+
+
+def mint(tx: Tx, name: str, label: str, expires_at: float, made_by: str | None = None) -> tuple[Token, str]:
+    """The record, and the token itself, which is stored nowhere."""
+    if users.get(tx, name, lock=True).disabled:
+        raise Forbidden("disabled", f"user {name} is disabled; an administrator can: sandboxd user set {name} --enable")
+    users.lock_token(tx, made_by)
+    if users.count_tokens(tx, name) >= MOST_TOKENS:
+        raise Conflict("token_limit", f"{name} has {MOST_TOKENS} tokens; revoke some with `sandboxd token revoke`")
+    secret = identity.USER_PREFIX + secrets.token_hex(24)
+    token = Token(new_id("tk"), name, identity.digest(secret), label, time.time(), expires_at, made_by)
+    users.add_token(tx, token)
+    return token, secret
+
+
+def add_token(tx: Tx, who: Principal, request: NewToken) -> tuple[Token, str]:
+    name = request.user or who.user
+    access.check_user(who, "manage_tokens", name)
+    expires_at = time.time() + (request.days or TOKEN_DAYS) * DAY
+    # Or a token could renew itself for ever, and its holder would never have to sign in again.
+    if who.role != "admin" and who.expires_at and expires_at > who.expires_at:
+        if request.days:
+            until = timestamp(who.expires_at)
+            raise Forbidden("token_life", f"your token ends at {until}; ask an administrator for a longer one")
+        expires_at = who.expires_at
+    return mint(tx, name, request.label or "", expires_at, who.token_id)
+
+
+def tokens_of(tx: Tx, who: Principal, name: str | None, limit: int, cursor: str | None) -> Page[Token]:
+    """With no name, an administrator gets everyone's."""
+    access.check_user(who, "manage_tokens", name or who.user)
+    query = tables.tokens.select().where(tables.tokens.c.expires_at > time.time())
+    if name or who.role != "admin":
+        query = query.where(tables.tokens.c.user == (name or who.user))
+    return page(tx, tables.tokens, query, Token, limit, cursor)
+
+
+def revoke_token(tx: Tx, plane: Plane, who: Principal, given: str) -> tuple[Token, list[str]]:
+    """The token, and the ids of those that ended with it."""
+    access.require_person(who, "revoke tokens")
+    visible = [] if who.role == "admin" else [tables.tokens.c.user == who.user]
+    token = Token(**by_prefix(tx, tables.tokens, "tk", "token", given, *visible))
+    users.get(tx, token.user, lock=True)  # Before the token, as `mint` does.
+    return token, [ended for ended in revoking.revoke(tx, plane, token_id=token.id) if ended != token.id]
+
+
+def add_member(tx: Tx, who: Principal, project: Project, name: str) -> None:
+    access.require_admin(who, "change a project's members")
+    users.join(tx, users.get(tx, name).id, project.id, by_group=False)
+
+
+async def remove_member(plane: Plane, who: Principal, project: Project, name: str) -> None:
+    access.require_admin(who, "change a project's members")
+    own = (tables.members.c.user == name, tables.members.c.project_id == project.id)
+    removed = await plane.store.write(users.leave, *own)
+    await end_forbidden_work(plane, name)
+    if not removed:
+        raise NotFound("not_a_member", f"{name} is not a member of project {project.name}")

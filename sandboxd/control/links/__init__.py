@@ -1,0 +1,1 @@
+"""What crosses the link to a runner, and how replicas share links."""

@@ -1,0 +1,113 @@
+"""Carries a sandbox's stored commands over one link, each thread's in order, and forgets those that are done."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from sandboxd.control.links import turn_spec
+from sandboxd.control.plane import Plane
+from sandboxd.control.sandboxes import lifecycle
+from sandboxd.errors import Problem
+from sandboxd.link.session import Link, LinkClosed
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees import attempts
+from sandboxd.store import sandboxes, threads
+from sandboxd.store.base import Tx
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class _Parcel:
+    order: turn_spec.Order
+    brief: asyncio.Task[dict[str, Any] | Problem | None]
+    gone: asyncio.Event
+
+
+class Courier:
+    def __init__(self, plane: Plane, sandbox: Sandbox, link: Link) -> None:
+        self._plane, self._sandbox, self._link = plane, sandbox, link
+        self._sent: set[int] = set()
+        self._calls: set[asyncio.Task[None]] = set()
+        self._lines: dict[str, list[_Parcel]] = {}
+        """Each thread's commands that have yet to leave."""
+
+    def unsent(self, tx: Tx) -> list[turn_spec.Order]:
+        waiting = sandboxes.waiting_commands(tx, self._sandbox.id)
+        self._sent &= {row.id for row in waiting}
+        return [
+            turn_spec.order(tx, row.id, row.op, row.thread_id, row.body) for row in waiting if row.id not in self._sent
+        ]
+
+    def send(self, orders: list[turn_spec.Order]) -> None:
+        """A briefing may wait for a git host. It holds up only its own thread's later commands, and never a stop."""
+        for order in orders:
+            self._sent.add(order.id)
+            line = self._lines.setdefault(order.thread_id, [])
+            if order.op == "stop":
+                self._plane.gateway.cut([order.thread_id])
+                for earlier in line:
+                    if earlier.order.op in ("turn", "steer"):
+                        earlier.brief.cancel()
+            line.append(parcel := _Parcel(order, asyncio.create_task(self._brief(order)), asyncio.Event()))
+            call = asyncio.create_task(self._call(parcel, line[-2] if len(line) > 1 else None))
+            self._calls.add(call)
+            call.add_done_callback(self._calls.discard)
+
+    async def _brief(self, order: turn_spec.Order) -> dict[str, Any] | Problem | None:
+        try:
+            return await turn_spec.brief(self._plane, order)
+        except Problem as problem:
+            return problem
+        except Exception:
+            logger.exception("briefing thread %s failed", order.thread_id)
+            return Problem("internal", "sandboxd has a fault; the server's log has the details")
+
+    async def _call(self, parcel: _Parcel, ahead: _Parcel | None) -> None:
+        order, problem = parcel.order, None
+        await asyncio.wait([parcel.brief])
+        if ahead:
+            await ahead.gone.wait()
+        # Nothing is awaited from here to the call's start, so the next in line cannot pass it.
+        parcel.gone.set()
+        self._lines[order.thread_id].remove(parcel)
+        if not self._lines[order.thread_id]:
+            del self._lines[order.thread_id]
+        try:
+            params = None if parcel.brief.cancelled() else parcel.brief.result()
+            if isinstance(params, Problem):
+                raise params
+            result = params and await self._link.call("command", params)
+            if isinstance(result, dict) and result.get("left"):
+                problem = Problem("stop", f"these processes could not be ended: {str(result['left'])[:200]}")
+        except LinkClosed:
+            return
+        except Problem as refusal:
+            problem = refusal
+        try:
+            await self._plane.store.write(self._finish, order, problem)
+        except Problem as error:
+            self._link.close(error.message)  # The next link sends the command again.
+
+    def _finish(self, tx: Tx, order: turn_spec.Order, problem: Problem | None) -> None:
+        if problem and order.op in ("turn", "stop"):
+            with self._plane.tree(tx, threads.get(tx, order.thread_id).root_id) as tree:
+                thread = tree.threads.get(order.thread_id)
+                if thread and order.op == "stop":
+                    tree.log(thread, "stop.failed", message=problem.message)
+                elif thread and attempts.is_current(thread, order.body["attempt"]):
+                    attempts.attempt_ended(tree, thread, False, problem.code, problem.message, None)
+            lifecycle.lock_as_keeper(tx, self._sandbox)
+        sandboxes.finish_command(tx, self._sandbox.id, order.id, announce=order.op == "stop")
+
+    async def drain(self, seconds: float) -> None:
+        if self._calls:
+            await asyncio.wait(self._calls, timeout=seconds)
+
+    def close(self) -> None:
+        for call in self._calls:
+            call.cancel()
+        for line in self._lines.values():
+            for parcel in line:
+                parcel.brief.cancel()

@@ -1,0 +1,166 @@
+"""One link to a sandbox's runner: the greeting, and what the runner may ask over it."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from sandboxd.control.links import ingest
+from sandboxd.control.links.commands import Courier
+from sandboxd.control.plane import Plane
+from sandboxd.control.projects import secrets
+from sandboxd.control.sandboxes import lifecycle
+from sandboxd.control.spend import storage
+from sandboxd.errors import Invalid, Problem, Unavailable
+from sandboxd.link import pumps
+from sandboxd.link.session import Link, LinkClosed
+from sandboxd.link.stream import Stream
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.store import projects, users
+from sandboxd.store.storage import record_volume
+
+_HELLO_SECONDS = 30
+_STATUS_SECONDS = 5
+_MEASURE_SECONDS = 120
+_WARM_AFTER_SECONDS = 1
+_Token = Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
+
+
+class Hello(BaseModel):
+    boot: _Token
+    spool: _Token
+    version: str
+
+
+class Connection:
+    def __init__(self, plane: Plane, sandbox: Sandbox, link: Link, committing: asyncio.Lock) -> None:
+        """`committing` is shared by the sandbox's links, since a batch from a dead one may still be on its way in."""
+        self.link = link
+        self.courier = Courier(plane, sandbox, link)
+        self.version = ""
+        self.greeted_as: Sandbox | None = None
+        self._plane, self._sandbox, self._committing = plane, sandbox, committing
+        self._greeted = asyncio.Event()
+        self._warming: asyncio.Task[None] | None = None
+        self._told: dict[str, Any] = {}
+        self._telling = asyncio.Lock()
+        self._following: asyncio.Task[None] | None = None
+        self._volume_size = 0
+        self._measuring = asyncio.create_task(self._keep_measuring()) if sandbox.kind == "cloud" else None
+        link.serve({"events": self._events}, {"tunnel": self._tunnel})
+
+    async def greet(self, sandbox: Sandbox) -> tuple[Sandbox, Project | None]:
+        """Tell the runner whose it is. A spare is greeted again when it is claimed."""
+        plane = self._plane
+        project = await plane.store.read(projects.find, sandbox.project_id) if sandbox.project_id else None
+        params = {
+            "sandbox_id": sandbox.id,
+            "project_id": sandbox.project_id,
+            "acked": {"spool": sandbox.spool, "seq": sandbox.acked} if sandbox.spool else None,
+            "harness_idle_seconds": plane.config.sandbox.harness_idle_seconds,
+            "disk_limit": plane.config.sandbox.disk,
+            "git": {**plane.workspaces.git_settings(project.repo if project else None), **sandbox.git},
+        }
+        try:
+            async with asyncio.timeout(_HELLO_SECONDS), self._telling:
+                env = await plane.store.read(secrets.environment, plane, sandbox) if project else {}
+                self._told = {**params, "env": env}
+                hello = Hello.model_validate(await self.link.call("hello", self._told))
+        except (TimeoutError, ValidationError) as error:
+            raise Unavailable("link_closed", "the runner did not answer its greeting") from error
+        self.version, self.greeted_as = hello.version, sandbox
+        if (hello.boot, hello.spool) != (sandbox.boot, sandbox.spool):
+            sandbox = await plane.store.write(lifecycle.greet, plane, sandbox, hello.boot, hello.spool)
+        self._greeted.set()
+        if project and self._following is None:
+            self._following = asyncio.create_task(self._follow_secrets(project.id))
+        return sandbox, project
+
+    async def _follow_secrets(self, project_id: str) -> None:
+        with self._plane.store.hub.watch(secrets.topic(project_id), users.CHANGED) as watch:
+            try:
+                while self.greeted_as:
+                    async with self._telling:
+                        env = await self._plane.store.read(secrets.environment, self._plane, self.greeted_as)
+                        if env != self._told["env"]:
+                            self._told |= {"env": env, "acked": None}
+                            await self.link.call("hello", self._told)
+                    await watch.wait()
+            except Problem as problem:
+                self.link.close(problem.message)  # The next link's greeting brings them, or says why it cannot.
+
+    async def is_busy(self) -> bool:
+        """Whether anything runs in the sandbox. Its keeper waits for this, so a runner cannot take long over it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STATUS_SECONDS):
+                status = await self._status()
+            return not isinstance(status, dict) or bool(status.get("busy"))
+        return True
+
+    async def _status(self) -> object:
+        """The runner's answer. The size of its volume is noted, since that counts towards its user's storage."""
+        status = await self.link.call("status", {})
+        size = status.get("disk_bytes") if isinstance(status, dict) else None
+        if isinstance(size, int) and 0 < size < 2**50 and size != self._volume_size:
+            self._volume_size = size
+            await self._plane.store.write(record_volume, self._sandbox.id, size)
+        return status
+
+    async def _keep_measuring(self) -> None:
+        while True:
+            await asyncio.sleep(_MEASURE_SECONDS)
+            with suppress(Problem):
+                await self._status()
+
+    def warm(self, most: int | None = None) -> None:
+        """Start the harnesses that have keys ahead of their threads, once the work at hand has had the processor."""
+
+        async def start() -> None:
+            await asyncio.sleep(_WARM_AFTER_SECONDS)
+            usable = [
+                each.name for each in self._plane.catalog.providers() if each.kind == "harness" and each.available
+            ]
+            with suppress(Problem):
+                for provider in usable[:most]:
+                    await self.link.call("warm", {"provider": provider})
+
+        if self._plane.config.sandbox.warm_harnesses and (self._warming is None or self._warming.done()):
+            self._warming = asyncio.create_task(start())
+
+    async def _events(self, params: dict[str, Any]) -> None:
+        await self._greeted.wait()
+        await storage.wait_for_room(self._plane, self.link)
+        async with self._committing:
+            if self.link.closed:
+                return
+            try:
+                await self._plane.store.write(ingest.commit, self._plane, self._sandbox, params)
+            except (Problem, ValidationError) as error:
+                self.link.close(f"its events could not be committed: {error}")  # The next link resends them.
+                raise LinkClosed from error
+
+    async def _tunnel(self, params: dict[str, Any], stream: Stream) -> None:
+        to = params.get("to")
+        if to == "api":
+            try:
+                reader, writer = await asyncio.open_connection(*self._plane.address)
+            except OSError as error:  # It has stopped listening, to drain. The caller tries again.
+                raise Unavailable("draining", f"the API does not answer: {error}") from error
+            own = writer.get_extra_info("sockname")[:2]
+            self._plane.api_tunnels[own] = self._sandbox.id
+            try:
+                await pumps.pump(stream, reader, writer)
+            finally:
+                self._plane.api_tunnels.pop(own, None)
+        elif to in ("gateway", "proxy") and self._sandbox.kind == "cloud":
+            await pumps.attach(stream, lambda: self._plane.gateway.protocol(self._sandbox.id, to))
+        else:
+            raise Invalid("tunnel", "there is no such tunnel for this sandbox")
+
+    def close(self) -> None:
+        self.link.close()
+        self.courier.close()
+        for task in filter(None, (self._warming, self._following, self._measuring)):
+            task.cancel()
+        self._greeted.set()

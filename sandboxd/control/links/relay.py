@@ -1,0 +1,103 @@
+"""A link to a sandbox that another replica keeps: calls and streams cross to that replica over one WebSocket."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from sandboxd.control.links import relay_access
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Forbidden, Problem
+from sandboxd.link.session import Link
+from sandboxd.link.stream import Stream
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.store import replicas
+
+
+class _Wire:
+    def __init__(self, socket: ClientConnection) -> None:
+        self._socket = socket
+
+    async def receive(self) -> bytes:
+        try:
+            return await self._socket.recv(decode=False)
+        except WebSocketException:
+            return b""
+
+    async def send(self, data: bytes) -> None:
+        try:
+            await self._socket.send(data)
+        except WebSocketException as error:
+            raise ConnectionResetError from error
+
+    def close(self) -> None:
+        """`borrow` closes the socket."""
+
+
+@asynccontextmanager
+async def borrow(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Link | None]:
+    """None if the sandbox's replica is gone, or no longer has its link."""
+    url = await plane.store.read(replicas.url_of, sandbox.owner or "")
+    socket = None
+    try:
+        socket = url and await connect(
+            f"ws{url.removeprefix('http')}/v1/replica-links/{sandbox.id}",
+            additional_headers=relay_access.headers(plane.signer, sandbox.id),
+            proxy=None,
+            compression=None,
+            ping_interval=None,
+            max_size=None,
+            open_timeout=3,
+        )
+    except (OSError, WebSocketException) as error:
+        if isinstance(error, InvalidStatus) and error.response.status_code == 403:
+            raise Forbidden("forbidden", f"the replica that keeps sandbox {sandbox.id} refuses you its use") from None
+    if not socket:
+        yield None
+        return
+    link = Link(_Wire(socket), server=False)
+    link.serve({}, {})
+    try:
+        yield link
+    finally:
+        link.close()
+        await socket.close()
+
+
+async def lend(held: Link, borrower: Link, loan: relay_access.Loan) -> None:
+    """Pass a borrower's calls and streams on, until it lets go or the sandbox's link ends."""
+    borrower.serve(
+        {method: partial(held.call, method) for method in loan.calls},
+        {kind: partial(_forward, held, kind) for kind in loan.streams},
+    )
+    ends = [asyncio.ensure_future(link.wait_closed()) for link in (held, borrower)]
+    try:
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for end in ends:
+            end.cancel()
+        borrower.close()
+
+
+async def _forward(held: Link, kind: str, params: dict[str, Any], near: Stream) -> None:
+    far = await held.open(kind, params)
+
+    async def inward() -> None:
+        with suppress(Problem):  # The other direction reports why.
+            async for data in near:
+                await far.write(data)
+            far.end()
+
+    sending = asyncio.create_task(inward())
+    try:
+        async for data in far:
+            await near.write(data)
+        near.end()
+        await far.wait_closed()
+    finally:
+        sending.cancel()
+        far.abort()

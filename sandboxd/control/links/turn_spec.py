@@ -1,0 +1,148 @@
+"""Turns a stored command into what its runner is sent: the thread's spec, and the text of its messages."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from sandboxd.agents import Definition, enforceable, instructions
+from sandboxd.control.auth import thread_tokens
+from sandboxd.control.plane import Plane
+from sandboxd.control.projects import preferences
+from sandboxd.control.threads import agent_definitions
+from sandboxd.errors import Problem
+from sandboxd.rules.ids import span_id
+from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.trees import attempts, prompts
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.store import events, projects, threads
+from sandboxd.store.base import Tx
+
+_RETOLD = ("failover", "sandbox.rebuilt")
+"""After these, a harness does not know the thread so far."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A stored command, with all that the store knows about it."""
+
+    id: int
+    op: str
+    body: dict[str, Any]
+    thread_id: str
+    thread: Thread | None = None
+    """Set for a turn or a steer whose attempt still runs."""
+    messages: tuple[dict[str, str], ...] = ()
+    project: Project | None = None
+    builtin_subagents: bool = True
+    takes_over: bool = False
+    token_stamp: str = ""
+
+    @property
+    def may_delegate(self) -> bool:
+        return self.op == "turn" and self.thread is not None and self.thread.is_agent and not self.thread.leaf
+
+
+def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]) -> Order:
+    thread = threads.get(tx, thread_id) if op in ("turn", "steer") else None
+    if thread is None or not attempts.is_current(thread, body["attempt"]):
+        return Order(command_id, op, body, thread_id)
+    logged = events.at(tx, thread_id, body["messages"])
+    seqs = sorted(body["messages"], key=lambda seq: logged[seq]["type"] not in _RETOLD)
+    texts = {seq: _text(tx, thread, logged[seq], seqs) for seq in seqs}
+    for seq in body.get("kept", ()):
+        if thread.is_agent and logged[seq]["type"] == "message":
+            texts[seq] = prompts.kept(texts[seq])
+    messages = tuple({"id": str(seq), "text": text} for seq, text in texts.items())
+    stamp = thread_tokens.stamp(tx, thread)
+    if op == "steer" or not thread.is_agent:
+        return Order(command_id, op, body, thread_id, thread, messages, token_stamp=stamp)
+    builtin = preferences.builtin_subagents(tx, thread.user, thread.provider)
+    project, takes_over = projects.find(tx, thread.project_id), any(e["type"] == "failover" for e in logged.values())
+    return Order(command_id, op, body, thread_id, thread, messages, project, builtin, takes_over, token_stamp=stamp)
+
+
+def _text(tx: Tx, thread: Thread, event: dict[str, Any], beside: list[int]) -> str:
+    if event["type"] not in _RETOLD:
+        return str(event["text"])
+    history = (earlier for earlier in events.read(tx, thread.id, before=event["seq"]) if earlier["seq"] not in beside)
+    return prompts.handover(history) if event["type"] == "failover" else prompts.rebuilt(event["message"], history)
+
+
+async def brief(plane: Plane, order: Order) -> dict[str, Any] | None:
+    """The call's parameters, or None if the command has been overtaken."""
+    head = {"id": order.id, "op": order.op, "thread": order.thread_id}
+    if order.op not in ("turn", "steer"):
+        return {**order.body, **head}
+    if (thread := order.thread) is None:
+        return None
+    head |= {"turn": order.body["turn"], "attempt": order.body["attempt"]}
+    if order.op == "steer":
+        return {**head, "message": order.messages[0]}
+    traceparent = f"00-{thread.trace_id}-{span_id(thread.id, 'turn', thread.turn)}-01"
+    return {**head, "messages": order.messages, "spec": await _spec(plane, thread, order), "traceparent": traceparent}
+
+
+async def _spec(plane: Plane, thread: Thread, order: Order) -> dict[str, Any]:
+    local = thread.where == "local"
+    spec: dict[str, Any] = {
+        "provider": thread.provider,
+        "token": thread_tokens.mint(plane.signer, thread.id, order.token_stamp),
+        "project_id": thread.project_id,
+        "gateway": not local,
+        "cwd": thread.cwd,
+        "read_only": thread.read_only,
+    }
+    if not thread.is_agent:
+        return spec
+    role, skills = None, {}
+    if thread.agent:
+        roster = await agent_definitions.roster(plane, thread.user, order.project)
+        role = roster.get(thread.agent)
+        enforceable(role, thread.provider)
+        skills = roster.skills(role)
+    model, thinking = _as_defined_now(plane, thread, role)
+    route = plane.catalog.resolve(thread.provider, model, need_key=not local)
+    models, aliases = ({}, {}) if local else plane.catalog.served(route)
+    told = instructions(
+        provider=thread.provider,
+        role=role,
+        can_delegate=not thread.leaf,
+        is_child=thread.parent_id is not None and not thread.side,
+        local=local,
+    )
+    if thread.side:
+        told += "\n\n" + prompts.SIDE_CHAT.format(main=thread.parent_id)
+    return spec | {
+        "model": model and route.model,
+        "thinking": thinking,
+        "instructions": told,
+        "upstream": route.upstream,
+        "upstreams": route.upstreams,
+        "models": models,
+        "aliases": aliases,
+        "tools": role and role.tools,
+        "skills": skills,
+        "builtin_subagents": order.builtin_subagents and not thread.leaf,
+        "web_tools": bool(order.project and order.project.web_tools and not local and (role and role.tools) is None),
+        "fork_of": thread.parent_id if thread.side else None,
+        "acp": route.acp,
+        "takes_over": order.takes_over,
+        "can_fail_over": len(thread.pool) > len(thread.tried) + 1,
+    }
+
+
+def _as_defined_now(plane: Plane, thread: Thread, role: Definition | None) -> tuple[str | None, str | None]:
+    """A child follows its agent's overrides when it resumes; its runner keeps a live process as it is."""
+    model, thinking = thread.model, thread.thinking
+    if role is None or thread.parent_id is None:
+        return model, thinking
+    if "thinking" not in thread.pinned:
+        thinking = role.thinking
+    if "model" not in thread.pinned and (role.model or not thread.pool) and not thread.tried:
+        with suppress(Problem):  # A conversation cannot move to another harness.
+            catalog, need_key = plane.catalog, thread.where != "local"
+            if role.model:
+                model = catalog.route_for(catalog.canonical(role.model), thread.provider, need_key=need_key).model
+            else:  # On someone's machine, their own settings choose.
+                model = catalog.resolve(thread.provider, None).model if need_key else None
+    return model, thinking

@@ -1,0 +1,1 @@
+"""What operators watch: traces, webhooks and health checks."""

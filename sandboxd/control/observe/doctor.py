@@ -1,0 +1,144 @@
+"""Checks what the server depends on, as the server sees it. Each failure names its fix, and nothing is spent."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import ByteSize
+
+from sandboxd import runtimes
+from sandboxd.config import Config
+from sandboxd.control.plane import Plane
+from sandboxd.control.spend import storage
+from sandboxd.errors import Problem, Unavailable
+from sandboxd.gateway.catalog import Catalog
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.store import projects, sandboxes
+from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
+from sandboxd.telemetry import export_enabled
+
+CHECK_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "off", "failed"]
+    detail: str
+
+
+async def running(plane: Plane, who: Principal) -> list[Check]:
+    access.require_person(who, "check the installation")
+    known = await plane.store.read(projects.where)
+    usable = [project for project in known if who.sees_everyone or access.may_use_project(who, project.id)]
+    images = [plane.config.sandbox.image, *(project.image for project in usable if project.image)]
+    engine, collector, repositories = await asyncio.gather(
+        _engine(plane.config, plane.runtime, images),
+        _collector(plane.config, plane.installation),
+        asyncio.gather(*(_attempt(f"repository {project.name}", _repository(plane, project)) for project in usable)),
+    )
+    none = Check("repository", "off", "there is no project; add one with `sandboxd project add REPO`")
+    stored = [await _attempt("disk", _disk(plane)), *await _unsaved(plane, who)]
+    return [*engine, *stored, *_keys(plane.catalog), *(repositories or [none]), collector]
+
+
+async def before_start(config: Config) -> list[Check]:
+    """The checks that need no store."""
+    try:
+        runtime = runtimes.load(config, "doctor")
+        try:
+            engine = await _engine(config, runtime, [config.sandbox.image])
+        finally:
+            await runtime.close()
+    except Problem as problem:
+        engine = [Check("engine", "failed", problem.message)]
+    return [*engine, *_keys(Catalog(config)), await _collector(config, "doctor")]
+
+
+async def _attempt(name: str, probe: Awaitable[str]) -> Check:
+    try:
+        return Check(name, "ok", await asyncio.wait_for(probe, CHECK_SECONDS))
+    except Problem as problem:
+        return Check(name, "failed", problem.message)
+    except TimeoutError:
+        return Check(name, "failed", f"no answer in {CHECK_SECONDS} s; check the network between it and the server")
+
+
+async def _engine(config: Config, runtime: runtimes.Runtime, images: Iterable[str]) -> list[Check]:
+    async def answers() -> str:
+        await runtime.list()
+        return f"{config.sandbox.runtime} answers"
+
+    async def holds(image: str) -> str:
+        await runtime.check(image)
+        return image
+
+    engine = await _attempt("engine", answers())
+    if engine.status == "failed":
+        return [engine]
+    limits = await _attempt("limits", runtime.check_limits())
+    return [engine, limits, *[await _attempt("image", holds(image)) for image in dict.fromkeys(images)]]
+
+
+def _keys(catalog: Catalog) -> list[Check]:
+    checks = []
+    for name, upstream in catalog.upstreams.items():
+        if upstream.configured:
+            try:
+                upstream.secret_headers()
+                checks.append(Check(f"key {name}", "ok", "is set; `sandboxd doctor --live` proves it"))
+            except Problem as problem:
+                checks.append(Check(f"key {name}", "failed", problem.message))
+    if not checks:
+        return [Check("keys", "failed", "there is no API key, so sandboxes can run no agent; run `sandboxd init`")]
+    for one in catalog.providers():
+        if one.available and one.upstream:
+            checks.append(Check(f"harness {one.name}", "ok", f"runs {one.default_model}"))
+        elif not one.available:
+            checks.append(Check(f"harness {one.name}", "off", one.detail or ""))
+    return checks
+
+
+async def _disk(plane: Plane) -> str:
+    await storage.require_room(plane)
+    await plane.store.shrink()
+    if not plane.room.fits(0):
+        raise plane.room.refusal("is too full to save work")
+    return f"{ByteSize(plane.room.free).human_readable()} free in the data folder"
+
+
+async def _unsaved(plane: Plane, who: Principal) -> list[Check]:
+    """Sandboxes that are kept since their work could not be saved."""
+    kept = await plane.store.read(
+        sandboxes.where, sandbox_table.c.state == "failed", sandbox_table.c.reason == "save_failed"
+    )
+    fix = "mend that and delete it again"
+    return [
+        Check("saved work", "failed", f"sandbox {sandbox.id}: {sandbox.detail}; {fix}")
+        for sandbox in kept
+        if access.reads_sandbox_words(who, sandbox)
+    ][:10]
+
+
+async def _repository(plane: Plane, project: Project) -> str:
+    source = await plane.workspaces.resolve(project.repo, project.ref)
+    return f"{source.repo} {source.ref} is at {source.commit[:12] if source.commit else 'no commit yet'}"
+
+
+async def _collector(config: Config, installation: str) -> Check:
+    async def takes_spans() -> str:
+        from sandboxd.telemetry.otlp import Sender
+
+        with closing(Sender(installation, content=config.telemetry.content)) as sender:
+            if await asyncio.to_thread(sender.probe):
+                return "takes spans"
+        fix = "start it, or mend the server's OTEL_EXPORTER_OTLP_ENDPOINT, _PROTOCOL and _HEADERS"
+        raise Unavailable("collector", f"it takes no spans, which are kept meanwhile; {fix}")
+
+    if not export_enabled():
+        return Check("collector", "off", "to export traces, start the server with OTEL_EXPORTER_OTLP_ENDPOINT set")
+    return await _attempt("collector", takes_spans())

@@ -1,0 +1,106 @@
+"""Project secrets: encrypted in the store, with a key that is kept elsewhere."""
+
+import hmac
+import re
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import StringConstraints
+from sqlalchemy import Row
+
+from sandboxd.control.auth import identity
+from sandboxd.control.auth.keys import KEY_FILE, KEY_VARIABLE, secrets_key
+from sandboxd.control.auth.sealing import seal, unseal
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.store import hub
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.sandboxes import projects
+from sandboxd.store.tables.tenancy import secrets as table
+
+SHORTEST = 4
+LARGEST = 32 * 2**10
+LARGEST_TOTAL = 256 * 2**10
+"""Stored size for one project. A process's whole environment has to fit in what the kernel allows."""
+
+SecretName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}$")]
+_RESERVED = re.compile(r"SANDBOXD_.*|PATH|HOME|PWD|(?i:(https?|no|all)_proxy)")
+
+
+def topic(project_id: str) -> str:
+    return f"secrets:{project_id}"
+
+
+def _key(plane: Plane) -> str:
+    return secrets_key(plane.data_dir, shared=plane.store.shared)
+
+
+def _own_key(key: str, project_id: str, name: str) -> bytes:
+    """Each secret has a key of its own, so a row that is copied to another project opens nothing."""
+    return hmac.digest(key.encode(), f"{project_id} {name}".encode(), "sha256")
+
+
+def stored(tx: Tx, project_id: str) -> Sequence[Row[Any]]:
+    return tx.execute(table.select().where(table.c.project_id == project_id).order_by(table.c.name)).all()
+
+
+def _changed(tx: Tx, project: Project) -> None:
+    """Its spare was set up with the old ones, and its awake sandboxes are told the new."""
+    tx.execute(projects.update().where(projects.c.id == project.id).values(revision=projects.c.revision + 1))
+    tx.publish(hub.SANDBOXES, topic(project.id))
+
+
+async def put(
+    plane: Plane, who: Principal, project: Project, name: str, value: str, setup_only: bool | None = None
+) -> None:
+    """With no `setup_only`, a secret that gets a new value stays as hidden as it was."""
+    access.require_admin(who, "change a project's secrets")
+    if _RESERVED.fullmatch(name):
+        raise Invalid("reserved_name", f"sandboxd sets {name} itself; choose another name")
+    if len(value.strip()) < SHORTEST:
+        raise Invalid("short_secret", f"a secret needs {SHORTEST} characters, or masking it would garble every log")
+    if len(value.encode()) > LARGEST:
+        raise TooLarge("too_large", f"a secret may have at most {LARGEST} bytes")
+    sealed = seal(_own_key(_key(plane), project.id, name), value)
+
+    def commit(tx: Tx) -> None:
+        _changed(tx, project)
+        row = {"sealed": sealed, "updated_at": time.time()} | ({} if setup_only is None else {"setup_only": setup_only})
+        insert = tx.upsert(table).values(project_id=project.id, name=name, **row)
+        tx.execute(insert.on_conflict_do_update(index_elements=["project_id", "name"], set_=row))
+        if sum(len(secret.sealed) for secret in stored(tx, project.id)) > LARGEST_TOTAL:
+            raise TooLarge("too_large", f"project {project.name}'s secrets would take over {LARGEST_TOTAL} bytes")
+
+    await plane.store.write(commit)
+
+
+def remove(tx: Tx, who: Principal, project: Project, name: str) -> None:
+    access.require_admin(who, "change a project's secrets")
+    _changed(tx, project)
+    if not tx.execute(table.delete().where(table.c.project_id == project.id, table.c.name == name)).rowcount:
+        raise NotFound("unknown_secret", f"project {project.name} has no secret {name}")
+
+
+def environment(tx: Tx, plane: Plane, sandbox: Sandbox, setup_only: bool = False) -> dict[str, str]:
+    """The variables of every process in a sandbox, or with `setup_only` those that set-up gets on top.
+
+    A sandbox that wakes only to be removed gets none, so no lost key can block that.
+    """
+    project_id = sandbox.project_id
+    if not project_id or sandbox.kind != "cloud" or sandbox.restricted or sandbox.removal:
+        return {}
+    if not (rows := [row for row in stored(tx, project_id) if row.setup_only == setup_only]):
+        return {}
+    if sandbox.user and not identity.may_work(tx, sandbox.user, project_id):
+        return {}
+    key, found = _key(plane), {}
+    for row in rows:
+        if (value := unseal(_own_key(key, project_id, row.name), row.sealed)) is None:
+            fix = f"restore {KEY_VARIABLE} or {KEY_FILE}, or set it again with `sandboxd project secret set`"
+            raise Conflict("secrets_key", f"the secret {row.name} was encrypted with another key; {fix}")
+        found[row.name] = value
+    return found

@@ -1,0 +1,104 @@
+"""Showing and changing the pool, placement and built-in subagents."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.projects import preferences
+from sandboxd.control.projects.preferences import Origin, Scope
+from sandboxd.control.threads.model_choice import pool_entry
+from sandboxd.errors import Invalid, NotFound, Problem
+from sandboxd.rules.access import Principal
+from sandboxd.store import settings
+from sandboxd.store.base import Tx
+
+MAX_POOL = 20
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: list[str] | str | bool
+    scope: Origin
+    """Where the value comes from."""
+    note: str | None
+    """What a reader should know about this value."""
+
+
+async def show(plane: Plane, who: Principal) -> dict[str, Setting]:
+    found = await plane.store.read(preferences.with_origins, who.user)
+    return {
+        key: Setting(value, origin, _pool_note(plane, value) if key == "pool" else None)
+        for key, (value, origin) in found.items()
+    }
+
+
+async def change(plane: Plane, who: Principal, key: str, value: Any, asked: Scope | None) -> Setting:
+    """Set `key`, or with None remove it from that scope. Returns it as it then stands for the caller."""
+    scope = preferences.scope_to_change(who, asked, "settings")
+    if key not in preferences.DEFAULTS:
+        raise NotFound("unknown_setting", f"there is no setting {key!r}; there are {', '.join(preferences.DEFAULTS)}")
+    checked = None if value is None else _checked(plane, key, value)
+    await plane.store.write(settings.put, preferences.stored_as(scope, who.user), key, checked)
+    return (await show(plane, who))[key]
+
+
+async def extend_pool(plane: Plane, who: Principal, name: str, asked: Scope | None) -> Setting:
+    """Add to the pool that is in force at that scope, so a user's first entry follows the administrator's."""
+    scope, entry = preferences.scope_to_change(who, asked, "settings"), _entry(plane, name)
+
+    def commit(tx: Tx) -> None:
+        settings.lock_installation(tx)
+        pool, _ = preferences.with_origins(tx, who.user, up_to=scope)["pool"]
+        if entry not in pool:
+            settings.put(tx, preferences.stored_as(scope, who.user), "pool", _bounded([*pool, entry]))
+
+    await plane.store.write(commit)
+    return (await show(plane, who))["pool"]
+
+
+def _checked(plane: Plane, key: str, value: Any) -> Any:
+    match key, value:
+        case "pool", list():
+            return list(dict.fromkeys(_entry(plane, name) for name in _bounded(value)))
+        case "placement", "tab" | "split":
+            return value
+        case "claude_subagents" | "codex_subagents", bool():
+            return value
+    wanted = {"pool": "a list of PROVIDER:MODEL", "placement": "tab or split"}.get(key, "true or false")
+    raise Invalid("setting", f"{key} must be {wanted}")
+
+
+def _bounded(pool: list[str]) -> list[str]:
+    if len(pool) > MAX_POOL:
+        raise Invalid("pool", f"a pool holds at most {MAX_POOL} entries; replace it with `sandboxd pool set`")
+    return pool
+
+
+def _entry(plane: Plane, name: str) -> str:
+    """An entry in its stored form. It needs no key yet: a local thread has the user's own login."""
+    provider = name.strip().partition(":")[0]
+    if not provider or "/" in provider:
+        raise Invalid(
+            "pool", f"{name[:80]!r} is not PROVIDER:MODEL, such as claude:sonnet or pi:openrouter/VENDOR/MODEL"
+        )
+    try:
+        pool_entry(plane, name)
+    except Problem as problem:
+        if problem.code != "missing_key":
+            raise
+    entry = pool_entry(plane, name, local=True)
+    return f"{entry['provider']}:{entry['model']}" if entry["model"] else entry["provider"]
+
+
+def _pool_note(plane: Plane, pool: list[str]) -> str | None:
+    notes = []
+    for name in pool:
+        try:
+            pool_entry(plane, name)
+        except Problem as problem:
+            notes.append(f"{name} cannot run in a sandbox: {problem.message}")
+    if not pool:
+        notes.append("The pool is empty, so a thread that names no model gets the default one and cannot fail over.")
+    elif len(pool) == 1:
+        notes.append("A one-entry pool cannot fail over; add another with `sandboxd pool add`.")
+    return "\n".join(notes) or None

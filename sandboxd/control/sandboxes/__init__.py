@@ -1,0 +1,1 @@
+"""Starting, keeping and removing sandboxes, and what callers do with them."""

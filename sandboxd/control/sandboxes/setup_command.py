@@ -1,0 +1,76 @@
+"""Runs a project's set-up command: with all its rights on trusted code, and with an agent's on any other."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.projects import secrets
+from sandboxd.control.sandboxes import lifecycle
+from sandboxd.errors import Invalid, Problem
+from sandboxd.link.session import Link
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees.tree import Tree
+from sandboxd.workspaces import setup
+
+_TRUST = "A person who has read the code can start a new thread on it with --trust"
+_OUTDATED = (
+    "This code is not trusted, so set-up ran on its trusted base. A manifest or a lock file differs from the base's, "
+    "so set-up ran again with an agent's reach, and failed. The base's installation is kept."
+)
+_NO_BASE = "This code is not trusted and has no trusted base at hand, so set-up ran with an agent's reach, and failed."
+
+
+class SetUp:
+    def __init__(self, plane: Plane, link: Link, sandbox: Sandbox, command: str) -> None:
+        self._plane, self._link, self._sandbox, self._command = plane, link, sandbox, command
+
+    async def with_full_reach(self) -> None:
+        """Any public host is in reach, so nothing but trusted code may ever have been on the volume."""
+        plane, link, sandbox = self._plane, self._link, self._sandbox
+        if await setup.is_current(link, self._command):
+            return
+        own, ahead = await plane.store.read(secrets.environment, plane, sandbox, True), sandbox.user is None
+        try:
+            with plane.gateway.setup_runs.open(sandbox.id) as token:
+                await self._in_time(setup.run(link, self._command, self._show, token=token, secrets=own, ahead=ahead))
+        except Problem as problem:
+            if problem.code == "setup" and sandbox.restricted:
+                raise Problem(
+                    "setup", f"{problem.message}\nIt had no secret, as the thread is restricted. {_TRUST}."
+                ) from None
+            raise
+
+    async def is_outdated(self, base: str | None) -> bool:
+        """Whether the workspace asks for other packages than `base` did."""
+        return base is None or await setup.manifests_differ(self._link, self._command, base)
+
+    async def with_agents_reach(self, *, has_base: bool) -> None:
+        """If this fails, the threads start all the same, on what was installed before, and are told why."""
+        try:
+            async with setup.undone_on_failure(self._link):
+                await self._in_time(setup.run(self._link, self._command, self._show))
+        except Problem as problem:
+            if problem.code != "setup":
+                raise
+            cause = _OUTDATED if has_base else _NO_BASE
+            await self._warn(f"{cause} {_TRUST}, which gives set-up its full reach.\n{problem.message}")
+
+    async def _in_time(self, running: Awaitable[None]) -> None:
+        limit = self._plane.config.sandbox.setup_timeout_seconds
+        try:
+            async with asyncio.timeout(limit):
+                await running
+        except TimeoutError:
+            raise Invalid("setup", f"set-up ran for over {limit:g} seconds (sandbox.setup_timeout_seconds)") from None
+
+    async def _show(self, text: str) -> None:
+        plane, fields = self._plane, {"stream": "setup", "text": text}
+        await plane.store.write(lambda tx: lifecycle.log_to_waiting(tx, plane, self._sandbox.id, "output", **fields))
+
+    async def _warn(self, message: str) -> None:
+        def post(tree: Tree) -> None:
+            for thread in tree.threads.values():
+                if thread.sandbox_id == self._sandbox.id and thread.active:
+                    tree.post(thread, "warning", "setup.outdated", None, message=message, text=f"[sandboxd] {message}")
+
+        await self._plane.store.write(lifecycle.in_trees, self._plane, self._sandbox.id, post)

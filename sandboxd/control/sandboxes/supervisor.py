@@ -1,0 +1,104 @@
+"""Carries out the capacity planner's decisions, and adopts the sandboxes of replicas that have died."""
+
+import time
+from dataclasses import dataclass
+
+from sandboxd.control.links import replicas
+from sandboxd.control.plane import Plane
+from sandboxd.control.sandboxes import lifecycle
+from sandboxd.control.sandboxes.fleet import StoredFleet
+from sandboxd.rules.sandboxes import capacity, deadlocks, sandbox_states
+from sandboxd.rules.sandboxes.deadlocks import Deadlock
+from sandboxd.rules.sandboxes.liveness import BEAT_SECONDS
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.store import hub, sandboxes, settings, threads
+from sandboxd.store.base import Tx
+
+_REPLAN_SECONDS = 1
+_RECHECK_KEEPERS_SECONDS = 30
+_STANDSTILL_SECONDS = 6
+"""A deadlock must last this long. A wait's hold outlives the wait by a few seconds, and can look like one."""
+
+
+@dataclass(frozen=True)
+class _Round:
+    plan: capacity.Plan
+    kept: list[Sandbox]
+    """The sandboxes that this replica has just started or adopted."""
+    news: dict[str, str]
+    """Why it waits, for each sandbox in line whose threads have not been told yet."""
+
+
+async def supervise(plane: Plane) -> None:
+    first_seen: dict[Deadlock, float] = {}
+    recheck_at = 0.0
+    with plane.store.hub.watch(hub.SANDBOXES) as watch:
+        while True:
+            if time.monotonic() >= recheck_at:  # The commit that made one ours may have outlived its caller.
+                recheck_at = time.monotonic() + _RECHECK_KEEPERS_SECONDS
+                for sandbox in await plane.store.read(sandboxes.kept_by, plane.replica):
+                    plane.keepers.keep(sandbox)
+            blocked = await _run_round(plane) if await plane.store.read(_needs_a_round, plane) else {}
+            first_seen = await _break_deadlocks(plane, blocked, first_seen) if blocked else {}
+            quiet = BEAT_SECONDS if plane.store.shared else _RECHECK_KEEPERS_SECONDS
+            await watch.wait(_REPLAN_SECONDS if blocked else quiet)
+
+
+def _needs_a_round(tx: Tx, plane: Plane) -> bool:
+    return sandboxes.any_in_line(tx) or bool(sandboxes.unkept(tx, replicas.alive(tx, plane)))
+
+
+async def _run_round(plane: Plane) -> dict[str, str]:
+    """Plan once and act on it. Returns the full scope of each sandbox that still waits."""
+    round = await plane.store.write(_plan_and_assign, plane)
+    for sandbox in round.kept:
+        plane.keepers.keep(sandbox)
+    for sandbox_id, why in round.news.items():
+        await plane.store.write(lifecycle.wait_in_line, plane, sandbox_id, why)
+    for keeper in filter(None, map(plane.keepers.get, round.plan.sleep)):
+        keeper.ask_to_sleep()
+    return round.plan.blocked
+
+
+def _plan_and_assign(tx: Tx, plane: Plane) -> _Round:
+    settings.lock_installation(tx)  # One replica plans at a time.
+    kept, alive = [], replicas.alive(tx, plane)
+    for sandbox_id in sandboxes.unkept(tx, alive):
+        with sandboxes.changing(tx, sandbox_id) as sandbox:
+            if sandbox.owner not in alive:
+                sandbox_states.take_over(sandbox, plane.replica)
+                kept.append(sandbox)
+    fleet = StoredFleet(tx, plane.config, idle_seconds=plane.keepers.idle_seconds)
+    plan = capacity.plan(fleet)
+    for sandbox_id in plan.start:
+        with sandboxes.changing(tx, sandbox_id) as sandbox:
+            if sandbox.state == "pending":
+                sandbox_states.start(sandbox, plane.replica)
+                kept.append(sandbox)
+    for sandbox_id in plan.discard:
+        lifecycle.discard_spare(tx, sandbox_id)
+    limits = {s.id: (s.detail, fleet.limit(plan.blocked[s.id])) for s in fleet.waiting() if s.id in plan.blocked}
+    news = {id: limit.reached for id, (told, limit) in limits.items() if limit and limit.reached != told}
+    return _Round(plan, [sandbox for sandbox in kept if sandbox.owner == plane.replica], news)
+
+
+async def _break_deadlocks(
+    plane: Plane, blocked: dict[str, str], first_seen: dict[Deadlock, float]
+) -> dict[Deadlock, float]:
+    """End the deadlocks that have lasted. Returns since when each of the others has been seen."""
+    now, young = time.monotonic(), {}
+    for deadlock in await plane.store.read(lambda tx: deadlocks.find(StoredFleet(tx, plane.config), blocked)):
+        if now - (since := first_seen.get(deadlock, now)) < _STANDSTILL_SECONDS:
+            young[deadlock] = since
+        else:
+            await plane.store.write(_resolve, plane, deadlock)
+    return young
+
+
+def _resolve(tx: Tx, plane: Plane, deadlock: Deadlock) -> None:
+    with plane.tree(tx, deadlock.root_id) as tree:
+        refused = deadlocks.resolve(tree, deadlock)
+    for sandbox_id in sorted({thread.sandbox_id for thread in refused if thread.sandbox_id}):
+        with sandboxes.changing(tx, sandbox_id) as sandbox:
+            if not threads.active_in(tx, sandbox_id):
+                sandbox_states.leave_line(sandbox)

@@ -1,0 +1,1 @@
+"""Model calls' cost, and the quotas on money, sandboxes and storage."""

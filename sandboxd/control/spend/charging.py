@@ -1,0 +1,101 @@
+"""Charges each model call exactly once, also one whose server was killed under it, and halts work that is overspent."""
+
+import asyncio
+from dataclasses import asdict
+
+from sandboxd.config.limits import LimitsConfig
+from sandboxd.control.links import replicas
+from sandboxd.control.plane import Plane
+from sandboxd.control.spend import quotas
+from sandboxd.errors import Problem
+from sandboxd.gateway.base import Caller, ModelCall
+from sandboxd.gateway.upstreams import same_model
+from sandboxd.rules.sandboxes.liveness import BEAT_SECONDS
+from sandboxd.rules.trees import attempts, budgets
+from sandboxd.rules.trees.stopping import halt
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import scopes
+from sandboxd.store import quotas as stored_quotas
+from sandboxd.store import spend, threads
+from sandboxd.store.base import Tx
+from sandboxd.store.trees import StoredTree
+
+_PATIENCE_ROUNDS = 10
+"""How many looks in a row, a heartbeat apart, must find a replica dead before its calls are charged for it."""
+
+
+def record(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
+    """Replace the call's reservation with its cost. A call that is no longer open has been charged already."""
+    if spend.close(tx, caller.call_id):
+        _charge(tx, plane, caller, call)
+
+
+def _charge(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
+    known, fields = threads.find(tx, caller.thread_id), asdict(call)
+    if known is None:
+        return
+    # A call that was cut by archiving has still cost money.
+    archived = [known.id, *threads.ancestors(tx, known)] if known.status == "archived" else []
+    with plane.tree(tx, known.root_id, archived) as tree:
+        if known.id not in tree.threads:  # It was archived while this waited for the tree's lock.
+            return _charge(tx, plane, caller, call)
+        thread = tree.threads[known.id]
+        budgets.charge(tree, thread, fields)
+        spend.record(tx, thread, fields, tree.now)
+        stored_quotas.charge(tx, scopes(thread.user, thread.project_id), call.cost_usd)
+        tree.log_reported(thread, "model.call", tree.now, caller.turn, fields, 0)
+        if not archived:
+            halt_if_spent(tree, plane.config.limits, thread)
+        # A harness's side calls on a smaller model say nothing about the pool's entry.
+        if attempts.is_current(thread, caller.attempt) and same_model(thread.model, call.model):
+            attempts.fail_over(tree, thread, call.failure, call.detail)
+    if archived:
+        with plane.tree(tx, known.root_id) as tree:
+            nearest = next((tree.threads[each] for each in archived if each in tree.threads), None)
+            if nearest and (gauge := budgets.spent(tree, nearest)) and not gauge.keeper.halted:
+                budgets.enforce(tree, gauge)
+
+
+def halt_if_spent(tree: StoredTree, limits: LimitsConfig, thread: Thread) -> Problem | None:
+    """If a budget or quota over the thread has run out, end the work and return why.
+
+    A budget ends all that is under its keeper. A quota ends each thread that goes on to call, with its descendants.
+    """
+    refusal: Problem | None
+    if gauge := budgets.spent(tree, thread):
+        top, refusal = gauge.keeper, gauge.refusal()
+    else:
+        accounts = quotas.accounts(tree.tx, limits, scopes(thread.user, thread.project_id))
+        top, refusal = thread, quotas.spent(tree.tx, accounts)
+    if refusal and not all(member.halted for member in tree.subtree(top)):
+        halt(tree, top, "failed", refusal.code, refusal.message)
+    return refusal
+
+
+def record_abandoned(tx: Tx, plane: Plane, replica: str) -> bool:
+    """Charge one call that a dead server had in flight, as it stood at its last note. False if none is left."""
+    if found := spend.left_open(tx, replica):
+        record(tx, plane, Caller(**found[0]), ModelCall(**found[1]))
+    return bool(found)
+
+
+async def charge_for_the_dead(plane: Plane) -> None:
+    """Charge the calls that dead servers left open, which frees their reservations.
+
+    A replica that only lost the database for a while looks dead too, as all do when the database itself stalls. So it
+    must stay silent through many looks, of which a stall, however long, is only one.
+    """
+
+    def silent(tx: Tx) -> set[str]:
+        return spend.replicas_with_calls(tx) - replicas.alive(tx, plane)
+
+    rounds: dict[str, int] = {}
+    while True:
+        rounds = {replica: rounds.get(replica, 0) + 1 for replica in await plane.store.read(silent)}
+        for replica, count in rounds.items():
+            if count > _PATIENCE_ROUNDS or not plane.store.shared:
+                while await plane.store.write(record_abandoned, plane, replica):
+                    pass
+        if not plane.store.shared:
+            return
+        await asyncio.sleep(BEAT_SECONDS)

@@ -1,0 +1,105 @@
+"""The control plane's side of the gateway: who may call out, and what each call cost."""
+
+from dataclasses import asdict
+from functools import partial
+
+from sandboxd.control.auth import thread_tokens
+from sandboxd.control.plane import Plane
+from sandboxd.control.projects import submodules
+from sandboxd.control.spend import charging, quotas, reserving
+from sandboxd.control.work import push_policy
+from sandboxd.control.work.trust import StoredPushLog
+from sandboxd.errors import Forbidden, Unauthorized
+from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
+from sandboxd.rules.ids import new_id
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.store import projects, sandboxes, spend, threads
+from sandboxd.store.base import Tx
+from sandboxd.workspaces import GitGrant
+
+
+class PlaneAuthority:
+    def __init__(self, plane: Plane) -> None:
+        self._plane = plane
+        self._waiting = reserving.WaitingCalls(plane)
+
+    def _thread(self, tx: Tx, sandbox_id: str, token: str) -> Thread | None:
+        """A thread's token is good only in its own sandbox."""
+        thread = threads.find(tx, thread_tokens.named_by(self._plane.signer, token) or "")
+        return thread if thread and thread.sandbox_id == sandbox_id else None
+
+    async def admit(self, sandbox_id: str, token: str) -> Caller:
+        def look(tx: Tx) -> Caller:
+            thread = self._thread(tx, sandbox_id, token)
+            if thread is None:
+                raise Unauthorized("bad_token", "this is not the token of a thread in this sandbox")
+            reserving.require_running(thread)
+            quotas.admit(tx, self._plane.config.limits, thread.user, thread.project_id, spends=False)
+            project = projects.find(tx, thread.project_id)
+            return Caller(
+                thread.id,
+                thread.turn,
+                thread.attempt,
+                new_id("mc"),
+                lineage=(thread.id, *threads.ancestors(tx, thread)),
+                provider=thread.provider,
+                project=project.name if project else None,
+                web_tools=bool(project and project.web_tools),
+            )
+
+        return await self._plane.store.read(look)
+
+    async def reserve(self, caller: Caller, usd: float, so_far: ModelCall) -> None:
+        await self._waiting.reserve(caller, usd, so_far)
+
+    async def release(self, caller: Caller) -> None:
+        await self._waiting.release(caller)
+
+    async def note(self, caller: Caller, usd: float, so_far: ModelCall) -> bool:
+        return await self._plane.store.write(spend.note, caller.call_id, usd, asdict(so_far))
+
+    async def record(self, caller: Caller, call: ModelCall) -> None:
+        await self._plane.store.write(charging.record, self._plane, caller, call)
+
+    def _place(self, tx: Tx, sandbox_id: str) -> tuple[Sandbox, Project | None]:
+        sandbox = sandboxes.get(tx, sandbox_id)
+        if sandbox.user and not sandbox.removal:  # Saving its work may need the repository.
+            quotas.require_standing(tx, sandbox.user, sandbox.project_id)
+        return sandbox, projects.find(tx, sandbox.project_id)
+
+    async def egress(self, sandbox_id: str, user: str, token: str) -> EgressGrant:
+        def grant(tx: Tx) -> EgressGrant:
+            sandbox, project = self._place(tx, sandbox_id)
+            name, allow = (project.name, project.egress) if project else (None, [])
+            if sandbox.state == "starting" and user == "setup":  # A refusal goes to the log of a thread that waits.
+                waiting = threads.active_in(tx, sandbox_id)
+                return EgressGrant(allow, waiting[0].id if waiting else None, name)
+            thread = self._thread(tx, sandbox_id, token)
+            if thread:
+                reserving.require_running(thread)
+                quotas.admit(tx, self._plane.config.limits, thread.user, thread.project_id, spends=False)
+            return EgressGrant(allow, thread.id if thread else None, name)
+
+        return await self._plane.store.read(grant)
+
+    async def refused(self, grant: EgressGrant, host: str, port: int, message: str) -> None:
+        def log(tx: Tx, thread_id: str) -> None:
+            with self._plane.tree(tx, threads.get(tx, thread_id).root_id, [thread_id]) as tree:
+                thread = tree.threads[thread_id]
+                fields = {"host": host, "port": port, "message": message}
+                tree.log_reported(thread, "egress.refused", tree.now, thread.turn, fields, len(message))
+
+        if grant.thread_id:
+            await self._plane.store.write(log, grant.thread_id)
+
+    async def git(self, sandbox_id: str) -> GitGrant:
+        sandbox, project = await self._plane.store.read(self._place, sandbox_id)
+        if project is None:
+            raise Forbidden("no_project", "this sandbox has no project, so it reaches no repository")
+        if sandbox.restricted:
+            return GitGrant(project.repo, restricted=True)
+        project = await submodules.adopt(self._plane, project)
+        holds = partial(push_policy.holds_of, self._plane, sandbox)
+        branch, log = sandbox.branch if project.push else None, StoredPushLog(self._plane.store)
+        return GitGrant(project.repo, tuple(project.submodules), branch, holds, log)

@@ -1,0 +1,152 @@
+"""Each user's storage quota, and the server's own disk. Both refuse what is new; neither removes anything."""
+
+import asyncio
+import math
+import time
+from typing import Self
+
+from pydantic import ByteSize
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.sandboxes import lifecycle
+from sandboxd.errors import Conflict, Invalid, Problem
+from sandboxd.link.session import Link
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.rules.users import ADMIN, scopes
+from sandboxd.store import blobs, quotas, retention, storage
+from sandboxd.store.base import Tx
+from sandboxd.store.quotas import Account
+from sandboxd.store.tables import tenancy
+
+_MEASURE_SECONDS = 5
+_TIDY_SECONDS = 60
+_IDLE_SHARE = 50
+"""Measuring rests this many times as long as it took, so a large store is measured less often."""
+
+
+def quota_of(plane: Plane, account: Account) -> int:
+    return plane.config.limits.user_storage if account.storage_bytes is None else account.storage_bytes
+
+
+def _share_of_disk(plane: Plane, account: Account) -> float:
+    """What a user with no quota of their own may keep in SQLite, whose disk may be far smaller than the default."""
+    exempt = plane.store.shared or account.storage_bytes is not None or account.scope in scopes(ADMIN, None)
+    return math.inf if exempt else plane.room.total // 4
+
+
+def admit(tx: Tx, plane: Plane, user: str) -> None:
+    """Refuse a new thread, sandbox or message. It goes by the last measure, unless that is over the quota."""
+    plane.room.refuse_if_full()
+    (account,) = quotas.of(tx, scopes(user, None))
+    if (account.stored_bytes or 0) >= min(quota_of(plane, account), _share_of_disk(plane, account)):
+        _admit_exactly(tx, plane, user)
+
+
+def _admit_exactly(tx: Tx, plane: Plane, user: str) -> None:
+    (account,) = quotas.of(tx, scopes(user, None))
+    for volumes, most, bound in (
+        (True, quota_of(plane, account), "their storage quota"),
+        (False, _share_of_disk(plane, account), "a quarter of the server's disk"),
+    ):
+        if most < math.inf and storage.used(tx, user, volumes=volumes)[user] >= most:
+            raise Conflict(
+                "storage",
+                f"user {user} has reached {ByteSize(most).human_readable()}, {bound}; "
+                "archive or delete old threads (`sandboxd thread archive`, `thread delete`), "
+                f"or an administrator can: sandboxd quota set --user {user} --storage SIZE",
+            )
+
+
+def new_upload(plane: Plane, user: str) -> blobs.Writer:
+    """A blob of work that has another copy, and so may be refused."""
+    return blobs.Writer(plane.store, user, plane.config.limits.upload, lambda tx: _admit_exactly(tx, plane, user))
+
+
+class Carries:
+    """The carried work of one spawn. Whatever the spawn has not claimed by its end is removed."""
+
+    def __init__(self, plane: Plane, user: str, given: object) -> None:
+        """`given` is the request's `carry`, which may name an upload of this user."""
+        self._plane = plane
+        self._given = [(given, user)] if isinstance(given, str) else []
+        self._made: list[tuple[str, str]] = []
+
+    def new(self, user: str) -> blobs.Writer:
+        blob = new_upload(self._plane, user)
+        self._made.append((blob.id, user))
+        return blob
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        will_be_repeated = failure and (not isinstance(failure, Problem) or failure.status in (429, 503))
+        for blob_id, user in self._made if will_be_repeated else (*self._made, *self._given):
+            await blobs.discard(self._plane.store, blob_id, user)
+
+
+async def require_room(plane: Plane) -> None:
+    """Raise `NoRoom` if the data folder's disk is full, or the database's."""
+    plane.room.refuse_if_full()
+    await plane.store.check_room()
+
+
+async def wait_for_room(plane: Plane, link: Link) -> None:
+    """On a full disk, what sandboxes report stays in their spools, so that what is left serves to stop them."""
+    while not (plane.store.shared or link.closed) and plane.room.is_full:
+        await asyncio.sleep(0.5)
+
+
+async def measure(plane: Plane) -> None:
+    """Brings each user's total up to date."""
+
+    def changed(tx: Tx) -> dict[str, int]:
+        known = {a.scope: a.stored_bytes for a in quotas.where(tx, tenancy.quotas.c.stored_bytes > 0)}
+        now = dict.fromkeys(known, 0) | {scopes(user, None)[0]: size for user, size in storage.used(tx).items()}
+        return {scope: size for scope, size in now.items() if size != known.get(scope, 0)}
+
+    def record(tx: Tx, scope: str, size: int) -> None:
+        quotas.put(tx, scope, stored_bytes=size)
+
+    while not plane.room.is_full:
+        logs, more = await plane.store.read(storage.measure_logs)
+        if logs:
+            await plane.store.write(storage.record_logs, logs)
+        if not more:
+            break
+    for scope, size in (await plane.store.read(changed)).items():
+        await plane.store.write(record, scope, size)
+
+
+async def keep_measuring(plane: Plane) -> None:
+    while True:
+        began = time.monotonic()
+        await measure(plane)
+        await asyncio.sleep(min(600, max(_MEASURE_SECONDS, _IDLE_SHARE * (time.monotonic() - began))))
+
+
+async def keep_tidy(plane: Plane) -> None:
+    while True:
+        await plane.objects.remove_unneeded()
+        await plane.store.shrink()
+        await asyncio.sleep(_TIDY_SECONDS)
+
+
+async def delete_tree(plane: Plane, who: Principal, root: Thread) -> None:
+    """Removes an archived tree for good, with its logs and its sandboxes' saved work."""
+    access.require_person(who, "delete threads")
+    if root.parent_id:
+        raise Invalid("not_a_root", f"thread {root.id} is not a root; its tree's root is {root.root_id}")
+    if root.status != "archived":
+        raise Conflict("not_archived", f"thread {root.id} is not archived; run `sandboxd thread archive {root.id}`")
+    places = await plane.store.read(retention.sandboxes_of_tree, root.id)
+    for sandbox_id in places:
+        await lifecycle.removed(plane, sandbox_id)
+    while await plane.store.write(retention.remove_some_of_tree, root.id):
+        pass
+    for sandbox_id in places:
+        await plane.store.write(retention.remove_sandbox_if_unused, sandbox_id)
+    await plane.objects.remove_unneeded()
+    await plane.store.shrink()

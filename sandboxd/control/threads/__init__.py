@@ -1,0 +1,1 @@
+"""Starting threads, and what callers do with them."""

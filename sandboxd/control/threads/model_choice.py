@@ -1,0 +1,83 @@
+"""Which harness and model a thread runs, from its request, its agent definition and the pool."""
+
+from dataclasses import dataclass, field
+
+from sandboxd.agents import Definition, enforceable
+from sandboxd.control.plane import Plane
+from sandboxd.control.projects import preferences
+from sandboxd.control.requests import Spawn
+from sandboxd.control.threads import agent_definitions
+from sandboxd.errors import Invalid, Problem
+from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.trees.thread import EXTERNAL, SHELL, PoolEntry
+
+
+@dataclass(frozen=True)
+class Cast:
+    entries: list[PoolEntry]
+    pooled: bool = False
+    role: Definition | None = None
+    thinking: str | None = None
+    pinned: list[str] = field(default_factory=list)
+
+
+async def cast(plane: Plane, request: Spawn, user: str, project: Project | None, *, local: bool) -> Cast:
+    if request.pool and (request.provider or request.model):
+        raise Invalid("pool", "a pool stands in for the provider and the model; name one or the other")
+    role = None
+    if request.agent:
+        roster = await agent_definitions.roster(plane, user, project)
+        role = roster.get(request.agent)
+        roster.skills(role)
+    provider = request.provider and request.provider.strip().lower()
+    names = request.pool
+    if not (names or provider or request.model or (role and role.model)):
+        names = (await plane.store.read(preferences.effective, user))["pool"]
+    entries: list[PoolEntry] = []
+    refusals: list[Problem] = []
+    for name in names or [""]:
+        try:
+            entry = (
+                pool_entry(plane, name, local=local) if name else _single(plane, provider, request.model, role, local)
+            )
+            if role:
+                enforceable(role, entry["provider"])
+        except Problem as refusal:
+            # The configured pool serves every kind of thread, so it may hold entries that this one cannot use.
+            if request.pool:
+                raise
+            refusals.append(refusal)
+        else:
+            entries += [] if entry in entries else [entry]
+    if not entries:
+        raise refusals[0]
+    pinned = [
+        name for name, given in (("model", request.model or request.pool), ("thinking", request.thinking)) if given
+    ]
+    return Cast(entries, bool(names), role, request.thinking or (role.thinking if role else None), pinned)
+
+
+def pool_entry(plane: Plane, name: str, *, local: bool = False) -> PoolEntry:
+    provider, _, model = name.strip().partition(":")
+    if provider in (SHELL, EXTERNAL):
+        raise Invalid("pool", f"{provider} runs no model, so it cannot be in a pool")
+    return _single(plane, provider.lower(), model or None, None, local)
+
+
+def _single(plane: Plane, provider: str | None, model: str | None, role: Definition | None, local: bool) -> PoolEntry:
+    catalog = plane.catalog
+    if provider in (SHELL, EXTERNAL):
+        if model:
+            raise Invalid("unknown_model", f"{provider} runs no model; leave the model out")
+        return PoolEntry(provider=provider, model=None)
+    if provider and model:
+        route = catalog.resolve(provider, model, need_key=not local)
+    elif named := model or (role and role.model):
+        route = catalog.route_for(catalog.canonical(named), provider, need_key=not local)
+    else:
+        route = catalog.resolve(
+            provider or ("claude" if local else catalog.default_provider()), None, need_key=not local
+        )
+        if local:  # The user's own settings choose.
+            return PoolEntry(provider=route.provider, model=None)
+    return PoolEntry(provider=route.provider, model=route.model)

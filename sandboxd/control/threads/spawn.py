@@ -1,0 +1,203 @@
+"""Starts a thread: checks everything that can be checked, then commits it in one transaction."""
+
+import os
+import time
+from dataclasses import dataclass, replace
+
+from sandboxd.control.auth import authorize
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import Contract, Spawn
+from sandboxd.control.sandboxes import machines
+from sandboxd.control.spend import quotas, storage
+from sandboxd.control.threads import placement, start_point
+from sandboxd.control.threads.model_choice import Cast, cast
+from sandboxd.control.threads.thread_actions import check_size
+from sandboxd.control.work import trust
+from sandboxd.errors import Conflict, Invalid
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import caller_span, new_id
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.trees import attempts, messages, prompts, spawning
+from sandboxd.rules.trees.scheduling import has_free_slot
+from sandboxd.rules.trees.thread import EXTERNAL, SHELL, PoolEntry, Thread, Where
+from sandboxd.rules.trees.tree import Tree
+from sandboxd.store import idempotency, projects, sandboxes, settings, threads
+from sandboxd.store.base import Tx
+from sandboxd.store.tables.threads import threads as table
+
+
+@dataclass(frozen=True)
+class _Setting:
+    parent: Thread | None
+    project: Project | None
+    where: Where | None
+    sandbox: Sandbox | None
+
+
+async def spawn(
+    plane: Plane, who: Principal, request: Spawn, key: idempotency.Key | None = None, traceparent: str | None = None
+) -> tuple[Thread, bool]:
+    """The thread, and whether it is an earlier one that has the request's slug or key."""
+    async with storage.Carries(plane, who.user, request.carry) as carries:
+        return await _spawn(plane, who, request, key, traceparent, carries)
+
+
+async def _spawn(
+    plane: Plane,
+    who: Principal,
+    request: Spawn,
+    key: idempotency.Key | None,
+    traceparent: str | None,
+    carries: storage.Carries,
+) -> tuple[Thread, bool]:
+    access.require_worker(who, "start threads")
+    if request.trust:
+        access.require_person(who, "vouch for code with --trust")
+    contract = request.contract.model_dump() if isinstance(request.contract, Contract) else request.contract
+    check_size(plane, prompts.first_message(request.prompt, contract))
+    setting = await plane.store.read(_survey, who, request, key)
+    if not isinstance(setting, _Setting):
+        return setting
+    if setting.where == "fresh" and setting.parent and setting.parent.where == "local" and not setting.project:
+        setting = replace(setting, project=await start_point.project_of(plane, setting.parent))
+    parent, project = setting.parent, setting.project
+    user = parent.user if parent else who.user
+    trust.check_child(parent, trust=request.trust, project_id=project.id if project else None, sandbox=setting.sandbox)
+
+    if request.side_of and parent:
+        casting = Cast([PoolEntry(provider=parent.provider, model=parent.model)], thinking=parent.thinking)
+    else:
+        casting = await cast(plane, request, user, project, local=setting.where == "local")
+    if contract and casting.entries[0]["provider"] == SHELL:
+        raise Invalid("contract", "a shell thread would run a contract as commands; give it only a prompt")
+    thread_id = new_id("th")
+
+    def admitted(tx: Tx, tree: Tree, above: Thread | None) -> Thread:
+        thread = _draft(tree, thread_id, user, request, setting, casting, traceparent)
+        quotas.admit(tx, plane.config.limits, user, thread.project_id, spends=thread.is_agent)
+        storage.admit(tx, plane, user)
+        if above:
+            spawning.check_room(tree, above, thread, by_person=who.thread is None)
+        return thread
+
+    if request.carry is True and parent:  # Refuse before its work is packed, which may take minutes.
+        await plane.change(parent.root_id, lambda tree: admitted(tree.tx, tree, tree.live(parent.id)))
+    fresh = await placement.plan(plane, request, project, parent, carries) if setting.where == "fresh" else None
+    source = fresh.origin.source if fresh and casting.entries[0]["provider"] != SHELL else None
+    text = prompts.first_message(request.prompt, contract, source.briefing() if source else "")
+
+    def commit(tx: Tx) -> list[str]:
+        if request.key:
+            settings.lock_installation(tx)
+            if same := _keyed_root(tx, user, request.key):
+                return [same.id, "reused"]
+            tx.execute(table.update().where(table.c.user == user, table.c.key == request.key).values(key=None))
+        with plane.tree(tx, parent.root_id if parent else thread_id) as tree:
+            above = tree.live(parent.id) if parent else None
+            thread = spawning.live_child(tree, above, request.slug) if above else None
+            reused = thread is not None
+            if thread is None:
+                thread = admitted(tx, tree, above)
+                thread.restricted = any(each and each.restricted for each in (parent, fresh, setting.sandbox))
+                if fresh:
+                    lineage = tree.lineage(above) if above else ()
+                    held = {member.sandbox_id for member in lineage if member.sandbox_id and member.active}
+                    now = has_free_slot(tree, above)
+                    thread.sandbox_id = placement.provide(tx, fresh, user, ancestors=held, now=now).id
+                elif setting.sandbox and sandboxes.get(tx, setting.sandbox.id, lock=True).is_being_deleted:
+                    raise Conflict("sandbox_removed", f"sandbox {setting.sandbox.id} is being removed")
+                spawning.join(tree, thread, above)
+                if text and thread.provider != EXTERNAL:
+                    messages.tell(tree, thread, text, above if who.thread else None)
+            if request.wait and who.thread:
+                messages.hold(tree, thread, messages.EXPECTED, messages.HOLD_SECONDS)
+        return [thread.id, "reused"] if reused else [thread.id]
+
+    return await plane.store.write(lambda tx: _outcome(tx, idempotency.once(tx, key, lambda: commit(tx))))
+
+
+def _outcome(tx: Tx, result: list[str]) -> tuple[Thread, bool]:
+    return threads.get(tx, result[0]), "reused" in result
+
+
+def _keyed_root(tx: Tx, user: str, key: str) -> Thread | None:
+    return next((root for root in threads.where(tx, table.c.user == user, table.c.key == key) if not root.halted), None)
+
+
+def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None) -> _Setting | tuple[Thread, bool]:
+    """Where the request would put its thread, or the thread that already answers it."""
+    if result := idempotency.earlier(tx, key):
+        return _outcome(tx, result)
+    if request.side_of:
+        access.require_person(who, "open a side chat")
+    named_parent = request.side_of or request.parent_id or (who.thread and who.thread.id)
+    parent = authorize.thread(tx, who, "spawn", named_parent) if named_parent else None
+    if request.side_of and parent and not parent.is_agent:
+        raise Invalid("side_chat", f"thread {parent.id} runs no model, so it has no context for a side chat")
+    if request.project:
+        project: Project | None = authorize.project(tx, who, request.project)
+    else:
+        project = projects.find(tx, parent.project_id) if parent else None
+
+    external = (request.provider or "").strip().lower() == EXTERNAL
+    if request.key and (parent or not external):
+        raise Invalid("key", "only an external root takes a key; to find a child again, give it a slug")
+    if external:
+        access.require_person(who, "start an external thread")
+        if request.where or request.sandbox_id or request.side_of:
+            raise Invalid("external", "an external thread has no sandbox, and is no side chat")
+        same = _keyed_root(tx, who.user, request.key) if request.key else None
+        return (same, True) if same else _Setting(parent, project, None, None)
+    if parent and request.slug:
+        alike = (table.c.parent_id == parent.id, table.c.slug == request.slug, table.c.done.is_(False))
+        if live := [child for child in threads.where(tx, *alike) if child.status != "archived"]:
+            return live[0], True
+
+    where, sandbox = placement.existing(tx, who, request, parent)
+    if sandbox and where == "shared":
+        if request.project and project and project.id != sandbox.project_id:
+            raise Invalid("where", f"that sandbox does not hold project {project.name}; add --where fresh")
+        project = projects.find(tx, sandbox.project_id)
+    elif project and not access.may_use_project(who, project.id):
+        project = authorize.project(tx, who, project.id)
+    return _Setting(parent, project, where, sandbox)
+
+
+def _draft(
+    tree: Tree, thread_id: str, user: str, request: Spawn, setting: _Setting, casting: Cast, traceparent: str | None
+) -> Thread:
+    entry = attempts.choose(tree, user, casting.entries) if casting.pooled else casting.entries[0]
+    role, parent, sandbox = casting.role, setting.parent, setting.sandbox
+    job = request.contract.job if isinstance(request.contract, Contract) else request.contract
+    first_line = (request.prompt or job or "").lstrip()[:80].partition("\n")[0].rstrip()
+    thread = Thread(
+        id=thread_id,
+        root_id=thread_id,
+        user=user,
+        trace_id=os.urandom(16).hex(),
+        created_at=time.time(),
+        project_id=setting.project.id if setting.project else None,
+        sandbox_id=sandbox.id if sandbox else None,
+        where=setting.where,
+        title=request.title or request.slug or first_line or entry["provider"],
+        slug=request.slug,
+        key=request.key,
+        thinking=casting.thinking,
+        pinned=casting.pinned,
+        pool=casting.entries if casting.pooled else [],
+        leaf=request.leaf,
+        side=bool(request.side_of),
+        budget_usd=request.budget_usd,
+        timeout=request.timeout,
+        **entry,
+    )
+    if role:
+        thread.agent, thread.read_only = role.name, role.read_only
+        thread.leaf |= not role.can_delegate
+        thread.delegates = None if role.delegates is None else list(role.delegates)
+    if sandbox and setting.where == "local":
+        thread.cwd = machines.folder(sandbox, request.cwd or (parent.cwd if parent else None), thread.provider)
+    if caller := caller_span(traceparent):
+        thread.trace_id, thread.parent_span_id = caller
+    return thread

@@ -1,0 +1,114 @@
+"""Waits on a thread. While a parent waits on its child, a lease holds that child's notices back."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.threads.thread_actions import is_parent, mark_read
+from sandboxd.control.waiting import until
+from sandboxd.errors import Conflict, Invalid, Problem
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees import messages
+from sandboxd.rules.trees.scheduling import must_stop_asking
+from sandboxd.rules.trees.thread import EXTERNAL, Thread
+from sandboxd.store import events, hub, threads
+from sandboxd.store.base import T, Tx
+from sandboxd.store.trees import StoredTree
+
+GRACE_SECONDS = 5.0
+"""How long a hold outlasts its wait's answer, for the caller to acknowledge the result or to wait again."""
+
+
+@dataclass(frozen=True)
+class Waited:
+    thread: Thread
+    needs_answer: list[str] = field(default_factory=list)
+    """The caller's children that have asked something that it has not seen yet."""
+    notices: list[dict[str, Any]] | None = None
+
+
+def inbox(tx: Tx, thread_id: str) -> list[dict[str, Any]]:
+    """An external thread's oldest unread messages, each as its event with an `id`."""
+    unread = [message for message in threads.open_messages(tx, thread_id) if message.state == "unread"]
+    logged = events.at(tx, thread_id, [message.seq for message in unread])
+    return [{"id": message.id, **logged[message.seq]} for message in unread]
+
+
+async def wait(plane: Plane, who: Principal, thread: Thread, timeout: float, peek: bool) -> Waited:
+    if thread.provider == EXTERNAL:
+        return await _for_notices(plane, thread, timeout, peek or who.user != thread.user)
+    if who.thread and who.thread.id == thread.id:
+        raise Invalid("wait_on_self", "a thread cannot wait on itself; name a child, or end your turn")
+    holding = who.thread is not None and who.thread.id == thread.parent_id
+    hears_questions = holding or (peek and await plane.store.read(is_parent, who, thread))
+
+    def look(tx: Tx) -> Waited:
+        asked = threads.open_messages(tx, thread.parent_id or "", "question") if hears_questions else []
+        return Waited(threads.get(tx, thread.id), [message.sender_id or "" for message in asked])
+
+    def over(seen: Waited) -> bool:
+        return seen.thread.done or seen.thread.question is not None or bool(seen.needs_answer)
+
+    if holding:
+        return await _holding(plane, thread, os.urandom(6).hex(), look, over, timeout)
+    topics = [hub.tree_of(thread.root_id)]
+    return await until(plane, topics, look, over, timeout)
+
+
+async def _for_notices(plane: Plane, reader: Thread, timeout: float, peek: bool) -> Waited:
+    def look(tx: Tx) -> Waited:
+        current = threads.get(tx, reader.id)
+        return Waited(current, notices=inbox(tx, reader.id) if current.unread else [])
+
+    topics = [hub.tree_of(reader.root_id)]
+    seen = await until(plane, topics, look, lambda seen: seen.notices or seen.thread.halted, timeout)
+    if seen.notices and not peek:
+        await mark_read(plane, reader, [notice["id"] for notice in seen.notices])
+    return seen
+
+
+async def answer(plane: Plane, thread: Thread, timeout: float) -> dict[str, Any] | None:
+    """The event of the answer to the thread's question, or None at the timeout."""
+
+    def look(tx: Tx) -> dict[str, Any] | None:
+        current = threads.get(tx, thread.id)
+        for message in threads.open_messages(tx, thread.id, "answer"):
+            if message.state == "waiting" and current.status == "running":
+                return events.at(tx, thread.id, [message.seq])[message.seq]
+        if current.question is None:
+            raise Conflict("no_question", "no question is open; if it was answered, the answer comes as a message")
+        if must_stop_asking(current):
+            raise Conflict("sandbox_limit", f"{current.waiting}; end your turn, and the answer comes as a message")
+        return None
+
+    return await _holding(plane, thread, messages.ASKING, look, bool, timeout)
+
+
+async def _holding(
+    plane: Plane, thread: Thread, waiter: str, look: Callable[[Tx], T], over: Callable[[T], bool], timeout: float
+) -> T:
+    async def lease(seconds: float) -> None:
+        def hold(tree: StoredTree) -> None:
+            if thread.id in tree.threads:
+                messages.hold(tree, tree.threads[thread.id], waiter, seconds)
+
+        await plane.change(thread.root_id, hold)
+
+    deadline = time.monotonic() + timeout
+    try:
+        while True:
+            await lease(messages.HOLD_SECONDS)
+            span = min(messages.HOLD_SECONDS / 2, deadline - time.monotonic())
+            seen = await until(plane, [hub.tree_of(thread.root_id)], look, over, span)
+            if over(seen) or plane.draining or time.monotonic() >= deadline:
+                await lease(GRACE_SECONDS)
+                return seen
+    except (asyncio.CancelledError, Problem):
+        with suppress(Problem):
+            await asyncio.shield(lease(0))
+        raise

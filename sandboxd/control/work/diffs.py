@@ -1,0 +1,81 @@
+"""What a thread changed, and whatever else a pull request of it would publish."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from pydantic import BaseModel
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.work.push_policy import holds_of
+from sandboxd.control.work.saved_work import source_of
+from sandboxd.control.work.snapshots import opened, sandbox_of
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.workspaces.outgoing import Commit
+from sandboxd.workspaces.review import ChangedFile, Part, Review, version
+
+LONGEST_DIFF = 4 * 2**20
+MOST_COMMITS = 1000
+
+
+class CarriedWork(BaseModel):
+    """What the workspace held when the thread began, and the remote lacks."""
+
+    commits: list[Commit]
+    files: list[ChangedFile]
+    uncommitted: list[str]
+    """The files that were carried uncommitted. They are published only after a yes."""
+
+
+class Diff(BaseModel):
+    base: str
+    version: str
+    """For the `expect` of a pull request."""
+    files: list[ChangedFile]
+    submodules: list[str]
+    carried: CarriedWork | None
+    commits: list[Commit]
+    """The thread's own, newest first."""
+    superseded: list[str]
+    """Files of which a commit holds a version that was since changed or removed. A push publishes that one too."""
+    text: str
+    truncated: bool
+
+
+@asynccontextmanager
+async def reviewed(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Review]:
+    source = source_of(sandbox)
+    async with opened(plane, sandbox) as work:
+        yield await Review.of(work, plane.workspaces.mirror(source.repo) if source else None, source, sandbox.branch)
+
+
+async def diff(plane: Plane, thread: Thread, *, stat: bool, part: Part = "changes") -> Diff:
+    sandbox = await sandbox_of(plane, thread)
+    text, holds = bytearray(), await holds_of(plane, sandbox)
+    async with reviewed(plane, sandbox) as review:
+        if not stat:
+            async with review.text(part) as chunks:
+                async for chunk in chunks:
+                    text += chunk
+                    if len(text) > LONGEST_DIFF:
+                        break
+        work = review.work
+        commits = await review.outgoing.commits(f"--max-count={MOST_COMMITS}") if sandbox.source else []
+        commits = [each for each in commits if each.id != review.uncommitted]
+        own = set(await review.outgoing.beyond(work.start).walk()) if review.has_carried else None
+        carried = CarriedWork(
+            commits=[each for each in commits if own is not None and each.id not in own],
+            files=await review.files("carried"),
+            uncommitted=await holds.paths(review.outgoing),
+        )
+        return Diff(
+            base=work.start,
+            version=await version(work),
+            files=await review.files("changes"),
+            submodules=work.changed_submodules,
+            carried=carried if carried.commits or carried.files or carried.uncommitted else None,
+            commits=[each for each in commits if own is None or each.id in own],
+            superseded=await review.superseded() if commits else [],
+            text=text[:LONGEST_DIFF].decode(errors="replace"),
+            truncated=len(text) > LONGEST_DIFF,
+        )

@@ -1,0 +1,99 @@
+"""Publishing a thread's work as a pull request."""
+
+from typing import Literal
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.requests import Argument, Line, Request
+from sandboxd.control.threads import thread_actions
+from sandboxd.control.work import push_policy
+from sandboxd.control.work.saved_work import source_of
+from sandboxd.control.work.snapshots import opened, sandbox_of
+from sandboxd.control.work.trust import StoredPushLog
+from sandboxd.errors import Conflict, Forbidden
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.store import carried, projects
+from sandboxd.workspaces.carried import Holds
+from sandboxd.workspaces.outgoing import Outgoing, some
+from sandboxd.workspaces.proposing import Draft, PullRequest, outgoing_of, propose
+from sandboxd.workspaces.review import version
+from sandboxd.workspaces.work import Work
+
+_LONGEST_BODY = 60_000  # GitHub takes 65,536 characters
+
+
+class Proposal(Request):
+    title: Line | None = None
+    body: Argument | None = None
+    force: bool = False
+    """Replace other people's commits on the pushed branch. Only a person may."""
+    carried: Literal["include", "omit"] | None = None
+    """Whether to publish files that were carried uncommitted. If there are any, one of the two must be given."""
+    expect: Line | None = None
+    """The `version` of a diff. If the work has changed since, nothing is published."""
+
+
+async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: Proposal) -> PullRequest:
+    """A push runs the repository's CI, so an agent needs the project's leave. A person does not."""
+    access.require_worker(who, "open pull requests")
+    sandbox = await sandbox_of(plane, thread)
+    source, project = source_of(sandbox), await plane.store.read(projects.find, sandbox.project_id)
+    if not (source and project and sandbox.branch):
+        raise Conflict("no_project", f"thread {thread.id} has no project; get its work with `sandboxd thread pull`")
+    if not access.may_use_project(who, project.id):
+        raise Forbidden("forbidden", f"{who.name} is no member of project {project.name}")
+    if who.thread and (not project.push or sandbox.restricted or who.thread.read_only or who.thread.side):
+        raise Forbidden("push", f"this thread may not push; a person can run `sandboxd thread pr {thread.id}`")
+    if source.repo.startswith("file:"):
+        raise Conflict("no_api", f"{source.repo} has no pull requests; get the work with `sandboxd thread pull`")
+    if thread.active and not (who.thread and who.thread.id == thread.id):
+        raise Conflict("busy", f"thread {thread.id} is still at work; wait for it, or stop it")
+
+    output = await plane.store.read(thread_actions.output, thread)
+    fallback = {
+        "title": thread.title[:250],
+        "body": output.text[:_LONGEST_BODY] if thread.is_agent and output.complete else "",
+    }
+    text = proposal.model_dump(include={"title", "body"}, exclude_none=True)
+    mirror, holds = plane.workspaces.mirror(source.repo), await push_policy.holds_of(plane, sandbox)
+    if holds.each or proposal.expect:  # before anything is committed, so that a refusal leaves the workspace as it was
+        async with opened(plane, sandbox) as work:
+            await _require_version(work, proposal.expect)
+            await _decide(who, holds, outgoing_of(work, await mirror.refresh(), source), proposal)
+    async with opened(plane, sandbox, commit=proposal.title or thread.title) as work:
+        await _require_version(work, proposal.expect, committed=True)
+        outgoing, approved = await _decide(who, holds, outgoing_of(work, await mirror.refresh(), source), proposal)
+        draft, force = Draft(work, outgoing, sandbox.branch, text, fallback), proposal.force and not who.thread
+        log = StoredPushLog(plane.store)
+        made = await propose(draft, mirror, plane.workspaces.lfs, source, log, force)
+    if approved:
+        await plane.store.write(carried.approve, sandbox.id, approved)
+    return made
+
+
+async def _require_version(work: Work, expected: str | None, *, committed: bool = False) -> None:
+    """Once what was left is `committed`, the files are the same and the last commit is a new one."""
+    if expected and expected != (now := await version(work)) and not (committed and expected[:20] == now[:20]):
+        raise Conflict("changed", "The work has changed since that diff. Read it again.")
+
+
+async def _decide(who: Principal, holds: Holds, outgoing: Outgoing, proposal: Proposal) -> tuple[Outgoing, list[str]]:
+    """What to push, and the carried files that this says yes to."""
+    if not (paths := await holds.paths(outgoing)):
+        return outgoing, []
+    if proposal.carried == "omit":
+        outgoing = await holds.leave_out(outgoing)
+        if changed := await holds.paths(outgoing):
+            fix = (
+                "Publish them with --include-carried, or tell the thread to take them out of its work and its commits."
+            )
+            raise Conflict("carried_changed", f"The thread has changed these carried files: {some(changed)}. {fix}")
+        return outgoing, []
+    if proposal.carried is None:
+        fix = "Publish them with --include-carried, or go without them with --omit-carried (the field `carried`)."
+        raise Conflict("carried", f"These files were uncommitted when they were carried: {some(paths)}. {fix}")
+    if who.thread and (personal := await holds.personal.paths(outgoing)):
+        fix = "Only a person may publish them; go without them with --omit-carried."
+        raise Forbidden("carried", f"These files were carried uncommitted from a person: {some(personal)}. {fix}")
+    return outgoing, paths

@@ -1,0 +1,20 @@
+"""What a sandbox's push is held to, whether it comes from `git push` or from `thread pr`."""
+
+from dataclasses import asdict
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.work import carried
+from sandboxd.control.work.snapshots import opened
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.store import carried as rows
+from sandboxd.store.carried import CarriedRow
+from sandboxd.workspaces.carried import Holds, read_from_start
+
+
+async def holds_of(plane: Plane, sandbox: Sandbox) -> Holds:
+    """The carried files that need a yes. For a sandbox from before they were recorded, its work tells."""
+    while (holds := await plane.store.read(carried.holds, sandbox.id)) is None:
+        async with opened(plane, sandbox) as work:
+            files = await read_from_start(work.git, work.repository, work.start)
+        await plane.store.write(rows.record, CarriedRow(sandbox.id, None, True, asdict(files) if files else {}))
+    return holds

@@ -1,0 +1,94 @@
+"""Encrypts a deleted sandbox's home folders if its project has secrets, since harnesses keep what they saw unmasked."""
+
+import hmac
+import logging
+import os
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
+from itertools import count
+
+from sandboxd.control.auth import keys
+from sandboxd.control.plane import Plane
+from sandboxd.control.projects import secrets
+from sandboxd.errors import Conflict
+from sandboxd.link.remote import Sink
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+
+logger = logging.getLogger(__name__)
+
+_MAGIC = b"sandboxd sealed 1\n"
+"""Then a salt, and then each piece as its length in four bytes and its AES-GCM ciphertext."""
+_SALT = 16
+
+
+def _key(plane: Plane, salt: bytes) -> bytes:
+    key = keys.secrets_key(plane.data_dir, shared=plane.store.shared)
+    return hmac.digest(key.encode(), b"homes " + salt, "sha256")
+
+
+async def sealing(plane: Plane, sandbox: Sandbox, into: Sink) -> Sink:
+    """A sink that writes to `into`, encrypted if need be."""
+    key, salt = None, os.urandom(_SALT)
+    held = await plane.store.read(secrets.stored, sandbox.project_id) if sandbox.project_id else ()
+    if held:
+        with suppress(Conflict):  # A missing key must not keep work from being saved.
+            key = _key(plane, salt)
+    if key is None:
+        return into
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    cipher, numbers = AESGCM(key), count()
+
+    async def write(data: bytes) -> None:
+        sealed = cipher.encrypt(next(numbers).to_bytes(12), data, None)
+        await into(len(sealed).to_bytes(4) + sealed)
+
+    await into(_MAGIC + salt)
+    return write
+
+
+class _Reader:
+    def __init__(self, chunks: AsyncIterable[bytes]) -> None:
+        self._chunks, self._buffer = aiter(chunks), bytearray()
+
+    async def take(self, size: int) -> bytes:
+        """Fewer bytes only at the end."""
+        while len(self._buffer) < size and (chunk := await anext(self._chunks, None)) is not None:
+            self._buffer += chunk
+        taken = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        return taken
+
+
+async def opened(plane: Plane, sandbox: Sandbox, stored: AsyncIterable[bytes]) -> AsyncIterator[bytes] | None:
+    """What was written to `sealing`. None if its key has been given up, which must not block the sandbox for ever."""
+    reader = _Reader(stored)
+    head = await reader.take(len(_MAGIC))
+    pieces = _decrypted(plane, reader) if head == _MAGIC else _plain(head, reader)
+    if (first := await anext(pieces, None)) is None:
+        logger.warning("sandbox %s starts without its conversations, which another key encrypted", sandbox.id)
+        return None
+
+    async def whole() -> AsyncIterator[bytes]:
+        yield first
+        async for piece in pieces:
+            yield piece
+
+    return whole()
+
+
+async def _plain(head: bytes, reader: _Reader) -> AsyncIterator[bytes]:
+    yield head
+    while piece := await reader.take(2**18):
+        yield piece
+
+
+async def _decrypted(plane: Plane, reader: _Reader) -> AsyncIterator[bytes]:
+    """Ends at a piece that does not open. Whoever unpacks the rest then finds it cut short."""
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    cipher, numbers = AESGCM(_key(plane, await reader.take(_SALT))), count()
+    with suppress(InvalidTag):
+        while size := int.from_bytes(await reader.take(4)):
+            yield cipher.decrypt(next(numbers).to_bytes(12), await reader.take(size), None)

@@ -1,0 +1,108 @@
+"""The way back for a thread's work: a snapshot from a live sandbox or a removed one."""
+
+import os
+import tempfile
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from typing import IO
+
+from sandboxd.control.plane import Plane
+from sandboxd.control.sandboxes import lifecycle, sandbox_actions
+from sandboxd.control.spend import storage
+from sandboxd.control.work import restoring, saved_work
+from sandboxd.control.work.saved_work import source_of
+from sandboxd.errors import Conflict, NotFound, Problem, TooLarge
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.trees.thread import Thread
+from sandboxd.store import blobs, git_objects
+from sandboxd.workspaces import saving
+from sandboxd.workspaces.objects import Objects
+from sandboxd.workspaces.suppliers import FromSandbox
+from sandboxd.workspaces.work import Work, open_work
+
+
+async def upload(plane: Plane, who: Principal, chunks: AsyncIterable[bytes]) -> str:
+    access.require_person(who, "upload work")
+    access.require_worker(who, "upload work")
+    async with storage.new_upload(plane, who.user) as blob:
+        async for chunk in chunks:
+            await blob.write(chunk)
+        return await blob.finish()
+
+
+async def sandbox_of(plane: Plane, thread: Thread) -> Sandbox:
+    if thread.sandbox_id is None:
+        raise Conflict("no_workspace", f"thread {thread.id} has no workspace; name one of its children")
+    if thread.where == "local":
+        raise Conflict("no_workspace", f"thread {thread.id} works in a folder of its user's machine; use git there")
+    sandbox = await lifecycle.removed(plane, thread.sandbox_id)  # a removal under way ends with saved work
+    if not sandbox.used or (sandbox.state == "removed" and not sandbox.saved):
+        raise NotFound("no_work", f"thread {thread.id} has no work: its sandbox has not started, or was discarded")
+    return sandbox
+
+
+def _saved(sandbox: Sandbox, commit: str | None = None) -> str | None:
+    """The blob of its work, unless that is to be read from its volume."""
+    return sandbox.saved if sandbox.state == "removed" or (sandbox.released and not commit) else None
+
+
+@asynccontextmanager
+async def whole_snapshot(plane: Plane, sandbox: Sandbox) -> AsyncIterator[AsyncIterator[bytes]]:
+    """The work with all that it builds on, for a checkout whose remote has lost that."""
+    async with AsyncExitStack() as stack:
+        if not (saved := _saved(sandbox)):
+            link = await stack.enter_async_context(sandbox_actions.use(plane, sandbox))
+            saved = await stack.enter_async_context(saved_work.durable_copy(plane, link, sandbox))
+        bases = await plane.store.read(git_objects.bases_of, saved)
+        yield await stack.enter_async_context(aclosing(restoring.with_bases(plane, sandbox, saved, bases.parts)))
+
+
+@asynccontextmanager
+async def snapshot(
+    plane: Plane, sandbox: Sandbox, *, everything: bool = False, commit: str | None = None
+) -> AsyncIterator[IO[bytes]]:
+    """In a file, so that a failure shows before any of it is sent. `commit` is a message for what is uncommitted."""
+    limit = plane.config.limits.upload
+    plane.workspaces.git.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with plane.room.named(), tempfile.TemporaryFile(dir=plane.workspaces.git.home) as file:
+
+        async def write(data: bytes) -> None:
+            if file.tell() + len(data) > limit:
+                raise TooLarge("too_large", f"the work is larger than {limit} bytes (limits.upload)")
+            plane.room.require(len(data))
+            file.write(data)
+
+        if saved := _saved(sandbox, commit):
+            async for chunk in blobs.read(plane.store, saved):
+                await write(chunk)
+        else:
+            async with sandbox_actions.use(plane, sandbox) as link:
+                if commit:
+                    await saving.ask(link, "commit", message=commit)
+                await saving.pack(link, source_of(sandbox), write, everything=everything)
+        file.seek(0)
+        yield file
+
+
+@asynccontextmanager
+async def opened(plane: Plane, sandbox: Sandbox, commit: str | None = None) -> AsyncIterator[Work]:
+    source = source_of(sandbox)
+    mirror = plane.workspaces.mirror(source.repo) if source else None
+
+    async def find(objects: Objects, commits: list[str]) -> None:
+        if sandbox.saved:
+            await saved_work.store_of(plane, sandbox).lend(objects)
+        if mirror and not _saved(sandbox, commit) and await objects.absent(commits):
+            with suppress(Problem):
+                await mirror.refresh()
+            if missing := await objects.absent(commits):
+                async with sandbox_actions.use(plane, sandbox) as link:
+                    inside = FromSandbox(link, plane.config.limits.upload, plane.room.require)
+                    await inside.commits("", missing, (), objects)
+
+    async with snapshot(plane, sandbox, commit=commit) as file:
+        plane.room.require(2 * os.fstat(file.fileno()).st_size)  # It is unpacked, and then git takes it in.
+        async with open_work(plane.workspaces.git, mirror, source, file, find) as work:
+            yield work
