@@ -1,4 +1,4 @@
-"""Rewrites sandboxd/gateway/models.jsonl from genai-prices and the pinned harnesses' own model lists.
+"""Rewrites sandboxd/models/models.jsonl from genai-prices and the pinned harnesses' own model lists.
 
 Usage: .venv/bin/python scripts/update_models.py NODE_MODULES
 NODE_MODULES is a folder in which npm has installed the pinned Codex and Pi. Importing genai-prices takes more time and
@@ -16,9 +16,9 @@ from pathlib import Path
 
 from genai_prices.data import providers
 
-from sandboxd.gateway.prices import USUAL_MAX_OUTPUT, family
+from sandboxd.models.prices import USUAL_MAX_OUTPUT, family
 
-TABLE = Path(__file__).parent.parent / "sandboxd/gateway/models.jsonl"
+TABLE = Path(__file__).parent.parent / "sandboxd/models/models.jsonl"
 KINDS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 CHAT_APIS = ("anthropic-messages", "openai-responses", "openai-completions")

@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 from sandboxd import __version__
 from sandboxd.api import problems, routes
-from sandboxd.api.guard import Guard
+from sandboxd.api.middleware.request_checks import Guard
 from sandboxd.control.plane import Plane
 
 

@@ -8,7 +8,8 @@ from fastapi import Depends, Header, Path, Query, Request
 from fastapi.requests import HTTPConnection
 from pydantic import BaseModel
 
-from sandboxd.api import sessions, visits
+from sandboxd.api import sessions
+from sandboxd.api.middleware import token_limits
 from sandboxd.control.auth import authorize
 from sandboxd.control.links import relay_access
 from sandboxd.control.plane import Plane
@@ -34,7 +35,7 @@ def bearer(connection: HTTPConnection) -> str:
 
 
 async def caller(connection: HTTPConnection) -> Principal:
-    if known := visits.of(connection.scope).who:
+    if known := token_limits.of(connection.scope).who:
         return known
     session = None if "authorization" in connection.headers else await sessions.token_of(connection)
     return await admit(connection, session or bearer(connection))
@@ -42,20 +43,20 @@ async def caller(connection: HTTPConnection) -> Principal:
 
 async def admit(connection: HTTPConnection, token: str) -> Principal:
     """Authenticate, with the token's limits and the audit log."""
-    visit = visits.of(connection.scope)
+    visit = token_limits.of(connection.scope)
     who = await visit.among.admit(visit, token)
     relay_access.BORROWER.set(relay_access.Borrower(who))
     await visit.record_start()
     return who
 
 
-async def _visit(connection: HTTPConnection) -> visits.Visit:
-    return visits.of(connection.scope)
+async def _visit(connection: HTTPConnection) -> token_limits.Visit:
+    return token_limits.of(connection.scope)
 
 
 ThePlane = Annotated[Plane, Depends(plane_of)]
 Who = Annotated[Principal, Depends(caller)]
-TheVisit = Annotated[visits.Visit, Depends(_visit)]
+TheVisit = Annotated[token_limits.Visit, Depends(_visit)]
 Id = Annotated[str, Path(max_length=200, description="An id, or enough of its start to be unique.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(max_length=200, description="The `next_cursor` of the page before.")]
@@ -67,7 +68,7 @@ IdempotencyKey = Annotated[str | None, Header(max_length=255, description="A rep
 def thread_to(action: Action) -> Any:
     async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> Thread:
         thread = await plane.store.read(authorize.thread, who, action, id)
-        visit = visits.of(connection.scope)
+        visit = token_limits.of(connection.scope)
         visit.target, visit.audited = thread.id, action == "read" and who.user != thread.user
         await visit.record_start()
         return thread
@@ -77,7 +78,7 @@ def thread_to(action: Action) -> Any:
 
 def sandbox_to(action: Literal["see", "use", "delete"]) -> Any:
     async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> Sandbox:
-        visit = visits.of(connection.scope)
+        visit = token_limits.of(connection.scope)
         visit.audited = action == "use"
         sandbox = await plane.store.read(authorize.sandbox, who, action, id)
         visit.target = sandbox.id

@@ -12,13 +12,13 @@ from fastapi import Response
 from fastapi.requests import HTTPConnection
 from yarl import URL
 
-from sandboxd.api import visits
+from sandboxd.api.middleware import token_limits
 from sandboxd.control.auth import identity
 from sandboxd.control.auth.sealing import seal, unseal
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.rules import access
-from sandboxd.store import sessions
+from sandboxd.store.accounts import sessions
 
 KEY_HEADER = "x-sandboxd-session"
 TICKET_SECONDS = 60
@@ -115,11 +115,11 @@ async def token_of(connection: HTTPConnection) -> str | None:
     if not (secret := _secret(connection)):
         return None
     require_our_origin(connection)
-    visit = visits.of(connection.scope)
+    visit = token_limits.of(connection.scope)
     async with visit.among.strangers.checking(visit.address, secret):
         sealed = await connection.app.state.plane.store.read(sessions.find, _digest(secret))
         if not (token := _opened(secret, sealed)):
-            raise visits.session_ended()
+            raise token_limits.session_ended()
     visit.session = _digest(secret)
     return token
 

@@ -6,7 +6,8 @@ import io
 import os
 import sys
 
-from sandboxd.cli import dispatch, exits, terminal
+from sandboxd.cli import dispatch, exits
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Problem
 
 TYPE_CHECKING = False  # Importing `typing` would slow every command.

@@ -111,7 +111,7 @@ class Delegator:
         parent = self.client.thread(fields["parent_id"]) if fields.get("parent_id") else None
         if parent and (parent.sandbox_id or parent.project_id):
             return {}
-        from sandboxd.client import checkout  # It loads more than a spawn inside a sandbox may.
+        from sandboxd.checkouts import checkout  # It loads more than a spawn inside a sandbox may.
 
         here = checkout.find(folder)
         if here is None:

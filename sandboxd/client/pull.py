@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from http.client import HTTPException
 from itertools import accumulate
 
-from sandboxd.client import Client, Thread, snapshot
-from sandboxd.client.checkout import Checkout
-from sandboxd.client.git import Git
-from sandboxd.client.snapshot.applying import take_objects
+from sandboxd.checkouts import snapshot
+from sandboxd.checkouts.checkout import Checkout
+from sandboxd.checkouts.git import Git
+from sandboxd.checkouts.snapshot.applying import take_objects
+from sandboxd.client import Client, Thread
 from sandboxd.errors import Conflict, Invalid, Problem, Unavailable
 
 

@@ -19,14 +19,14 @@ from sandboxd.rules.sandboxes.liveness import Contact
 from sandboxd.rules.trees.scheduling import advance
 from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.rules.trees.tree import Limits
+from sandboxd.store.backends.disk_space import Room
 from sandboxd.store.base import Store, T, Tx
-from sandboxd.store.room import Room
 from sandboxd.store.trees import StoredTree
 
 if TYPE_CHECKING:
     from sandboxd.control.sandboxes.keepers import Keepers
-    from sandboxd.gateway.catalog import Catalog
     from sandboxd.gateway.server import Gateway
+    from sandboxd.models.catalog import Catalog
     from sandboxd.rules.sandboxes.sandbox import Sandbox
     from sandboxd.runtimes import Runtime
     from sandboxd.telemetry.metrics import Metrics

@@ -8,12 +8,12 @@ import aiohttp
 from aiohttp import web
 
 from sandboxd.errors import Problem
-from sandboxd.gateway import estimates, wire
+from sandboxd.gateway import estimates, passthrough
 from sandboxd.gateway.base import ModelCall
 from sandboxd.gateway.metering import Events, Meter, error_message
 from sandboxd.gateway.model_request import ModelRequest
-from sandboxd.gateway.prices import UNKNOWN
-from sandboxd.gateway.upstreams import Upstream
+from sandboxd.models.prices import UNKNOWN
+from sandboxd.models.upstreams import Upstream
 from sandboxd.outbound import Outbound, explain
 from sandboxd.rules.call_failures import classify
 
@@ -60,10 +60,10 @@ class Call:
             secrets = upstream.secret_headers()
         except Problem as problem:
             await self._fail("auth", problem.message)
-            return wire.refusal(self._endpoint, Problem("auth", problem.message))
+            return passthrough.refusal(self._endpoint, Problem("auth", problem.message))
         fixed = {name.lower(): value for name, value in upstream.config.headers.items()}
         self._secrets = list(secrets.values())
-        headers = wire.to_upstream(request.headers)
+        headers = passthrough.to_upstream(request.headers)
         if "anthropic-beta" in fixed and "anthropic-beta" in headers:  # The body depends on the harness's own.
             fixed["anthropic-beta"] += "," + headers["anthropic-beta"]
         url = upstream.url(self._endpoint)
@@ -90,21 +90,21 @@ class Call:
                 break
         body = bytes(read)
         if not reply.ok:
-            body = wire.scrub(body, self._secrets)
+            body = passthrough.scrub(body, self._secrets)
             text = body.decode(errors="replace")
             await self._fail(classify(reply.status, text), error_message(text) or f"status {reply.status}")
         elif self._meter.document(body):
-            body = wire.scrub(body, self._secrets) if self._meter.over and self._meter.failure else body
+            body = passthrough.scrub(body, self._secrets) if self._meter.over and self._meter.failure else body
             await self._settle()
         else:
             name = self._upstream.name
             return await self._outage(
                 f"{name} answered with neither JSON nor events; check [upstreams.{name}] base_url"
             )
-        return web.Response(status=reply.status, headers=wire.to_harness(reply.headers), body=body)
+        return web.Response(status=reply.status, headers=passthrough.to_harness(reply.headers), body=body)
 
     async def _stream(self, request: web.BaseRequest, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-        response = web.StreamResponse(status=reply.status, headers=wire.to_harness(reply.headers))
+        response = web.StreamResponse(status=reply.status, headers=passthrough.to_harness(reply.headers))
         events, meter = Events(), self._meter
         why = "it ended early"
         try:
@@ -135,7 +135,7 @@ class Call:
         for event in events:
             meter.event(event)
             if meter.over:
-                end += wire.scrub(event, self._secrets) if meter.failure else event
+                end += passthrough.scrub(event, self._secrets) if meter.failure else event
             else:
                 body += event
         if body:
@@ -147,14 +147,14 @@ class Call:
 
     async def _outage(self, detail: str) -> web.Response:
         await self._fail("outage", detail)
-        return wire.error_reply(self._endpoint, 502, "outage", self._clean(detail), retry=True)
+        return passthrough.error_reply(self._endpoint, 502, "outage", self._clean(detail), retry=True)
 
     async def _fail(self, reason: str, detail: str, *, cut: bool = False) -> None:
         self._meter.failure, self._meter.detail = reason, detail
         await self._settle(cut=cut)
 
     def _clean(self, detail: str) -> str:
-        return wire.scrub(detail[:_MAX_ERROR].encode(errors="replace"), self._secrets).decode()[:1000]
+        return passthrough.scrub(detail[:_MAX_ERROR].encode(errors="replace"), self._secrets).decode()[:1000]
 
     async def _settle(self, *, cut: bool = False) -> None:
         if self._settled:

@@ -13,11 +13,11 @@ from yarl import URL
 
 from sandboxd.config import Config
 from sandboxd.errors import Forbidden, Invalid, Problem, Unavailable
-from sandboxd.gateway import guard
+from sandboxd.gateway import destinations
 from sandboxd.gateway.base import Authority, EgressGrant
-from sandboxd.gateway.flights import Flights
+from sandboxd.gateway.http_peer import Peer, splice
+from sandboxd.gateway.open_calls import Flights
 from sandboxd.gateway.own_networks import OwnNetworks
-from sandboxd.gateway.peer import Peer, splice
 from sandboxd.gateway.setup_runs import SetupRuns
 from sandboxd.rules import host_patterns
 
@@ -28,7 +28,7 @@ _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"upgrade", b"expect", b"hos
 
 
 class EgressProxy:
-    def __init__(self, config: Config, authority: Authority, flights: Flights, resolve: guard.Resolver) -> None:
+    def __init__(self, config: Config, authority: Authority, flights: Flights, resolve: destinations.Resolver) -> None:
         self._config = config.egress
         self._own = OwnNetworks(config, resolve)
         self._authority = authority
@@ -67,7 +67,7 @@ class EgressProxy:
             proxy = self._config.proxy_for("https" if path is None else "http", host, port)
             by_name = proxy and self._config.proxy_resolves
             try:
-                addresses = await guard.check(
+                addresses = await destinations.check(
                     self._config, await self._own.patterns(), self._resolve, grant, host, port
                 )
             except Forbidden as problem:

@@ -4,8 +4,8 @@ import string
 from dataclasses import replace
 
 from sandboxd.gateway.model_request import Attempt, ModelRequest
-from sandboxd.gateway.prices import UNKNOWN, Usage
-from sandboxd.gateway.upstreams import Upstream
+from sandboxd.models.prices import UNKNOWN, Usage
+from sandboxd.models.upstreams import Upstream
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_SECOND = 150

@@ -9,12 +9,14 @@ from pathlib import Path
 from aiohttp import web
 
 from sandboxd.errors import Conflict, Forbidden, Invalid, NotFound, Problem, TooLarge
-from sandboxd.workspaces import GitGrant, Workspaces, lfs, pktline, pushing, repo_key
+from sandboxd.workspaces import GitGrant, Workspaces, pktline, repo_key
 from sandboxd.workspaces.git import CHUNK, GitFailed
-from sandboxd.workspaces.mirror import Mirror
-from sandboxd.workspaces.outgoing import Outgoing, some
-from sandboxd.workspaces.reach import naming_advice
-from sandboxd.workspaces.remote import HEADS
+from sandboxd.workspaces.publish import pushing
+from sandboxd.workspaces.publish.outgoing import Outgoing, some
+from sandboxd.workspaces.remotes import lfs
+from sandboxd.workspaces.remotes.mirror import Mirror
+from sandboxd.workspaces.remotes.remote import HEADS
+from sandboxd.workspaces.remotes.repository_access import naming_advice
 
 _PATH = re.compile(r"/git/(https?|file|ssh|scp)/(.+?)/(info/refs|git-upload-pack|git-receive-pack|info/lfs/.+)")
 _OBJECT = re.compile(r"info/lfs/objects/([0-9a-f]{64})/([0-9]{1,12})")

@@ -5,7 +5,7 @@ import re
 import time
 from typing import Any
 
-from sandboxd.gateway.prices import Usage
+from sandboxd.models.prices import Usage
 from sandboxd.rules.call_failures import classify
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")

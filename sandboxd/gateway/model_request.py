@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sandboxd.errors import Forbidden, Invalid
 from sandboxd.gateway.allowlist import Contents, Json, Screen
 from sandboxd.gateway.base import Caller
-from sandboxd.gateway.upstreams import MODEL_ID, Upstream
+from sandboxd.models.upstreams import MODEL_ID, Upstream
 
 _WEB_USES = 10
 """The limit that a web tool gets if it has none."""

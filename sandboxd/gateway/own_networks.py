@@ -8,7 +8,7 @@ from ipaddress import ip_address, ip_network
 from yarl import URL
 
 from sandboxd.config import Config
-from sandboxd.gateway.guard import Resolver
+from sandboxd.gateway.destinations import Resolver
 from sandboxd.rules import host_patterns
 
 _FRESH_SECONDS = 60

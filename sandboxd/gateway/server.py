@@ -14,13 +14,13 @@ from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from sandboxd.config import Config
 from sandboxd.errors import Invalid, NotFound, Problem, Unavailable
-from sandboxd.gateway import guard, model_request, progress, wire
+from sandboxd.gateway import call_progress, destinations, model_request, passthrough
 from sandboxd.gateway.base import Authority, Caller, ModelCall
 from sandboxd.gateway.calls import MAX_BODY, Call
-from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.egress import EgressProxy
-from sandboxd.gateway.flights import Flights
-from sandboxd.gateway.upstreams import ENDPOINTS
+from sandboxd.gateway.open_calls import Flights
+from sandboxd.models.catalog import Catalog
+from sandboxd.models.upstreams import ENDPOINTS
 from sandboxd.outbound import Outbound
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Gateway:
         authority: Authority,
         catalog: Catalog,
         workspaces: "Workspaces",
-        resolve: guard.Resolver = guard.system_resolver,
+        resolve: destinations.Resolver = destinations.system_resolver,
     ) -> None:
         self._authority = authority
         self._catalog = catalog
@@ -93,8 +93,8 @@ class Gateway:
                 return web.Response(status=problem.status, text=f"sandboxd: {problem.message}\n")
             endpoint = path[2] if path else ""
             if problem.code == "not_forwarded":
-                return wire.error_reply(endpoint, 404, "invalid_request", problem.message, retry=False)
-            return wire.refusal(endpoint, problem)
+                return passthrough.error_reply(endpoint, 404, "invalid_request", problem.message, retry=False)
+            return passthrough.refusal(endpoint, problem)
 
     async def _call(self, sandbox_id: str, request: web.BaseRequest, path: re.Match[str] | None) -> web.StreamResponse:
         upstream = self._catalog.upstreams.get(path[1]) if path else None
@@ -120,7 +120,7 @@ class Gateway:
 
     async def _run_reserved(self, caller: Caller, call: Call, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            await self._authority.reserve(caller, call.most_cost(), call.so_far(ahead=progress.FIRST_SECONDS))
+            await self._authority.reserve(caller, call.most_cost(), call.so_far(ahead=call_progress.FIRST_SECONDS))
         except BaseException:
             with suppress(Unavailable):  # The server is closing, and the next one clears up.
                 await self._patiently(partial(self._authority.release, caller))
@@ -132,7 +132,7 @@ class Gateway:
             if not reserved and call.is_open and handler:
                 handler.cancel()
 
-        noting = asyncio.create_task(progress.keep_noting(note))
+        noting = asyncio.create_task(call_progress.keep_noting(note))
         try:
             return await call.run(request, self._outbound)
         finally:

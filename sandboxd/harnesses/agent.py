@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
-from sandboxd.harnesses import guard
+from sandboxd.harnesses import read_only
 from sandboxd.harnesses.base import Abilities, Harness, Host, Outcome, Process, Spec
 from sandboxd.harnesses.channel import Channel, Json
 from sandboxd.harnesses.files import repository_instructions
@@ -277,7 +277,7 @@ class Agent(Harness):
     def instructions(self) -> str:
         """Ours, then the repository's. In a sandbox no harness reads the repository's configuration by itself."""
         theirs = "" if self.host.local else repository_instructions(self.host.cwd)
-        closed = guard.refusal(self.host, self.host.off_limits)  # Codex cannot be told why a call was declined.
+        closed = read_only.refusal(self.host, self.host.off_limits)  # Codex cannot be told why a call was declined.
         return "\n\n".join(filter(None, (self.spec.instructions, closed, theirs)))
 
     def recall(self, thread: str | None = None) -> Json:

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from sandboxd.harnesses import files, guard
+from sandboxd.harnesses import files, read_only
 from sandboxd.harnesses.agent import Agent, nearest_level, text_of
 from sandboxd.harnesses.channel import Json
 from sandboxd.harnesses.turn import Turn
@@ -199,7 +199,7 @@ class Claude(Agent):
         if request["subtype"] == "can_use_tool":
             await self.ask_permission(request["tool_name"], request["input"], answer)
         elif request["subtype"] == "hook_callback":
-            why = guard.refusal(self.host, request["input"]["tool_input"])
+            why = read_only.refusal(self.host, request["input"]["tool_input"])
             denied = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": why}
             self.channel.send(reply(subtype="success", response={"hookSpecificOutput": denied} if why else {}))
         else:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandboxd import __version__
 from sandboxd.errors import Problem
-from sandboxd.harnesses import codex_models, files, guard
+from sandboxd.harnesses import codex_models, files, read_only
 from sandboxd.harnesses.agent import nearest_level, text_of
 from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.rpc import RpcAgent
@@ -282,7 +282,7 @@ class Codex(RpcAgent):
         tool, yes, no = answers[method]
         shown = ("command", "cwd", "reason", "grantRoot", "permissions", "serverName", "message")
         input = self._items.get(params.get("itemId", ""), {}) | {k: params[k] for k in shown if params.get(k)}
-        if guard.refusal(self.host, input):
+        if read_only.refusal(self.host, input):
             self.channel.send(reply(no))
         else:
             await self.ask_permission(tool, input, lambda allow, _: reply(yes if allow else no))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
-from sandboxd.harnesses import files, guard
+from sandboxd.harnesses import files, read_only
 from sandboxd.harnesses.agent import Agent, text_of
 from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.turn import Turn
@@ -288,7 +288,7 @@ class Pi(Agent):
             return reply | ({"value": value} if allow and value else {"cancelled": True})
 
         if request.get("title") == "sandboxd-guard":
-            self.channel.send(answer(True, guard.refusal(self.host, json.loads(request["placeholder"])) or ""))
+            self.channel.send(answer(True, read_only.refusal(self.host, json.loads(request["placeholder"])) or ""))
         elif method in ("confirm", "select", "input", "editor"):
             shown = {key: request[key] for key in ("title", "message", "options") if key in request}
             await self.ask_permission(method, shown, answer)

@@ -5,7 +5,7 @@ import codecs
 import os
 from typing import Any
 
-from sandboxd.harnesses import guard
+from sandboxd.harnesses import read_only
 from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec, describe_exit
 
 _CHUNK = 256 * 1024
@@ -82,7 +82,7 @@ class Shell(Harness):
         try:
             for id in ids:
                 await self.host.emit("message.sent", message_id=id)
-            if why := guard.refusal(self.host, text):
+            if why := read_only.refusal(self.host, text):
                 for id in ids:
                     await self.host.emit("message.consumed", message_id=id)
                 return Outcome("failed", "read_only", why)

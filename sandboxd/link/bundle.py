@@ -8,7 +8,7 @@ from importlib.util import MAGIC_NUMBER, source_hash
 from pathlib import Path, PurePosixPath
 
 _PACKAGE = Path(__file__).parent.parent
-_PARTS = ("cli", "client", "harnesses", "link", "rules", "runner")
+_PARTS = ("checkouts", "cli", "client", "harnesses", "link", "rules", "runner")
 _UNCHECKED_HASH = (1).to_bytes(4, "little")  # PEP 552: Python takes the bytecode without reading the source
 _PORTABLE = 2  # a marshal format that every Python reads
 

@@ -6,7 +6,8 @@ from typing import Literal
 from sandboxd.errors import Forbidden, NotFound
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.rules.users import Role
+from sandboxd.rules.users import ADMIN as ADMIN
+from sandboxd.rules.users import Role as Role
 
 Action = Literal["see", "read", "message", "spawn", "stop", "archive", "decide", "act"]
 """`see` is state and cost, `read` the transcript and files. Only a person can `decide`, as on a permission request or

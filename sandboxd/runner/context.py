@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from sandboxd.runner import system
 from sandboxd.runner.environment import Environment
+from sandboxd.runner.log.spool import Spool
 from sandboxd.runner.processes import Processes
 from sandboxd.runner.settings import Settings
-from sandboxd.runner.spool import Spool
 from sandboxd.runner.tunnels import Tunnels
 
 T = TypeVar("T")

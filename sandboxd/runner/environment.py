@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from sandboxd.runner.scrub import Secrets
+from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.settings import Settings
 from sandboxd.runner.tunnels import Tunnels
 

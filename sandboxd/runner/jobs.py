@@ -18,10 +18,10 @@ from sandboxd.link.remote import SIZE, Frame, Sink, abandon, frames, send
 from sandboxd.link.session import Stream
 from sandboxd.runner import memory
 from sandboxd.runner.context import Context
-from sandboxd.runner.masking import OutputMasker
+from sandboxd.runner.log.masking import OutputMasker
+from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.pipes import Pipe
 from sandboxd.runner.processes import Child
-from sandboxd.runner.scrub import Secrets
 
 LARGEST_OUTPUT = 4 * 2**20  # of each of an exec's two streams
 TIMED_OUT = 124  # as timeout(1) has it

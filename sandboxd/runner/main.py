@@ -18,8 +18,8 @@ from sandboxd.runner.settings import Settings
 from sandboxd.runner.tunnels import Tunnels
 
 if TYPE_CHECKING:
-    from sandboxd.runner.spares import Spares
     from sandboxd.runner.threads import Thread
+    from sandboxd.runner.warm_harnesses import Spares
 
 __all__ = ["Settings", "run"]
 
@@ -46,7 +46,7 @@ class Runner:
 
     @cached_property
     def _spares(self) -> "Spares":
-        from sandboxd.runner.spares import Spares
+        from sandboxd.runner.warm_harnesses import Spares
 
         return Spares(self._context)
 

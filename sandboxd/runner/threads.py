@@ -10,12 +10,12 @@ from typing import Any
 from sandboxd import harnesses
 from sandboxd.errors import Invalid
 from sandboxd.harnesses import Harness, Outcome, Spec
-from sandboxd.runner.causes import Causes, failure
 from sandboxd.runner.context import Context
-from sandboxd.runner.journal import Journal
+from sandboxd.runner.harness_host import Seat
+from sandboxd.runner.limit_failures import Causes, failure
+from sandboxd.runner.log.journal import Journal
 from sandboxd.runner.memory import ToolWatch
-from sandboxd.runner.seat import Seat
-from sandboxd.runner.spares import Spares
+from sandboxd.runner.warm_harnesses import Spares
 
 POLITE = 1.5  # seconds that a stop gives the harness for each of interrupting and closing
 

@@ -22,9 +22,9 @@ from sandboxd.control.spend import charging, quota_actions, storage
 from sandboxd.control.spend.gateway_policy import PlaneAuthority
 from sandboxd.control.work import saved_work
 from sandboxd.errors import Problem
-from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.server import Gateway
 from sandboxd.link import bundle
+from sandboxd.models.catalog import Catalog
 from sandboxd.runtimes.host import HostRuntime
 from sandboxd.server import datadir
 from sandboxd.store import settings
@@ -54,10 +54,10 @@ SERVICES: list[Service] = [
 
 def _store(config: Config, directory: Path) -> Store:
     if url := read_secret(config.server.database_url_env, config.server.database_url_file):
-        from sandboxd.store.postgres import PostgresStore
+        from sandboxd.store.backends.postgres import PostgresStore
 
         return PostgresStore(url)
-    from sandboxd.store.sqlite import SqliteStore
+    from sandboxd.store.backends.sqlite import SqliteStore
 
     return SqliteStore(directory / "sandboxd.db")
 

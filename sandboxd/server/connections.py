@@ -5,7 +5,7 @@ from functools import partial
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from sandboxd.api import peers
+from sandboxd.api.middleware import client_address
 
 MOST_ANONYMOUS = 2048
 LARGEST_HEAD = 128 * 2**10
@@ -22,7 +22,10 @@ def bounded_protocol(most: int = MOST_ANONYMOUS) -> type[HttpToolsProtocol]:
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
             self._uncount = partial(anonymous.pop, transport, None)
-            self.app_state = {**self.app_state, peers.STATE_KEY: peers.Peer(self.client, self._uncount)}
+            self.app_state = {
+                **self.app_state,
+                client_address.STATE_KEY: client_address.Peer(self.client, self._uncount),
+            }
             anonymous[transport] = None
             if len(anonymous) > most:
                 del anonymous[oldest := next(iter(anonymous))]

@@ -2,12 +2,13 @@
 
 from sqlalchemy import ColumnElement, exists, select
 
-from sandboxd.store import blobs, carried, storage
+from sandboxd.store.accounts import storage
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.housekeeping import outbox
 from sandboxd.store.tables.sandboxes import sandboxes
 from sandboxd.store.tables.storage import log_sizes
 from sandboxd.store.tables.threads import events, messages, threads, turns
+from sandboxd.store.work import blobs, carried
 
 _EVENTS_AT_ONCE = 2000
 

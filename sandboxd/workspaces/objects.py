@@ -7,9 +7,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sandboxd.client.snapshot import Part
+from sandboxd.checkouts.snapshot import Part
 from sandboxd.workspaces.git import Git, GitFailed, lines
-from sandboxd.workspaces.mirror import create, scratch
+from sandboxd.workspaces.remotes.mirror import create, scratch
 
 _POINTER = re.compile(r"^oid sha256:([0-9a-f]{64})\nsize ([0-9]{1,12})$", re.MULTILINE)
 _POINTER_SIZES = range(100, 1024)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from sandboxd.workspaces.git import lines
-from sandboxd.workspaces.mirror import Mirror
-from sandboxd.workspaces.push_log import PushLog
-from sandboxd.workspaces.remote import HEADS, Listing
+from sandboxd.workspaces.publish.push_log import PushLog
+from sandboxd.workspaces.remotes.mirror import Mirror
+from sandboxd.workspaces.remotes.remote import HEADS, Listing
 from sandboxd.workspaces.source import Source
 
 AGENTS_PREFIX = "sandboxd/"

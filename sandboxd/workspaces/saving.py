@@ -1,15 +1,15 @@
-"""Taking work out of a sandbox, and putting it into one. The sandbox's side is `sandboxd.client.snapshot`."""
+"""Taking work out of a sandbox, and putting it into one. The sandbox's side is `sandboxd.checkouts.snapshot`."""
 
 import json
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sandboxd.client.snapshot import Base
+from sandboxd.checkouts.snapshot import Base
 from sandboxd.errors import TooLarge
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
-from sandboxd.workspaces.inside import PRELUDE, step
+from sandboxd.workspaces.in_sandbox import PRELUDE, step
 from sandboxd.workspaces.source import Source
 
 _HOMES = "/sandbox/homes"

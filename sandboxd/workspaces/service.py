@@ -10,16 +10,17 @@ from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Problem, TooLarge
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
-from sandboxd.workspaces import inside, placing, resolving, saving
+from sandboxd.workspaces import checking_out, in_sandbox, saving
 from sandboxd.workspaces.git import Git
-from sandboxd.workspaces.hosts import Hosts
-from sandboxd.workspaces.lfs import Lfs
-from sandboxd.workspaces.mirror import Mirror
-from sandboxd.workspaces.reach import Reach
-from sandboxd.workspaces.remote import Remote
+from sandboxd.workspaces.remotes import resolving
+from sandboxd.workspaces.remotes.git_hosts import Hosts
+from sandboxd.workspaces.remotes.lfs import Lfs
+from sandboxd.workspaces.remotes.mirror import Mirror
+from sandboxd.workspaces.remotes.remote import Remote
+from sandboxd.workspaces.remotes.repository_access import Reach
+from sandboxd.workspaces.remotes.urls import normalize, repo_key
 from sandboxd.workspaces.slots import Slots
 from sandboxd.workspaces.source import Source
-from sandboxd.workspaces.urls import normalize, repo_key
 
 _FOLDER_FILES = 500
 _FOLDER_FILE_BYTES = 256 * 1024
@@ -51,12 +52,12 @@ class Workspaces:
         return await (resolving.from_pull_request(mirror, pr) if pr else resolving.from_ref(mirror, ref))
 
     def git_settings(self, repo: str | None) -> dict[str, Any]:
-        return inside.git_settings(repo, self._urls)
+        return in_sandbox.git_settings(repo, self._urls)
 
     async def checkout(
         self, link: Link, source: Source, branch: str, carry: AsyncIterable[bytes] | None = None
     ) -> None:
-        await placing.place(link, self.mirror(source.repo), source, branch)
+        await checking_out.place(link, self.mirror(source.repo), source, branch)
         if carry:
             await saving.carry(link, carry)
 

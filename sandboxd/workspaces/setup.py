@@ -12,7 +12,7 @@ from importlib.resources import files
 from sandboxd.errors import Problem
 from sandboxd.link import remote
 from sandboxd.link.session import Link
-from sandboxd.workspaces.inside import Tail, step
+from sandboxd.workspaces.in_sandbox import Tail, step
 
 _MANIFESTS = """
 package.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml pnpm-workspace.yaml .pnpmfile.cjs yarn.lock

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
-from sandboxd.workspaces.carried import Holds
-from sandboxd.workspaces.push_log import PushLog
+from sandboxd.workspaces.publish.carried import Holds
+from sandboxd.workspaces.publish.push_log import PushLog
 
 Trust = Literal["trusted", "vouched", "agent", "outside"]
 """Whose code a commit holds: a writer's, what a person vouched for, an agent's, or an outsider's."""

@@ -11,10 +11,10 @@ from typing import Protocol
 from sandboxd.errors import NotFound, Problem, TooLarge
 from sandboxd.link import remote
 from sandboxd.link.session import Link
-from sandboxd.workspaces import lfs
 from sandboxd.workspaces.git import GitFailed, lines, read_file
-from sandboxd.workspaces.mirror import Mirror
 from sandboxd.workspaces.objects import Objects
+from sandboxd.workspaces.remotes import lfs
+from sandboxd.workspaces.remotes.mirror import Mirror
 
 # Plain git, which a sandbox with an older runner has too. $1 is a repository's path in the workspace.
 _ENTER = 'cd "./$1" && [ -e .git ] && '

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from sandboxd.client import snapshot
+from sandboxd.checkouts import snapshot
 from sandboxd.errors import Conflict
-from sandboxd.workspaces import pushing
 from sandboxd.workspaces.git import Git, read_file
-from sandboxd.workspaces.mirror import Mirror
 from sandboxd.workspaces.objects import Objects, temporary
-from sandboxd.workspaces.outgoing import EMPTY_TREE
+from sandboxd.workspaces.publish import pushing
+from sandboxd.workspaces.publish.outgoing import EMPTY_TREE
+from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.source import Source
 
 

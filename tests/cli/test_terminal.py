@@ -3,7 +3,7 @@ import unicodedata
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandboxd.cli import terminal
+from sandboxd.cli.output import terminal
 
 PIECES = st.lists(st.sampled_from(["\x1b", "[", "]", "0;", "31m", "\x07", "\x9b", "\r", "\n", "\\", "é"]) | st.text())
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 import pytest
 
 from sandboxd.errors import NoRoom
-from sandboxd.store import blobs
-from sandboxd.store.postgres import PostgresStore
+from sandboxd.store.backends.postgres import PostgresStore
+from sandboxd.store.work import blobs
 from tests.support.server import Server, eventually
 from tests.support.users import person
 

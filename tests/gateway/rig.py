@@ -10,9 +10,9 @@ from aiohttp import web
 from sandboxd.config import Config
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.gateway.base import Caller, EgressGrant
-from sandboxd.gateway.catalog import Catalog
 from sandboxd.gateway.server import Gateway
 from sandboxd.link.pumps import attach, pump
+from sandboxd.models.catalog import Catalog
 from tests.support.certificates import write_certificates
 from tests.support.links import link_pair
 

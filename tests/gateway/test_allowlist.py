@@ -10,7 +10,7 @@ from sandboxd.config import Config
 from sandboxd.errors import Forbidden, Invalid, Problem
 from sandboxd.gateway import estimates, model_request
 from sandboxd.gateway.base import Caller
-from sandboxd.gateway.catalog import Catalog
+from sandboxd.models.catalog import Catalog
 
 URL, INLINE = "https://outside.example.test/a?secret", "data:image/png;base64,AAAA"
 MESSAGES, RESPONSES, CHAT = "messages", "responses", "chat/completions"

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from sandboxd.config import Config
 from sandboxd.errors import Invalid
-from sandboxd.gateway.catalog import Catalog
-from sandboxd.gateway.prices import Usage, bundled
-from sandboxd.gateway.upstreams import VENDORS, same_model
+from sandboxd.models.catalog import Catalog
+from sandboxd.models.prices import Usage, bundled
+from sandboxd.models.upstreams import VENDORS, same_model
 
 pytestmark = pytest.mark.usefixtures("environment")
 
@@ -199,7 +199,7 @@ def test_costs_agree_with_genai_prices():
 
 def test_the_catalog_loads_no_heavy_library():
     code = (
-        "import sys; from sandboxd.config import Config; from sandboxd.gateway.catalog import Catalog;"
+        "import sys; from sandboxd.config import Config; from sandboxd.models.catalog import Catalog;"
         "Catalog(Config()).models('pi'); assert not {'genai_prices', 'aiohttp'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

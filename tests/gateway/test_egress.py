@@ -12,7 +12,7 @@ from aiohttp import web
 from sandboxd.config import Config
 from sandboxd.config.egress import EgressConfig
 from sandboxd.errors import Forbidden, Invalid
-from sandboxd.gateway import guard, own_networks
+from sandboxd.gateway import destinations, own_networks
 from sandboxd.gateway.base import EgressGrant
 from sandboxd.rules import host_patterns
 from tests.gateway.rig import TOKEN, certificate
@@ -33,7 +33,7 @@ async def checked(answers, host=SITE, **config):
     async def resolve(_):
         return answers
 
-    return await guard.check(EgressConfig(**config), [], resolve, EgressGrant(["public"]), host, 443)
+    return await destinations.check(EgressConfig(**config), [], resolve, EgressGrant(["public"]), host, 443)
 
 
 @pytest.mark.parametrize("address", NOT_PUBLIC.split())
@@ -77,7 +77,7 @@ async def test_the_server_its_networks_and_listed_hosts_are_private_on_public_ad
     egress = {"private": ["*.corp.example.test", "1.2.5.0/24"], "allow_private": ["1.2.5.2"]}
     config = Config.model_validate({"server": {"public_url": "https://sandboxd.example.test/"}, "egress": egress})
     private = await own_networks.OwnNetworks(config, resolve).patterns()
-    checking = guard.check(config.egress, private, resolve, EgressGrant(["public"]), host, port)
+    checking = destinations.check(config.egress, private, resolve, EgressGrant(["public"]), host, port)
     (result,) = await asyncio.gather(checking, return_exceptions=True)
     assert isinstance(result, list if passes else Forbidden)
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandboxd.gateway import wire
+from sandboxd.gateway import passthrough
 from sandboxd.gateway.metering import Events, Meter
-from sandboxd.gateway.prices import UNKNOWN
+from sandboxd.models.prices import UNKNOWN
 from sandboxd.rules.call_failures import classify
 
 CASES = {
@@ -115,4 +115,4 @@ def test_no_reply_breaks_the_meter(events):
 
 def test_a_key_is_removed_from_an_error_that_holds_a_very_long_word():
     word = b"gAAAA-b_" * 500_000
-    assert wire.scrub(word + b" key ab12****cd34****ef.", []) == word + b" key [key][key]."
+    assert passthrough.scrub(word + b" key ab12****cd34****ef.", []) == word + b" key [key][key]."

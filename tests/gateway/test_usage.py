@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandboxd.gateway.listing import _price
 from sandboxd.gateway.metering import Meter
-from sandboxd.gateway.prices import Rates, Usage, bundled
+from sandboxd.models.listing import _price
+from sandboxd.models.prices import Rates, Usage, bundled
 
 
 def metered(first, last):

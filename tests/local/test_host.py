@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import sandboxd
-from sandboxd.cli.machine import join
+from sandboxd.cli.local.machine import join
 from sandboxd.errors import Invalid
 from sandboxd.link import launch
 from sandboxd.scripted import Run, Say, script

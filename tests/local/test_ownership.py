@@ -7,7 +7,7 @@ from sandboxd.control.sandboxes import machines
 from sandboxd.control.threads import placement
 from sandboxd.errors import Problem
 from sandboxd.rules.access import Principal
-from sandboxd.store.sqlite import SqliteStore
+from sandboxd.store.backends.sqlite import SqliteStore
 
 OWNER = Principal("owner", "member")
 LAPTOP = machines.Machine(name="laptop", folders=["/work"], providers=["shell"])

@@ -3,8 +3,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandboxd.runner.masking import OutputMasker
-from sandboxd.runner.scrub import LARGEST_EVENT, Secrets
+from sandboxd.runner.log.masking import OutputMasker
+from sandboxd.runner.log.scrub import LARGEST_EVENT, Secrets
 
 MAC, SECRET = "0123456789abcdef0123456789abcdef01234567", "QWERTY-UIOP-ASDF-GHJKL-ZXCV"
 TOKENS = [

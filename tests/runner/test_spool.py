@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from sandboxd.runner import spool as module
-from sandboxd.runner.spool import Spool
+from sandboxd.runner.log import spool as module
+from sandboxd.runner.log.spool import Spool
 from tests.runner.plane import Plane
 from tests.support.links import link_pair
 

@@ -16,7 +16,8 @@ from sandboxd.gateway.base import Caller
 from sandboxd.rules.reservations import Allowance
 from sandboxd.rules.trees import spawning, stopping
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import quotas, spend, threads
+from sandboxd.store import threads
+from sandboxd.store.accounts import quotas, spend
 from sandboxd.store.base import Tx
 from sandboxd.store.tables import all_tables
 from tests.spend.planes import bare_plane, costing

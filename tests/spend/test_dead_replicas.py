@@ -8,8 +8,9 @@ from sandboxd.control.spend import charging, reserving
 from sandboxd.gateway.base import Caller
 from sandboxd.rules.trees import spawning
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import spend, threads
-from sandboxd.store.postgres import PostgresStore
+from sandboxd.store import threads
+from sandboxd.store.accounts import spend
+from sandboxd.store.backends.postgres import PostgresStore
 from tests.spend.planes import bare_plane, costing
 
 

@@ -11,10 +11,11 @@ from sqlalchemy.exc import OperationalError
 
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
 from sandboxd.rules.trees.thread import Event
-from sandboxd.store import blobs, events, migrate, outbox, settings
-from sandboxd.store.postgres import PostgresStore
-from sandboxd.store.sqlite import SqliteStore
+from sandboxd.store import events, migrate, outbox, settings
+from sandboxd.store.backends.postgres import PostgresStore
+from sandboxd.store.backends.sqlite import SqliteStore
 from sandboxd.store.tables import all_tables
+from sandboxd.store.work import blobs
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -124,7 +125,7 @@ async def test_a_commit_whose_answer_was_lost_is_not_repeated_and_wakes_other_re
 
 
 async def test_a_replica_that_goes_silent_loses_its_locks_and_its_change_happens_once(postgres_url, monkeypatch):
-    monkeypatch.setattr("sandboxd.store.postgres.ABANDONED_SECONDS", 2)
+    monkeypatch.setattr("sandboxd.store.backends.postgres.ABANDONED_SECONDS", 2)
     silent, other = PostgresStore(postgres_url), PostgresStore(postgres_url)
     await asyncio.gather(silent.open(), other.open())
     locked, back = threading.Event(), threading.Event()

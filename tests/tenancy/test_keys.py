@@ -12,7 +12,7 @@ from sandboxd.control.links.relay_access import BORROWER, Borrower
 from sandboxd.errors import Conflict
 from sandboxd.rules.access import Principal
 from sandboxd.store import settings
-from sandboxd.store.postgres import PostgresStore
+from sandboxd.store.backends.postgres import PostgresStore
 from tests.support.server import SAY_TOKEN, eventually, token_in
 from tests.support.users import person, with_new_token
 

@@ -11,7 +11,8 @@ from sandboxd.agents import Layer, Roster, SnapshotFiles
 from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Invalid, TooLarge
-from sandboxd.workspaces import Workspaces, pushing
+from sandboxd.workspaces import Workspaces
+from sandboxd.workspaces.publish import pushing
 
 GIT_REQUESTS = """
 url=$(git ls-remote --get-url origin)

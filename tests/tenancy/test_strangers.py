@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from sandboxd.api.strangers import FAILURES_AT_ONCE
+from sandboxd.api.middleware.strangers import FAILURES_AT_ONCE
 from sandboxd.server.connections import LARGEST_HEAD, MOST_ANONYMOUS
 from tests.support.server import eventually
 from tests.support.users import person

@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
-from sandboxd.workspaces import carried
-from sandboxd.workspaces.carried import Hold, Holds
 from sandboxd.workspaces.git import Git
-from sandboxd.workspaces.outgoing import Outgoing
+from sandboxd.workspaces.publish import carried
+from sandboxd.workspaces.publish.carried import Hold, Holds
+from sandboxd.workspaces.publish.outgoing import Outgoing
 from tests.workspaces.rig import Clone
 
 NAMES = [":colon", "two\nlines", "tab\tü", "deep/er/file", "*", "0" * 40]

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from sandboxd.workspaces import lfs
+from sandboxd.workspaces.remotes import lfs
 from tests.workspaces.rig import completed, inside
 
 

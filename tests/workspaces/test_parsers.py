@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandboxd.client import snapshot
+from sandboxd.checkouts import snapshot
 from sandboxd.errors import Invalid
 from sandboxd.workspaces import normalize, pktline, repo_key, setup
-from sandboxd.workspaces.resolving import _number
+from sandboxd.workspaces.remotes.resolving import _number
 
 REPO = "https://github.com/acme/app"
 ENTERPRISE = "https://git.example.test"

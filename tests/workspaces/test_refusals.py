@@ -9,9 +9,10 @@ from yarl import URL
 from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Problem
-from sandboxd.workspaces import lfs, proposing
-from sandboxd.workspaces.hosts import Hosts
-from sandboxd.workspaces.remote import Remote
+from sandboxd.workspaces.publish import pull_request
+from sandboxd.workspaces.remotes import lfs
+from sandboxd.workspaces.remotes.git_hosts import Hosts
+from sandboxd.workspaces.remotes.remote import Remote
 
 REPO = "https://git.example.test/acme/app"
 
@@ -33,5 +34,5 @@ async def test_a_spent_lfs_quota_is_no_outage(tmp_path, monkeypatch, status, say
 @pytest.mark.parametrize(("status", "blames_token"), [(422, False), (403, True)])
 def test_an_invalid_pull_request_is_not_blamed_on_the_token(status, blames_token):
     with pytest.raises(Problem, match="title is too long") as refused:
-        proposing._accepted(SimpleNamespace(url=REPO), status, {"errors": [{"message": "title is too long"}]})
+        pull_request._accepted(SimpleNamespace(url=REPO), status, {"errors": [{"message": "title is too long"}]})
     assert ("token" in refused.value.message) == blames_token

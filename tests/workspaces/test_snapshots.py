@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from sandboxd.client.snapshot.applying import apply
-from sandboxd.client.snapshot.packing import pack
+from sandboxd.checkouts.snapshot.applying import apply
+from sandboxd.checkouts.snapshot.packing import pack
 from tests.workspaces.rig import FINGERPRINT, Clone
 
 SEED = """

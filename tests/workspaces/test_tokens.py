@@ -17,7 +17,7 @@ from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Problem
 from sandboxd.workspaces import Workspaces
-from sandboxd.workspaces.hosts import Hosts
+from sandboxd.workspaces.remotes.git_hosts import Hosts
 
 
 def new_key(path):

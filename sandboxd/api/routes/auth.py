@@ -11,8 +11,9 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import RedirectResponse
 
-from sandboxd.api import sessions, visits
+from sandboxd.api import sessions
 from sandboxd.api.deps import ThePlane, TheVisit, admit
+from sandboxd.api.middleware import token_limits
 from sandboxd.api.routes.users import MintedToken, minted
 from sandboxd.api.views import View
 from sandboxd.config.oidc import OidcConfig
@@ -54,7 +55,7 @@ def _config(plane: Plane) -> OidcConfig:
 
 async def _provider(plane: Plane, request: Request) -> "Provider":
     """Anyone can make the server call the provider, so each use counts against the caller's address."""
-    config, visit = _config(plane), visits.of(request.scope)
+    config, visit = _config(plane), token_limits.of(request.scope)
     visit.among.strangers.count(visit.address)
     module = await asyncio.to_thread(importlib.import_module, "sandboxd.api.oidc")
     provider: Provider = await asyncio.to_thread(module.Provider, config, plane.config.egress)

@@ -14,8 +14,9 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import Field, ValidationError
 from sqlalchemy import select
 
-from sandboxd.api import sessions, visits
+from sandboxd.api import sessions
 from sandboxd.api.deps import ThePlane, Who
+from sandboxd.api.middleware import token_limits
 from sandboxd.api.routes.events import log_changes, tree_changes
 from sandboxd.api.views import ThreadView, thread_facts
 from sandboxd.control.auth import audit, authorize
@@ -82,7 +83,7 @@ async def _feed(socket: WebSocket, plane: Plane, who: Principal, wish: Wish) -> 
         return tree_changes(plane, who, await plane.store.read(authorize.thread, who, "see", wish.thread))
     thread = await plane.store.read(authorize.thread, who, "read", wish.thread)
     if thread.user != who.user:
-        entry = visits.of(socket.scope).entry(who, "follow_log", thread.id, time.time(), 101)
+        entry = token_limits.of(socket.scope).entry(who, "follow_log", thread.id, time.time(), 101)
         await plane.store.write(audit.record, entry)
     return log_changes(plane, thread, wish.after, follow=True, until_done=False)
 

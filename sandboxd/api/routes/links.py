@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Response, WebSocket
 from fastapi.requests import HTTPConnection
 
-from sandboxd.api import peers
 from sandboxd.api.deps import Id, ThePlane, Who, bearer
+from sandboxd.api.middleware import client_address
 from sandboxd.api.views import View
-from sandboxd.control.links import dial_in as dialing
+from sandboxd.control.links import dial_in
 from sandboxd.control.sandboxes import machines
 from sandboxd.link import bundle
 from sandboxd.rules.sandboxes.sandbox import Sandbox
@@ -26,7 +26,7 @@ class Joined(View):
 
 
 async def _admitted(plane: ThePlane, connection: HTTPConnection, id: Id) -> tuple[Sandbox, DialIns]:
-    return await dialing.admit(plane, id, bearer(connection), peers.address_of(connection.scope))
+    return await dial_in.admit(plane, id, bearer(connection), client_address.address_of(connection.scope))
 
 
 Dialler = Annotated[tuple[Sandbox, DialIns], Depends(_admitted)]
@@ -36,7 +36,7 @@ Dialler = Annotated[tuple[Sandbox, DialIns], Depends(_admitted)]
 async def join_machine(plane: ThePlane, who: Who, body: machines.Machine) -> Joined:
     """What `sandboxd host` calls before it dials. The machine takes threads from the caller alone."""
     sandbox = await plane.store.write(machines.join, plane, who, body)
-    return Joined(id=sandbox.id, credential=dialing.credential(plane.signer, sandbox))
+    return Joined(id=sandbox.id, credential=dial_in.credential(plane.signer, sandbox))
 
 
 @router.get("/links/{id}/bundle", include_in_schema=False)
@@ -46,4 +46,4 @@ async def get_bundle(_: Dialler, python: Annotated[str, Query(max_length=100)] =
 
 @router.websocket("/links/{id}")
 async def dial_in(plane: ThePlane, dialler: Dialler, socket: WebSocket) -> None:
-    await dialing.answer(plane, *dialler, socket)
+    await dial_in.answer(plane, *dialler, socket)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Query
 
 from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.views import Items
-from sandboxd.gateway.catalog import ModelInfo, ProviderInfo
+from sandboxd.models.catalog import ModelInfo, ProviderInfo
 
 router = APIRouter()
 

@@ -10,7 +10,7 @@ from sandboxd.api.views import Items
 from sandboxd.control.requests import Line
 from sandboxd.control.spend import usage
 from sandboxd.control.spend.usage import LiveTree, UsageReport
-from sandboxd.store.usage import Grouping
+from sandboxd.store.accounts.usage import Grouping
 
 router = APIRouter()
 root_router = APIRouter()

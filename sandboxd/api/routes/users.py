@@ -10,7 +10,7 @@ from sandboxd.rules import access
 from sandboxd.rules.ids import timestamp
 from sandboxd.rules.users import Role, Token, User
 from sandboxd.store import projects
-from sandboxd.store import users as stored
+from sandboxd.store.accounts import users as stored
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.tenancy import members
 

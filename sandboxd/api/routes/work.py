@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from sandboxd.api.deps import ReadThread, ThePlane, TheProject, Who
 from sandboxd.control.work import diffs, pull_requests, snapshots
 from sandboxd.workspaces.git import read_file
-from sandboxd.workspaces.proposing import PullRequest
-from sandboxd.workspaces.review import Part
+from sandboxd.workspaces.publish.pull_request import PullRequest
+from sandboxd.workspaces.publish.review import Part
 
 router = APIRouter()
 

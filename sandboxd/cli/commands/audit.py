@@ -7,7 +7,9 @@ Example:
 from argparse import ArgumentParser, Namespace
 from itertools import islice
 
-from sandboxd.cli import connect, inputs, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
 
 

@@ -9,7 +9,7 @@ Example:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from sandboxd.cli import terminal
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:

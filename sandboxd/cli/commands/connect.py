@@ -12,7 +12,8 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import inputs, terminal
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
 
 _NEXT = {
     "claude": "Start Claude Code in a checkout and ask it to delegate.",
@@ -31,10 +32,10 @@ def arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     import difflib
 
-    from sandboxd.cli import connecting, files
+    from sandboxd.cli.local import files, harness_config
 
     diffs = {}
-    for change in connecting.changes(args.harness, connect=not args.remove):
+    for change in harness_config.changes(args.harness, connect=not args.remove):
         # No context lines: they could hold the person's keys.
         _, _, *lines = difflib.unified_diff(change.before.split("\n"), change.after.split("\n"), n=0, lineterm="")
         diffs[str(change.path)] = "\n".join(line for line in lines if not line.startswith("@@"))
@@ -43,7 +44,7 @@ def run(args: Namespace) -> None:
     if applied:
         inputs.confirm("Make these changes?", yes=args.yes)
         # Planned again, since a running harness may have written its files while the person read.
-        for change in connecting.changes(args.harness, connect=not args.remove):
+        for change in harness_config.changes(args.harness, connect=not args.remove):
             if change.after or change.path.is_symlink():
                 files.replace(change.path, change.content() or b"{}" * (change.path.suffix == ".json"))
             else:

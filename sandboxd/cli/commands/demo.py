@@ -11,6 +11,6 @@ from argparse import Namespace
 
 
 def run(args: Namespace) -> None:
-    from sandboxd.cli import demo
+    from sandboxd.cli.local import demo
 
     demo.run(as_json=args.json)

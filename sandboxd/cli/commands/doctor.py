@@ -10,7 +10,8 @@ Example:
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from sandboxd.cli import connect, exits, terminal, views
+from sandboxd.cli import connect, exits
+from sandboxd.cli.output import terminal, views
 from sandboxd.client import Client, Thread, Unreachable, discovery
 from sandboxd.errors import Problem, Unauthorized
 

@@ -13,7 +13,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from sandboxd.cli import own_thread, terminal
+from sandboxd.cli import own_thread
+from sandboxd.cli.output import terminal
 from sandboxd.client import Client, conversations
 from sandboxd.client.delegator import Delegator
 from sandboxd.errors import Problem

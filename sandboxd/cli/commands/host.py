@@ -10,7 +10,8 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -21,7 +22,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from sandboxd.cli import machine
+    from sandboxd.cli.local import machine
 
     joined = machine.join(connect(), args.folders, args.name, args.bypass_permissions, args.allow_http)
     facts = joined.facts

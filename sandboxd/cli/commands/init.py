@@ -15,10 +15,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from sandboxd.cli import background, files, inputs, terminal
+from sandboxd.checkouts import checkout
 from sandboxd.cli.commands import doctor
 from sandboxd.cli.commands.project import _settings, _submodules
-from sandboxd.client import Client, Project, checkout, discovery
+from sandboxd.cli.local import background, files
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
+from sandboxd.client import Client, Project, discovery
 from sandboxd.errors import Invalid, Problem
 
 # The first lock file of each language that a checkout has decides that language's step.
@@ -50,7 +53,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from sandboxd.config import load
-    from sandboxd.gateway.catalog import Catalog
+    from sandboxd.models.catalog import Catalog
     from sandboxd.server import datadir
 
     data = Path(discovery.data_dir())
@@ -93,7 +96,7 @@ def _configure(data: Path, args: Namespace) -> bool:
     import tomlkit
 
     from sandboxd.config import load
-    from sandboxd.gateway.upstreams import VENDORS
+    from sandboxd.models.upstreams import VENDORS
 
     path = data / "config.toml"
     if path.exists():

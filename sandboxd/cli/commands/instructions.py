@@ -8,7 +8,7 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import terminal
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -16,7 +16,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from sandboxd.cli import files, inputs, terminal
+from sandboxd.cli.local import files
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
 from sandboxd.client import Client, discovery
 from sandboxd.errors import Invalid
 
@@ -52,7 +54,7 @@ def _token(args: Namespace, url: str) -> str:
         stranger = Client(url)
         stranger.token = None  # SANDBOXD_TOKEN may be another server's.
         if stranger.get("/auth/config")["oidc"]:
-            from sandboxd.cli import browser_login
+            from sandboxd.cli.local import browser_login
 
             return browser_login.sign_in(stranger)
         if args.browser:

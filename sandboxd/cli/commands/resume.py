@@ -6,7 +6,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, scopes, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.options import scopes
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:

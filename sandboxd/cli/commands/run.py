@@ -12,8 +12,10 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from typing import Any
 
-from sandboxd.cli import connect, exits, inputs, live, results, terminal, transcript, views
+from sandboxd.cli import connect, exits
 from sandboxd.cli.commands.thread import _spawning
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import live, results, terminal, transcript, views
 from sandboxd.client import Client, Event, Thread
 from sandboxd.client.waiting import merge
 

@@ -8,7 +8,8 @@ import time
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from sandboxd.cli import connect, terminal, views
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal, views
 
 REFRESH_SECONDS = 2
 

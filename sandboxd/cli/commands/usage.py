@@ -9,7 +9,8 @@ Example:
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from sandboxd.cli import connect, terminal, views
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal, views
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from sandboxd.errors import Unauthorized
 from sandboxd.rules import access
 from sandboxd.rules.access import ADMIN, Principal
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import users
+from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
 
 USER_PREFIX = "sbx_user_"

@@ -12,7 +12,8 @@ from sandboxd.control.auth import users as managing
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden
 from sandboxd.rules.users import Role, User, is_free_name
-from sandboxd.store import projects, settings, users
+from sandboxd.store import projects, settings
+from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
 from sandboxd.store.tables import tenancy as tables
 

@@ -2,7 +2,7 @@
 
 from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import machines
-from sandboxd.store import users
+from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
 
 

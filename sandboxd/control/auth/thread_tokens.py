@@ -9,7 +9,8 @@ import hashlib
 
 from sandboxd.control.auth.signing import Signer, same
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import sandboxes, threads, users
+from sandboxd.store import sandboxes, threads
+from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
 
 _STAMP = 8  # hex digits, after the signature's 40

@@ -19,8 +19,9 @@ from sandboxd.rules.ids import new_id, timestamp
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.users import Role, Token, User, is_free_name
-from sandboxd.store import sandboxes, users
+from sandboxd.store import sandboxes
 from sandboxd.store import threads as stored_threads
+from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, by_prefix, page
 from sandboxd.store.tables import tenancy as tables

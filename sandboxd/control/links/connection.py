@@ -17,8 +17,9 @@ from sandboxd.link import pumps
 from sandboxd.link.session import Link, LinkClosed
 from sandboxd.link.stream import Stream
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
-from sandboxd.store import projects, users
-from sandboxd.store.storage import record_volume
+from sandboxd.store import projects
+from sandboxd.store.accounts import users
+from sandboxd.store.accounts.storage import record_volume
 
 _HELLO_SECONDS = 30
 _STATUS_SECONDS = 5

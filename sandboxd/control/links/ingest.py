@@ -11,12 +11,13 @@ from typing_extensions import TypedDict
 from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes.lifecycle import lock_as_keeper
 from sandboxd.errors import Conflict
-from sandboxd.gateway.prices import UNKNOWN, Usage
-from sandboxd.gateway.upstreams import same_model
+from sandboxd.models.prices import UNKNOWN, Usage
+from sandboxd.models.upstreams import same_model
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees import attempts, budgets
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import events, sandboxes, spend, threads
+from sandboxd.store import events, sandboxes, threads
+from sandboxd.store.accounts import spend
 from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree
 

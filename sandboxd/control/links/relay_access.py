@@ -13,7 +13,8 @@ from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.rules import access
 from sandboxd.rules.access import ADMIN, Principal
 from sandboxd.rules.sandboxes.sandbox import Sandbox
-from sandboxd.store import sandboxes, threads, users
+from sandboxd.store import sandboxes, threads
+from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
 
 CLAIM_HEADER = "x-sandboxd-borrower"

@@ -13,7 +13,7 @@ from sandboxd.config import Config
 from sandboxd.control.plane import Plane
 from sandboxd.control.spend import storage
 from sandboxd.errors import Problem, Unavailable
-from sandboxd.gateway.catalog import Catalog
+from sandboxd.models.catalog import Catalog
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Project

@@ -12,7 +12,8 @@ from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.rules.users import scopes
-from sandboxd.store import projects, sandboxes, users
+from sandboxd.store import projects, sandboxes
+from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, page
 from sandboxd.store.tables import tenancy

@@ -12,7 +12,7 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.store import projects
-from sandboxd.workspaces.reach import Submodule
+from sandboxd.workspaces.remotes.repository_access import Submodule
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.users import EVERYONE
 from sandboxd.store import sandboxes, threads
+from sandboxd.store.accounts.quotas import Account
 from sandboxd.store.base import Tx
-from sandboxd.store.quotas import Account
 
 
 class StoredFleet:

@@ -14,8 +14,9 @@ from sandboxd.rules.sandboxes import capacity, sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Removal, Sandbox
 from sandboxd.rules.trees.settling import fail_sandbox, lose_sandbox, lose_volume
 from sandboxd.rules.trees.tree import Tree
-from sandboxd.store import blobs, hub, sandboxes, threads, trees
+from sandboxd.store import hub, sandboxes, threads, trees
 from sandboxd.store.base import Tx
+from sandboxd.store.work import blobs
 
 REMOVAL_SECONDS = 50
 LOST = "the sandbox stopped under this turn; its files are kept, and the next message starts it again"

@@ -18,7 +18,8 @@ from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.rules.trees.scheduling import hold_up
 from sandboxd.rules.trees.settling import lose_sandbox
-from sandboxd.store import sandboxes, users
+from sandboxd.store import sandboxes
+from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
 
 _LEFT = "`sandboxd host` was ended during this turn; start it again, and the next message goes on from here"

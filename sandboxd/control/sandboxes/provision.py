@@ -14,7 +14,7 @@ from sandboxd.errors import Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
-from sandboxd.store import blobs
+from sandboxd.store.work import blobs
 from sandboxd.workspaces import Source
 
 _CURRENT_SECONDS = 2

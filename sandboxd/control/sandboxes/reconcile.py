@@ -9,8 +9,10 @@ from sandboxd.control.sandboxes import lifecycle
 from sandboxd.errors import Problem
 from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.runtimes import Observed
-from sandboxd.store import blobs, hub, idempotency, retention, sandboxes, spend, threads
+from sandboxd.store import hub, idempotency, retention, sandboxes, threads
+from sandboxd.store.accounts import spend
 from sandboxd.store.base import Tx
+from sandboxd.store.work import blobs
 
 logger = logging.getLogger(__name__)
 

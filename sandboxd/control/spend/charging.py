@@ -9,14 +9,15 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.spend import quotas
 from sandboxd.errors import Problem
 from sandboxd.gateway.base import Caller, ModelCall
-from sandboxd.gateway.upstreams import same_model
+from sandboxd.models.upstreams import same_model
 from sandboxd.rules.sandboxes.liveness import BEAT_SECONDS
 from sandboxd.rules.trees import attempts, budgets
 from sandboxd.rules.trees.stopping import halt
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.users import scopes
-from sandboxd.store import quotas as stored_quotas
-from sandboxd.store import spend, threads
+from sandboxd.store import threads
+from sandboxd.store.accounts import quotas as stored_quotas
+from sandboxd.store.accounts import spend
 from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree
 

@@ -14,7 +14,8 @@ from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import projects, sandboxes, spend, threads
+from sandboxd.store import projects, sandboxes, threads
+from sandboxd.store.accounts import spend
 from sandboxd.store.base import Tx
 from sandboxd.workspaces import GitGrant
 

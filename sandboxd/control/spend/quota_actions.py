@@ -16,10 +16,11 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.trees import budgets
 from sandboxd.rules.users import ADMIN, EVERYONE, scopes
-from sandboxd.store import hub, projects, threads, users
-from sandboxd.store import quotas as stored
+from sandboxd.store import hub, projects, threads
+from sandboxd.store.accounts import quotas as stored
+from sandboxd.store.accounts import users
+from sandboxd.store.accounts.quotas import Account
 from sandboxd.store.base import Tx
-from sandboxd.store.quotas import Account
 from sandboxd.store.tables import tenancy as tables
 from sandboxd.store.tables.threads import LIVE
 from sandboxd.store.tables.threads import threads as table

@@ -7,9 +7,10 @@ from sandboxd.control.auth import identity
 from sandboxd.errors import Forbidden
 from sandboxd.rules.reservations import Allowance
 from sandboxd.rules.users import EVERYONE, scopes
-from sandboxd.store import projects, quotas
+from sandboxd.store import projects
+from sandboxd.store.accounts import quotas
+from sandboxd.store.accounts.quotas import Account
 from sandboxd.store.base import Tx
-from sandboxd.store.quotas import Account
 
 
 def accounts(tx: Tx, limits: LimitsConfig, wanted: Collection[str]) -> list[Account]:

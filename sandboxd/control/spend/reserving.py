@@ -11,7 +11,7 @@ from sandboxd.rules import reservations
 from sandboxd.rules.reservations import Allowance
 from sandboxd.rules.trees import budgets
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import spend
+from sandboxd.store.accounts import spend
 from sandboxd.store.base import Tx
 
 _RECHECK_SECONDS = 1

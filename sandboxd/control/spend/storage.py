@@ -15,10 +15,12 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.users import ADMIN, scopes
-from sandboxd.store import blobs, quotas, retention, storage
+from sandboxd.store import retention
+from sandboxd.store.accounts import quotas, storage
+from sandboxd.store.accounts.quotas import Account
 from sandboxd.store.base import Tx
-from sandboxd.store.quotas import Account
 from sandboxd.store.tables import tenancy
+from sandboxd.store.work import blobs
 
 _MEASURE_SECONDS = 5
 _TIDY_SECONDS = 60

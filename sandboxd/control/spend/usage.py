@@ -13,7 +13,8 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import SandboxState
 from sandboxd.rules.trees.thread import Status, Thread
-from sandboxd.store import projects, threads, usage
+from sandboxd.store import projects, threads
+from sandboxd.store.accounts import usage
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.spend import TOKENS
 from sandboxd.store.tables.threads import threads as thread_table

@@ -20,8 +20,9 @@ from sandboxd.rules.sandboxes import capacity, sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.trees.thread import Thread, Where
 from sandboxd.rules.users import scopes
-from sandboxd.store import blobs, projects, sandboxes, settings
+from sandboxd.store import projects, sandboxes, settings
 from sandboxd.store.base import Tx
+from sandboxd.store.work import blobs
 
 
 @dataclass(frozen=True)

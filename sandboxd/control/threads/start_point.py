@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from sandboxd.client.checkout import Standing, starts_elsewhere
+from sandboxd.checkouts.checkout import Standing, starts_elsewhere
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import GitIdentity, NewSandbox, Request, Spawn
 from sandboxd.control.sandboxes import sandbox_actions
@@ -17,8 +17,9 @@ from sandboxd.link.session import Link
 from sandboxd.rules import access
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import projects, users
+from sandboxd.store import projects
 from sandboxd.store import sandboxes as rows
+from sandboxd.store.accounts import users
 from sandboxd.workspaces import Source, repo_key, saving
 
 T = TypeVar("T")

@@ -5,12 +5,13 @@ from dataclasses import asdict
 
 from pydantic import TypeAdapter
 
-from sandboxd.store import blobs
-from sandboxd.store import carried as rows
 from sandboxd.store.base import Store, Tx
-from sandboxd.store.carried import CarriedRow
-from sandboxd.workspaces import Source, Workspaces, carried
-from sandboxd.workspaces.carried import Carried, Hold, Holds
+from sandboxd.store.work import blobs
+from sandboxd.store.work import carried as rows
+from sandboxd.store.work.carried import CarriedRow
+from sandboxd.workspaces import Source, Workspaces
+from sandboxd.workspaces.publish import carried
+from sandboxd.workspaces.publish.carried import Carried, Hold, Holds
 from sandboxd.workspaces.work import open_work
 
 _CARRIED = TypeAdapter(Carried)

@@ -11,8 +11,8 @@ from sandboxd.control.work.saved_work import source_of
 from sandboxd.control.work.snapshots import opened, sandbox_of
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.workspaces.outgoing import Commit
-from sandboxd.workspaces.review import ChangedFile, Part, Review, version
+from sandboxd.workspaces.publish.outgoing import Commit
+from sandboxd.workspaces.publish.review import ChangedFile, Part, Review, version
 
 LONGEST_DIFF = 4 * 2**20
 MOST_COMMITS = 1000

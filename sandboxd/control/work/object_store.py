@@ -14,10 +14,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandboxd.client.snapshot import Base
-from sandboxd.store import blobs, git_objects
+from sandboxd.checkouts.snapshot import Base
+from sandboxd.store.backends.disk_space import Room
 from sandboxd.store.base import Store
-from sandboxd.store.room import Room
+from sandboxd.store.work import blobs, git_objects
 from sandboxd.workspaces.git import Git, read_file
 from sandboxd.workspaces.objects import Objects, PackCache, temporary
 from sandboxd.workspaces.suppliers import Supplier

@@ -13,11 +13,12 @@ from sandboxd.errors import Conflict, Forbidden
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import carried, projects
-from sandboxd.workspaces.carried import Holds
-from sandboxd.workspaces.outgoing import Outgoing, some
-from sandboxd.workspaces.proposing import Draft, PullRequest, outgoing_of, propose
-from sandboxd.workspaces.review import version
+from sandboxd.store import projects
+from sandboxd.store.work import carried
+from sandboxd.workspaces.publish.carried import Holds
+from sandboxd.workspaces.publish.outgoing import Outgoing, some
+from sandboxd.workspaces.publish.pull_request import Draft, PullRequest, outgoing_of, propose
+from sandboxd.workspaces.publish.review import version
 from sandboxd.workspaces.work import Work
 
 _LONGEST_BODY = 60_000  # GitHub takes 65,536 characters

@@ -6,9 +6,9 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.work import carried
 from sandboxd.control.work.snapshots import opened
 from sandboxd.rules.sandboxes.sandbox import Sandbox
-from sandboxd.store import carried as rows
-from sandboxd.store.carried import CarriedRow
-from sandboxd.workspaces.carried import Holds, read_from_start
+from sandboxd.store.work import carried as rows
+from sandboxd.store.work.carried import CarriedRow
+from sandboxd.workspaces.publish.carried import Holds, read_from_start
 
 
 async def holds_of(plane: Plane, sandbox: Sandbox) -> Holds:

@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import asdict, replace
 
-from sandboxd.client.snapshot import BASES, MANIFEST, Base, Part
+from sandboxd.checkouts.snapshot import BASES, MANIFEST, Base, Part
 from sandboxd.control.plane import Plane
 from sandboxd.control.work import sealed_homes
 from sandboxd.control.work.object_store import ObjectStore
@@ -14,10 +14,10 @@ from sandboxd.control.work.saved_work import store_of
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes.sandbox import Sandbox
-from sandboxd.store import blobs, git_objects
-from sandboxd.workspaces import Source, placing, saving
+from sandboxd.store.work import blobs, git_objects
+from sandboxd.workspaces import Source, checking_out, saving
 from sandboxd.workspaces.git import read_file
-from sandboxd.workspaces.remote import HEADS
+from sandboxd.workspaces.remotes.remote import HEADS
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ async def check_out(plane: Plane, link: Link, sandbox: Sandbox, source: Source, 
         commit = source.commit and await mirror.obtain(source.commit)
         if commit or not stored:
             commit = source.commit and (commit or now.trunk)
-            await placing.place(link, mirror, replace(source, commit=commit, state=now.state), branch)
+            await checking_out.place(link, mirror, replace(source, commit=commit, state=now.state), branch)
             return commit
     except Problem as problem:
         if link.closed or not (stored or bases.complete):

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sandboxd.client import snapshot
-from sandboxd.client.snapshot import Base, Part
+from sandboxd.checkouts import snapshot
+from sandboxd.checkouts.snapshot import Base, Part
 from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.work import sealed_homes
@@ -19,11 +19,12 @@ from sandboxd.control.work.object_store import ObjectStore, Supply
 from sandboxd.errors import Conflict, Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes.sandbox import Sandbox
-from sandboxd.store import blobs, git_objects, projects, threads
-from sandboxd.store.git_objects import Bases
+from sandboxd.store import projects, threads
+from sandboxd.store.work import blobs, git_objects
+from sandboxd.store.work.git_objects import Bases
 from sandboxd.workspaces import GitGrant, Source
-from sandboxd.workspaces.mirror import Mirror
 from sandboxd.workspaces.objects import temporary, tips_of
+from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.suppliers import FromMirror, FromRemotes, FromSandbox
 
 logger = logging.getLogger(__name__)

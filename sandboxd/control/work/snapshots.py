@@ -16,7 +16,7 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import blobs, git_objects
+from sandboxd.store.work import blobs, git_objects
 from sandboxd.workspaces import saving
 from sandboxd.workspaces.objects import Objects
 from sandboxd.workspaces.suppliers import FromSandbox

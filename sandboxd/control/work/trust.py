@@ -7,10 +7,10 @@ from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Problem
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import pushes
 from sandboxd.store.base import Store, Tx
+from sandboxd.store.work import pushes
 from sandboxd.workspaces import Source, provenance
-from sandboxd.workspaces.push_log import Unlogged
+from sandboxd.workspaces.publish.push_log import Unlogged
 
 
 class StoredPushLog:

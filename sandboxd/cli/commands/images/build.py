@@ -9,7 +9,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from sandboxd.cli import terminal
+from sandboxd.cli.output import terminal
 
 # A step's first line, from the classic builder or from BuildKit.
 _STEP = r"Step (\d+/\d+ : (?:RUN|FROM) .*)|#\d+ (\[.* \d+/\d+\] (?:RUN|FROM) .*)"

@@ -6,7 +6,8 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, settings
+from sandboxd.cli import connect
+from sandboxd.cli.options import settings
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import settings
+from sandboxd.cli.options import settings
 from sandboxd.errors import Invalid
 
 

@@ -6,7 +6,8 @@ Example:
 
 from argparse import Namespace
 
-from sandboxd.cli import connect, settings
+from sandboxd.cli import connect
+from sandboxd.cli.options import settings
 
 
 def run(args: Namespace) -> None:

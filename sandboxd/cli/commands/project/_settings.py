@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
+from sandboxd.checkouts.checkout import Checkout
 from sandboxd.client import Project
-from sandboxd.client.checkout import Checkout
 
 
 def add_options(parser: ArgumentParser) -> None:

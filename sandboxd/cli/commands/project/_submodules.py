@@ -4,7 +4,8 @@ import shlex
 import sys
 from typing import Any
 
-from sandboxd.cli import inputs, terminal
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
 from sandboxd.client import Client, Project
 from sandboxd.errors import Invalid
 

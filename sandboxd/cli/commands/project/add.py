@@ -9,9 +9,10 @@ Example:
 import os
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
+from sandboxd.checkouts import checkout
+from sandboxd.cli import connect
 from sandboxd.cli.commands.project import _settings, _submodules
-from sandboxd.client import checkout
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
 
 

@@ -6,7 +6,8 @@ Example:
 
 from argparse import Namespace
 
-from sandboxd.cli import connect, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal
 
 
 def run(args: Namespace) -> None:

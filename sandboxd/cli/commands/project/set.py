@@ -8,8 +8,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
+from sandboxd.cli import connect
 from sandboxd.cli.commands.project import _settings, _submodules
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
 
 

@@ -6,7 +6,9 @@ Example:
 
 from argparse import Namespace
 
-from sandboxd.cli import connect, scopes, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.options import scopes
+from sandboxd.cli.output import terminal
 
 
 def run(args: Namespace) -> None:

@@ -6,7 +6,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, inputs, scopes, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.options import inputs, scopes
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
 
 

@@ -12,8 +12,9 @@ Example:
 import re
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
+from sandboxd.cli import connect
 from sandboxd.cli.commands.sandbox import _access
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
 
 

@@ -6,8 +6,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
-from sandboxd.client import checkout
+from sandboxd.checkouts import checkout
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -9,8 +9,9 @@ import re
 import socket
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
+from sandboxd.cli import connect
 from sandboxd.cli.commands.sandbox import _access
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Conflict, Invalid, Problem
 
 

@@ -8,8 +8,9 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
+from sandboxd.cli import connect
 from sandboxd.cli.commands.sandbox import _access
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
 
 BEST_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]

@@ -18,8 +18,8 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from sandboxd.client import checkout
-    from sandboxd.client.snapshot import Base, applying, packing
+    from sandboxd.checkouts import checkout
+    from sandboxd.checkouts.snapshot import Base, applying, packing
 
     if "SANDBOXD_GATEWAY_URL" not in os.environ:
         raise Invalid("usage", "only the server runs this, inside a sandbox; see `sandboxd thread pull --help`")

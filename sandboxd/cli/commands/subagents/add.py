@@ -7,7 +7,9 @@ Example:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from sandboxd.cli import connect, settings, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.options import settings
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
 
 

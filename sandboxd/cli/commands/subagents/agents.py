@@ -10,8 +10,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from sandboxd.cli import connect, terminal
-from sandboxd.cli.terminal import line, paint
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal
+from sandboxd.cli.output.terminal import line, paint
 
 _KIND_STYLES = {"bundled": "dim", "overridden": "yellow", "custom": "green"}
 

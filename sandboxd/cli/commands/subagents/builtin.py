@@ -6,7 +6,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, settings, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.options import settings
+from sandboxd.cli.output import terminal
 
 HARNESSES = ("claude", "codex")
 

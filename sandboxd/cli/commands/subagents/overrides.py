@@ -12,7 +12,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from sandboxd.cli import connect, inputs, settings, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.options import inputs, settings
+from sandboxd.cli.output import terminal
 from sandboxd.client import Client
 from sandboxd.errors import Invalid
 

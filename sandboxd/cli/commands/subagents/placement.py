@@ -6,7 +6,8 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import settings, terminal
+from sandboxd.cli.options import settings
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:

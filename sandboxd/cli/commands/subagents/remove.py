@@ -6,7 +6,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, inputs, settings, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.options import inputs, settings
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -9,7 +9,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, exits, inputs, terminal
+from sandboxd.cli import connect, exits
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
 
 _SECTIONS = {
     "stopped": "Stopped",

@@ -2,7 +2,8 @@
 
 from argparse import Namespace
 
-from sandboxd.cli import exits, terminal, transcript
+from sandboxd.cli import exits
+from sandboxd.cli.output import terminal, transcript
 from sandboxd.client import Thread
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import inputs, own_thread, terminal
+from sandboxd.cli import own_thread
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
 from sandboxd.client import conversations
 from sandboxd.client.delegator import Delegator
 

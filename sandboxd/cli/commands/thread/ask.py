@@ -8,7 +8,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, exits, inputs, own_thread, terminal
+from sandboxd.cli import connect, exits, own_thread
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
 from sandboxd.client.threads import once, polls
 from sandboxd.errors import Invalid
 

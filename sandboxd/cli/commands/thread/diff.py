@@ -12,7 +12,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from sandboxd.cli import connect, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:

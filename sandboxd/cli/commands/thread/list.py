@@ -9,7 +9,8 @@ Example:
 from argparse import ArgumentParser, Namespace
 from itertools import islice
 
-from sandboxd.cli import connect, terminal, views
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal, views
 from sandboxd.errors import Invalid
 
 

@@ -9,7 +9,8 @@ Example:
 import json
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, transcript
+from sandboxd.cli import connect
+from sandboxd.cli.output import transcript
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -15,7 +15,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 
-from sandboxd.cli import connect, terminal, transcript
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal, transcript
 from sandboxd.client import Client, Event, Thread
 from sandboxd.client.waiting import merge
 from sandboxd.errors import Problem, Unavailable

@@ -10,7 +10,8 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, own_thread, terminal
+from sandboxd.cli import connect, own_thread
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid, NotFound
 
 
@@ -20,7 +21,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from sandboxd.client import checkout
+    from sandboxd.checkouts import checkout
     from sandboxd.client.pull import pull
 
     if (here := checkout.find()) is None:

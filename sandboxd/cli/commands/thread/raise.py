@@ -8,7 +8,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, inputs, terminal, transcript
+from sandboxd.cli import connect
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal, transcript
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -6,7 +6,8 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal, views
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal, views
 
 
 def arguments(parser: ArgumentParser) -> None:

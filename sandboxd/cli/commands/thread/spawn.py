@@ -14,8 +14,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, inputs, own_thread, terminal
+from sandboxd.cli import connect, own_thread
 from sandboxd.cli.commands.thread import _spawning
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
 from sandboxd.errors import Conflict, Invalid, NotFound
 
 TYPE_CHECKING = False
@@ -66,7 +68,7 @@ def run(args: Namespace) -> int | None:
     if not waits:
         terminal.show(args, thread.raw, thread.id)
         return None
-    from sandboxd.cli import results
+    from sandboxd.cli.output import results
 
     return results.stream(client, thread, args.wait_timeout, as_json=args.json)
 

@@ -9,8 +9,9 @@ Example:
 import shutil
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
-from sandboxd.cli.waterfall import waterfall_lines
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal
+from sandboxd.cli.output.waterfall import waterfall_lines
 
 
 def arguments(parser: ArgumentParser) -> None:

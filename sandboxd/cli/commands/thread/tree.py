@@ -7,7 +7,8 @@ Example:
 import sys
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal, views
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal, views
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def run(args: Namespace) -> None:
     client = connect()
     tree = client.get("/threads/{}/tree", args.id)
     if args.watch:
-        from sandboxd.cli import live
+        from sandboxd.cli.output import live
 
         with live.Display(sys.stdout) as display:
             for now in live.trees(client, tree["id"]):

@@ -10,7 +10,9 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, exits, inputs, results, terminal
+from sandboxd.cli import connect, exits
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import results, terminal
 from sandboxd.client.waiting import as_done
 
 

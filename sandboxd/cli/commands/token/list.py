@@ -6,7 +6,8 @@ Example:
 
 from argparse import ArgumentParser, Namespace
 
-from sandboxd.cli import connect, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -9,7 +9,9 @@ Example:
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
-from sandboxd.cli import connect, inputs, terminal
+from sandboxd.cli import connect
+from sandboxd.cli.options import inputs
+from sandboxd.cli.output import terminal
 
 
 def arguments(parser: ArgumentParser) -> None:

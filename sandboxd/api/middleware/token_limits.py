@@ -1,0 +1,217 @@
+"""What is kept for each token while it is in use: its request rate, and its open streams, which end when it does."""
+
+import asyncio
+import logging
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote
+
+from starlette.types import Scope
+
+from sandboxd.api.middleware import client_address
+from sandboxd.api.middleware.strangers import Strangers
+from sandboxd.control.auth import audit, identity
+from sandboxd.control.plane import Plane
+from sandboxd.errors import Problem, TooMany, Unauthorized, Unavailable
+from sandboxd.rules import access
+from sandboxd.rules.access import Principal
+from sandboxd.rules.ids import new_id
+from sandboxd.store.accounts import sessions, users
+
+logger = logging.getLogger(__name__)
+
+_LASTING = {"events", "wait", "answer", "exec", "files", "work", "diff", "patch", "pr", "uploads"}
+_BUCKETS_KEPT = 10_000
+_TOKEN = re.compile(r"sbx_[\w.-]+")
+_ID = re.compile(r"[a-z]{2}-[0-9a-f]{14}")
+_UNRECORDED = ("/ack", "/inbox/read", "/mcp", "/console/markdown")
+"""Marking as read and rendering text are no deeds, and an MCP tool is recorded by the requests that it makes."""
+
+
+def session_ended() -> Unauthorized:
+    return Unauthorized("bad_session", "the session has ended; sign in again")
+
+
+@dataclass(eq=False)
+class Visit:
+    """One request. Routes find it with `of`, and may add to its line in the audit log."""
+
+    among: "Visits"
+    scope: Scope
+    cutoff: asyncio.Timeout
+    who: Principal | None = None
+    token: str | None = field(default=None, repr=False)
+    """Set while it counts as a stream."""
+    session: str | None = field(default=None, repr=False)
+    """The digest of the console session that it came with."""
+    ended_by: Problem | None = None
+    audited: bool = False
+    """Record it, though it changes nothing."""
+    target: str | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    quotes_token: bool = False
+    """Its body holds a thread's token, which may now be in a log."""
+    began: float = field(default_factory=time.time)
+    _entry_id: str | None = None
+    """Set once its line in the audit log has been begun."""
+
+    def __post_init__(self) -> None:
+        self.from_sandbox, self.address = client_address.sandbox_of(self.scope), client_address.address_of(self.scope)
+
+    @property
+    def lasts(self) -> bool:
+        return self.scope["type"] == "websocket" or self.scope["path"].rpartition("/")[2] in _LASTING
+
+    def entry(self, who: Principal, action: str, target: str | None, at: float, status: int | None) -> audit.Entry:
+        """A line for the audit log."""
+        scope = self.scope
+        path = _TOKEN.sub("***", quote(scope["path"][:300], safe="/@", errors="replace"))
+        return audit.Entry(
+            id=new_id("au"),
+            created_at=at,
+            user=who.user,
+            thread_id=who.thread.id if who.thread else None,
+            token_id=who.token_id,
+            action=action,
+            request=f"{scope.get('method', 'GET')} {path}",
+            target=target,
+            status=status,
+            address=self.address or None,
+            facts=dict(self.facts),
+        )
+
+    def _own_entry(self, status: int | None) -> audit.Entry | None:
+        """None for a request that the audit log does not record."""
+        method, route = self.scope.get("method", "GET"), self.scope.get("route")
+        changes = method not in ("GET", "HEAD") and not getattr(route, "path", "").endswith(_UNRECORDED)
+        if self.who is None or route is None or not (changes or self.audited):
+            return None
+        named = _ID.fullmatch(self.scope.get("path_params", {}).get("id", ""))
+        entry = self.entry(self.who, route.name, self.target or (named and named[0]), self.began, status)
+        self._entry_id = self._entry_id or entry.id
+        return replace(entry, id=self._entry_id)
+
+    async def record_start(self) -> None:
+        """Write its line before it does anything, so that a server that is killed loses only the outcome."""
+        if not self._entry_id and (entry := self._own_entry(None)):
+            writing = self.among.record(entry)
+            # SQLite commits changes in the order that they come, so a spawn need not wait for this one.
+            in_order = not self.among.store.shared and self.scope["path"] == "/v1/threads"
+            await (asyncio.sleep(0) if in_order else asyncio.shield(writing))
+
+    async def record_outcome(self, status: int | None) -> None:
+        if entry := self._own_entry(status):
+            await asyncio.shield(self.among.record(entry))
+            if self.quotes_token:
+                with suppress(Problem):
+                    await self.among.store.write(users.renew_thread_tokens, [entry.user])
+
+    def end(self, cause: Problem) -> None:
+        if self.token and not self.cutoff.expired():
+            self.ended_by = cause
+            self.cutoff.reschedule(0)
+
+
+def of(scope: Scope) -> Visit:
+    visit: Visit = scope["sandboxd.visit"]
+    return visit
+
+
+class Visits:
+    def __init__(self, plane: Plane) -> None:
+        self._plane, self._limits = plane, plane.config.limits
+        self._full_at: dict[str, float] = {}
+        """When each token's allowance of requests is whole again."""
+        self._open: dict[str, set[Visit]] = {}
+        self._reviewer: asyncio.Task[None] | None = None
+        self._recording: set[asyncio.Task[None]] = set()
+        self.store, self.strangers = plane.store, Strangers()
+
+    def record(self, entry: audit.Entry) -> asyncio.Task[None]:
+        """Write to the audit log. A failure refuses no request, since a stop must work on a full disk."""
+
+        async def write() -> None:
+            try:
+                await self.store.write(audit.record, entry)
+            except Problem as problem:
+                logger.error("the audit log has lost %s: %s", entry, problem.message)
+
+        self._recording.add(task := asyncio.create_task(write()))
+        task.add_done_callback(self._recording.discard)
+        return task
+
+    async def recorded(self) -> None:
+        """Wait until the audit log has the outcome of every request that this replica has answered."""
+        if self._recording:
+            await asyncio.wait(self._recording)
+
+    async def admit(self, visit: Visit, token: str) -> Principal:
+        """Authenticate a request, and count it against its token's limits."""
+        if self._full_at.get(token, 0) - time.monotonic() > self._burst_seconds:
+            rate = f"{self._limits.requests_per_second:g} requests a second (limits.requests_per_second)"
+            raise TooMany("rate", f"this token is over its {rate}; slow down")
+        if visit.lasts:
+            self._hold(visit, token)  # Before the read, so that no revocation can fall between the two.
+        async with self.strangers.checking(visit.address, token):
+            who = visit.who = await identity.authenticate(self._plane, token, visit.from_sandbox)
+        client_address.of(visit.scope).authenticated()
+        self._spend(token)
+        if visit.token and who.expires_at and not visit.ended_by:
+            visit.cutoff.reschedule(asyncio.get_running_loop().time() + who.expires_at - time.time())
+        return who
+
+    @property
+    def _burst_seconds(self) -> float:
+        return (self._limits.request_burst - 1) / self._limits.requests_per_second
+
+    def _spend(self, token: str) -> None:
+        now = time.monotonic()
+        if token not in self._full_at and len(self._full_at) % _BUCKETS_KEPT == 0:
+            self._full_at = {known: at for known, at in self._full_at.items() if at > now}
+        self._full_at[token] = max(now, self._full_at.get(token, 0)) + 1 / self._limits.requests_per_second
+
+    def _hold(self, visit: Visit, token: str) -> None:
+        if len(self._open.get(token, ())) >= self._limits.streams:
+            raise TooMany("streams", f"this token has {self._limits.streams} streams open (limits.streams); close some")
+        visit.token = token
+        self._open.setdefault(token, set()).add(visit)
+        if self._reviewer is None:
+            self._reviewer = asyncio.create_task(self._review())
+
+    def leave(self, visit: Visit) -> None:
+        if visit.token:
+            self._open[visit.token].discard(visit)
+            if not self._open[visit.token]:
+                del self._open[visit.token]
+            visit.token = None
+
+    async def _review(self) -> None:
+        with self._plane.store.hub.watch(users.CHANGED, sessions.ENDED) as watch:
+            while await watch.wait():
+                try:
+                    for token in list(self._open):
+                        await self._recheck(token)
+                except Exception as error:
+                    logger.warning("cannot check the open streams' tokens yet: %s", error)
+                    await asyncio.sleep(1)
+                    watch.event.set()
+
+    async def _recheck(self, token: str) -> None:
+        alike: dict[tuple[str | None, str | None], list[Visit]] = {}
+        for visit in self._open.get(token, ()):
+            alike.setdefault((visit.from_sandbox, visit.session), []).append(visit)
+        for (from_sandbox, session), found in alike.items():
+            try:
+                now = await identity.authenticate(self._plane, token, from_sandbox)
+                if session and not await self.store.read(sessions.find, session):
+                    raise session_ended()
+            except Unauthorized as refusal:
+                for visit in found:
+                    visit.end(refusal)
+                continue
+            for visit in found:
+                if visit.who and access.has_lost(visit.who, now):
+                    visit.end(Unavailable("access_changed", "your access changed during this request; try again"))

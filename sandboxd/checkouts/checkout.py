@@ -1,0 +1,168 @@
+"""A checkout that a fresh thread is to start from: its project, its branch, and what it has not pushed."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sandboxd.checkouts.git import Git
+from sandboxd.errors import Conflict, Invalid, NotFound
+
+if TYPE_CHECKING:
+    from sandboxd.client import Client, Project
+
+_NAMED = 10  # commits and files that a refusal lists
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How a checkout stands to what its remote holds now."""
+
+    ref: str | None
+    """What to start from; None for the project's own choice."""
+    bases: list[str]
+    """Local commits that the remote has."""
+    unpushed: list[str]
+    """What the remote lacks, as lines for people."""
+
+    def require_pushed(self) -> None:
+        if self.unpushed:
+            raise Conflict(
+                "unpushed",
+                "a fresh thread starts from the remote, which lacks this work:\n"
+                + "".join(f"  {line}\n" for line in self.unpushed)
+                + "Push it, bring it along with --carry, or go without it with --from-remote.",
+            )
+
+
+class Checkout:
+    def __init__(self, root: str) -> None:
+        self.root, self.git = root, Git(root)
+
+    @cached_property
+    def branch(self) -> str | None:
+        name = self.git.ask("symbolic-ref", "-q", "HEAD")
+        return name and name.removeprefix("refs/heads/")
+
+    @cached_property
+    def remotes(self) -> dict[str, str]:
+        """URLs by name, without credentials. The branch's own remote comes first, then `origin`."""
+        listed = self.git.ask("config", "-z", "--get-regexp", r"^remote\..*\.url$") or ""
+        urls = {key[7:-4]: url for key, _, url in (entry.partition("\n") for entry in listed.split("\0") if entry)}
+        own = self.git.ask("config", f"branch.{self.branch}.remote")
+        names = sorted(urls, key=lambda name: (name != own, name != "origin"))
+        return {name: self._plain(urls[name]) for name in names}
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        return identity(self.root)
+
+    def _plain(self, url: str) -> str:
+        if url.startswith("."):
+            return os.path.normpath(os.path.join(self.root, url))
+        return re.sub(r"^(\w+://)[^/]*@", r"\1", url)
+
+    def project(self, client: "Client", wanted: str | None = None) -> "tuple[Project, str] | None":
+        """The project of this repository, and the name of the remote that shows it. `wanted` is an id or a name."""
+        for remote, url in self.remotes.items():
+            try:
+                found = [item for item in client.projects(repo=url) if not wanted or wanted in (item.id, item.name)]
+            except Invalid:  # an address that no project can have
+                continue
+            if len(found) > 1:
+                names = ", ".join(item.name for item in found)
+                raise Conflict("ambiguous", f"several projects have this repository ({names}); name one with --project")
+            if found:
+                return found[0], remote
+        return None
+
+    def standing(self, remote: str, branches: Mapping[str, str], others: Sequence[str]) -> Standing:
+        """`branches` and `others` are the remote's commits as they are now; what a checkout remembers may be gone."""
+        git, head = self.git, self.git.commit("HEAD")
+        known = set(git.present([*branches.values(), *others]))
+        tips = {name: sha if sha in known else f"refs/remotes/{remote}/{name}" for name, sha in branches.items()}
+        bases = sorted(known | set(git.present(tips.values())))
+        not_pushed = ["HEAD", *(f"^{sha}" for sha in bases)]
+        commits = git.lines("log", "--no-show-signature", "--format=%h %s", "--stdin", stdin=not_pushed) if head else []
+        changes = git.lines("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none")
+
+        upstream = (git.ask("config", f"branch.{self.branch}.merge") or "").removeprefix("refs/heads/")
+        ref = next((name for name in (self.branch, upstream) if name in branches), None)
+        if head and not commits and not (ref and git.is_ancestor(head, tips[ref])):
+            ref = next((name for name, sha in branches.items() if sha == head), head)  # pushed under another name
+        return Standing(ref, bases, _some("commit", commits) + _some("uncommitted", changes))
+
+
+def _some(kind: str, lines: list[str]) -> list[str]:
+    more = [f"and {len(lines) - _NAMED} more"] if len(lines) > _NAMED else []
+    return [f"{kind}: {line.strip()[:200]}" for line in lines[:_NAMED]] + more
+
+
+def find(folder: str = ".") -> Checkout | None:
+    root = Git(folder).ask("rev-parse", "--show-toplevel")
+    return Checkout(root) if root else None
+
+
+def identity(folder: str) -> dict[str, str]:
+    """Who commits in this folder; empty if git does not know."""
+    git = Git(folder)
+    found = {
+        key: os.environ.get(f"GIT_AUTHOR_{key.upper()}") or git.ask("config", f"user.{key}")
+        for key in ("name", "email")
+    }
+    return {key: value for key, value in found.items() if value and all(found.values())}
+
+
+def starts_elsewhere(branch: str | None, ref: str | None, pr: object, carry: bool, from_remote: bool) -> bool:
+    """Whether a spawn names a start that has nothing to do with the checkout's own work."""
+    elsewhere = bool(pr or (ref and ref != branch))
+    if carry and (elsewhere or from_remote):
+        raise Invalid(
+            "carry", "--carry starts from the checkout as it is, so it goes with no --ref, --pr or --from-remote"
+        )
+    return elsewhere
+
+
+def spawn_fields(
+    client: "Client",
+    here: Checkout,
+    *,
+    project: str | None = None,
+    ref: str | None = None,
+    pr: str | None = None,
+    carry: bool = False,
+    from_remote: bool = False,
+) -> dict[str, Any]:
+    """What `POST /threads` needs to start from this checkout."""
+    fields = {"project": project, "ref": ref, "pr": pr, "git": here.identity or None}
+    if (found := here.project(client, project)) is None:
+        if project is None:
+            raise NotFound("no_project", "no project has this checkout's remote; add one with `sandboxd project add`")
+        if carry:
+            raise Invalid("carry", f"no remote of this checkout is the repository of project {project}")
+        return fields
+    fields["project"] = found[0].id
+    if starts_elsewhere(here.branch, ref, pr, carry, from_remote):
+        return fields
+    refs = client.get("/projects/{}/refs", found[0].id)
+    standing = here.standing(found[1], refs["branches"], list(refs["tags"].values()))
+    if not (carry or from_remote):
+        standing.require_pushed()
+    upload = _upload(client, here, standing) if carry and standing.unpushed else False
+    return fields | {"ref": standing.ref, "carry": upload}
+
+
+def _upload(client: "Client", here: Checkout, standing: Standing) -> str:
+    import json
+
+    from sandboxd.checkouts.snapshot.packing import pack
+
+    with tempfile.TemporaryFile() as file:
+        pack(here.root, file, standing.bases)
+        headers = {"Content-Type": "application/x-tar", "Content-Length": str(file.tell())}
+        file.seek(0)
+        with client.open("POST", "/uploads", body=iter(lambda: file.read(2**18), b""), headers=headers) as answer:
+            return str(json.load(answer)["id"])

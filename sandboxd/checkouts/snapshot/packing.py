@@ -1,0 +1,234 @@
+"""Takes a snapshot. It changes no file, ref or index of the checkout."""
+
+import io
+import json
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import IO
+
+from sandboxd.checkouts.git import Git
+from sandboxd.checkouts.snapshot import MANIFEST, MARKS, PRIVATE, START, Part, gitstate
+from sandboxd.errors import Problem
+
+_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+_POINTER = re.compile(r"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
+
+
+def pack(
+    root: str,
+    output: IO[bytes],
+    bases: Sequence[str],
+    *,
+    everything: bool = False,
+    start: str | None = None,
+    upstream: str | None = None,
+) -> None:
+    """HEAD and the uncommitted files, less the history of `bases`. `everything` adds all that a restore needs."""
+    with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=output, mode="w|", bufsize=2**18) as archive:
+        packer, git = _Packer(archive, scratch, everything), Git(root).inner("")
+        whole = git and git.ask("for-each-ref", "refs/heads") is not None
+        # Without a remote to complete it, a shallow clone's history cannot stand on its own.
+        if git and whole and (bases or git.run("rev-parse", "--is-shallow-repository") == "false"):
+            packer.add(git, "", git.present(bases))
+            packer.parts[0].start = _start(git, start, upstream)
+            packer.private += [".git/config", ".git/info/exclude", f"{MARKS}/damaged"]
+        else:
+            packer.add(plain_folder(root, scratch), "", [], repository=False)
+            packer.private.append(".git")
+        if everything:
+            with tarfile.open(os.path.join(scratch, PRIVATE), "w") as private:
+                for name in packer.private:
+                    with suppress(FileNotFoundError, NotADirectoryError):
+                        # What is left of a damaged repository must not damage the one that replaces it.
+                        private.add(
+                            os.path.join(root, name), f"{MARKS}/damaged" if name == ".git" and not whole else name
+                        )
+                for name, path in packer.parked.items():
+                    private.add(path, name)
+            archive.add(os.path.join(scratch, PRIVATE), PRIVATE)
+        manifest, entry = json.dumps(list(map(asdict, packer.parts))).encode(), tarfile.TarInfo(MANIFEST)
+        entry.size = len(manifest)
+        archive.addfile(entry, io.BytesIO(manifest))
+
+
+def plain_folder(root: str, scratch: str) -> Git:
+    """Git for a folder that has no repository, and is to get none."""
+    Git(scratch).run("init", "-q", "--template=", "plain")
+    return Git(root, GIT_DIR=os.path.join(scratch, "plain/.git"), GIT_WORK_TREE=root)
+
+
+def stage_all(git: Git) -> list[str]:
+    """Like `git add -A`, but takes the files of a nested repository as ordinary ones. Returns those repositories."""
+    nested: list[str] = []
+    while found := [
+        path
+        for path in git.lines("ls-files", "-z", "-o", "--exclude-standard")
+        if path[-1] == "/" and path not in nested
+    ]:
+        for path in found:  # git looks into a folder of which it tracks a file
+            git.run("update-index", "--add", "--replace", "--cacheinfo", "100644", _EMPTY_BLOB, f"{path}.sandboxd-none")
+        nested += found
+    git.run("add", "-A")
+    return nested
+
+
+def _start(git: Git, start: str | None, upstream: str | None) -> str | None:
+    """Commits that the thread merged in from its starting branch are not its changes."""
+    merged = upstream and git.ask("merge-base", "HEAD", f"refs/remotes/origin/{upstream}")
+    carried = git.commit(START)
+    if merged and start and merged != start and git.is_ancestor(start, merged):
+        return merged
+    return carried or start
+
+
+class _Packer:
+    def __init__(self, archive: tarfile.TarFile, scratch: str, everything: bool) -> None:
+        self._archive, self._scratch, self._everything = archive, scratch, everything
+        self.parts: list[Part] = []
+        self.private: list[str] = []
+        self.parked: dict[str, str] = {}
+        """More private files: where each is now, by its name in the archive."""
+
+    def add(self, checkout: Git, path: str, bases: list[str], *, repository: bool = True) -> None:
+        name = f"{len(self.parts)}.pack"
+        objects = tempfile.mkdtemp(dir=self._scratch)
+        os.mkdir(os.path.join(objects, "info"))
+        with open(os.path.join(objects, "info/alternates"), "wb") as alternates:
+            alternates.write(os.fsencode(checkout.path("objects")))
+        git = checkout.using(GIT_OBJECT_DIRECTORY=objects)
+
+        git = self._with_own_index(git)
+        part, nested = self._uncommitted(git, path)
+        part.repository = repository
+        self.parts.append(part)
+        if self._everything:
+            self._add_refs(git, part)
+            self.private += [f"{os.path.join(path, folder)}.git" for folder in _nested(git, nested)]
+        carried = git.commit(START)
+        tips = {part.files, part.index or part.files, carried or part.files, *part.refs.values()}
+        tips |= {sha for sha, _ in part.stash}
+        revisions = [*tips, *(f"^{sha}" for sha in bases)]
+        part.new = bool(git.lines("rev-list", "-1", "--stdin", stdin=revisions))
+        if self._everything and repository:
+            state = gitstate.capture(checkout, tempfile.mkdtemp(dir=self._scratch))
+            parked = f"{gitstate.PARKED}/{len(self.parts) - 1}"
+            self.parked |= {f"{parked}/{name}": file for name, file in state.files.items()}
+            tips.update(state.objects)
+            revisions += state.objects
+        walked = set(git.lines("rev-list", "--boundary", "--stdin", stdin=revisions))
+        part.needs = sorted({sha[1:] for sha in walked if sha[0] == "-"} | set(_commits(git, tips)) - walked)
+
+        with open(os.path.join(objects, name), "wb") as file:
+            git.run("pack-objects", "--revs", "--stdout", "-q", "--delta-base-offset", stdin=revisions, stdout=file)
+        self._archive.add(os.path.join(objects, name), name)
+        self._add_lfs(git, part, revisions)
+        for folder in git.submodules():
+            if inner := git.inner(folder):
+                # A restore may not reach the remote of a submodule that the thread added.
+                added = self._everything and not any(git.ask("ls-tree", sha, "--", folder) for sha in bases)
+                alone = added and inner.run("rev-parse", "--is-shallow-repository") == "false"
+                self.add(inner, os.path.join(path, folder), [] if alone else inner.lines("rev-parse", "--remotes"))
+
+    def _with_own_index(self, checkout: Git) -> Git:
+        index = os.path.join(tempfile.mkdtemp(dir=self._scratch), "index")
+        with suppress(FileNotFoundError):
+            shutil.copy2(checkout.path("index"), index)  # with its time, by which git knows what it may trust
+        git = checkout.using(GIT_INDEX_FILE=index)
+        if git.ask("ls-files", "--unmerged") is None:  # it is damaged
+            os.remove(index)
+            git.ask("read-tree", "HEAD")
+        if self._everything:
+            _uncover(git)
+        return git
+
+    def _uncommitted(self, checkout: Git, path: str) -> tuple[Part, list[str]]:
+        head = checkout.commit("HEAD")
+        tree, _, date = (
+            checkout.run("log", "-1", "--no-show-signature", "--format=%T %ct", head) if head else ""
+        ).partition(" ")
+        # The same changes always make the same commit, so a second pull finds nothing new.
+        stamp = f"@{date or 0} +0000"
+        git = checkout.using(GIT_AUTHOR_DATE=stamp, GIT_COMMITTER_DATE=stamp)
+        if git.ask("var", "GIT_COMMITTER_IDENT") is None:
+            names = {"NAME": "sandboxd", "EMAIL": "sandboxd@localhost"}
+            git = git.using(**{f"GIT_{who}_{key}": names[key] for who in ("AUTHOR", "COMMITTER") for key in names})
+
+        def commit(new_tree: str, message: str) -> str:
+            if head and new_tree == tree:
+                return head
+            return git.run("commit-tree", "--no-gpg-sign", "-m", message, *(["-p", head] if head else []), new_tree)
+
+        staged = git.ask("write-tree")  # there is none in the middle of a conflict
+        nested = stage_all(git)
+        files = commit(git.run("write-tree"), "Uncommitted changes")
+        branch = git.ask("symbolic-ref", "-q", "HEAD")
+        return Part(path, files, head, staged and commit(staged, "Staged changes"), branch), nested
+
+    def _add_refs(self, git: Git, part: Part) -> None:
+        given: set[str] = set()
+        with suppress(FileNotFoundError, NotADirectoryError), open(os.path.join(git.root, MARKS, "refs"), "rb") as file:
+            given = set(os.fsdecode(file.read()).split("\n"))
+        listed = git.lines("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/notes")
+        part.refs = {line[41:]: line[:40] for line in listed if line not in given}
+        if git.commit("refs/stash"):
+            part.stash = [line.split(" ", 1) for line in git.lines("log", "-g", "--format=%H %gs", "refs/stash", "--")]
+        worktrees = [line[9:] for line in git.lines("worktree", "list", "--porcelain") if line.startswith("worktree ")]
+        for folder in worktrees[1:]:
+            if other := git.inner(folder):
+                other = self._with_own_index(other.using(GIT_OBJECT_DIRECTORY=git.path("objects")))
+                state, _ = self._uncommitted(other, "")
+                if state.files != state.head or not state.branch:
+                    label = re.sub(r"\W", "-", os.path.basename(folder))
+                    part.refs[f"refs/heads/saved-worktree/{label}-{state.files[:7]}"] = state.files
+
+    def _add_lfs(self, git: Git, part: Part, revisions: list[str]) -> None:
+        if not os.path.isdir(git.lfs_folder):
+            return
+        only_small_blobs = ("--filter=blob:limit=1024", "--filter=object:type=blob", "--filter-provided-objects")
+        blobs = git.lines("rev-list", "--objects", "--no-object-names", *only_small_blobs, "--stdin", stdin=revisions)
+        for oid in sorted(set(_POINTER.findall(git.run("cat-file", "--batch", stdin=blobs)))):
+            with suppress(FileNotFoundError), open(git.lfs_object(oid), "rb") as file:
+                entry = tarfile.TarInfo(f"{oid}.lfs")
+                entry.size = os.fstat(file.fileno()).st_size
+                self._archive.addfile(entry, file)
+                part.lfs.append(oid)
+
+
+def _uncover(git: Git) -> None:
+    """Makes the index see the files that it would pass over."""
+    flagged = [line[2:] for line in git.lines("ls-files", "-z", "-v") if line[0] in "hsS"]
+    if paths := [path for path in flagged if os.path.lexists(os.path.join(git.root, path))]:
+        for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+            git.run("update-index", option, "--", *paths)
+    for path in git.submodules():
+        inner, folder = git.inner(path), os.path.join(git.root, path)
+        if os.path.isdir(folder) and os.listdir(folder) and not (inner and inner.ask("rev-parse", "--git-dir")):
+            git.run("update-index", "--force-remove", "--", path)  # its repository is gone, so they are plain files
+
+
+def _commits(git: Git, tips: set[str]) -> list[str]:
+    return git.present(f"{sha}^{{commit}}" for sha in tips)
+
+
+def _nested(git: Git, untracked: list[str]) -> list[str]:
+    """Folders with a repository of their own that is no submodule, also where the outer one tracks their files."""
+    folders = {folder.rstrip("/") for folder in untracked}
+    for path in git.lines("ls-files", "-z"):
+        while (path := os.path.dirname(path)) and path not in folders:
+            folders.add(path)
+    return [f"{folder}/" for folder in sorted(folders) if os.path.isdir(os.path.join(git.root, folder, ".git"))]
+
+
+def commit_all(root: str, message: str) -> None:
+    git = Git(root)
+    if git.lines("ls-files", "-z", "--unmerged"):
+        raise Problem("conflict", "the workspace has unresolved conflicts; tell the thread to resolve them")
+    stage_all(git)
+    if git.ask("diff", "--cached", "--quiet") is None:
+        git.run("commit", "-q", "--cleanup=whitespace", "-F", "-", stdin=[message])

@@ -1,0 +1,112 @@
+"""A thread's log as text."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+from sandboxd.cli.output import terminal, views
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any, TextIO
+
+    from sandboxd.client import Event
+
+ANSWER_STREAMS = ("assistant", "stdout", "stderr")
+
+# How each event reads. Its fields are cut to one line; a missing one is empty.
+_LINES = {
+    "thread.spawned": "spawned {child_id} on {provider}: {title}",
+    "message": "{sender}: {text}",
+    "message.kept": "a message is kept for the next turn: {cause}",
+    "message.undelivered": "a message was not delivered: {cause}",
+    "turn.waiting": "waiting: {why}",
+    "turn.started": "turn {turn} started on {provider} {model}",
+    "turn.settled": "turn {turn} {status} {reason} {detail}",
+    "tool.started": "{name} {input}",
+    "notice": "notice: {child_id} {status} {reason}",
+    "question": "{child_id} asks: {question}",
+    "asked": "asks its parent: {text}",
+    "answered": "the answer: {text}",
+    "permission.requested": "may {tool} {input} run? Answer: sandboxd thread permit {thread} {request_id} [--deny]",
+    "permission.answered": "permission {request_id}: allow={allow}",
+    "sandbox.step": "sandbox {step}: {duration} s {error}",
+    "failover": "{from} failed ({reason}); going on with {to}",
+    "egress.refused": "{message}",
+    "limit.warning": "{message}",
+    "log.cut": "{message}",
+    "history.mended": "{message}",
+    "harness.warning": "{message}",
+    "setup.outdated": "{message}",
+    "sandbox.rebuilt": "{message}",
+    "thread.stopped": "stopped",
+    "thread.archived": "archived",
+}
+_UNCUT = ("detail", "message", "error")
+
+
+def describe(event: Mapping[str, Any], thread_id: str) -> str | None:
+    """One line about an event that is not output, or None if a reader needs none."""
+    if event["type"] == "tool.finished":
+        return (
+            f"{event.get('name')} failed: {terminal.line(event.get('output'), 200)}" if event.get("is_error") else None
+        )
+    if event["type"] == "model.call":
+        return f"{event.get('model')}: {event['failure']}" if event.get("failure") else None
+    if not (template := _LINES.get(event["type"])):
+        return None
+    return terminal.line(template.format_map(_Fields({**event, "thread": thread_id})))
+
+
+class _Fields(dict[str, object]):
+    def __getitem__(self, name: str) -> str:
+        value = self.get(name)
+        if isinstance(value, dict):
+            value = value.get("command") if len(value) == 1 and "command" in value else json.dumps(value)
+        elif isinstance(value, float):
+            value = f"{value:.1f}"
+        # What a person is asked to permit is shown whole.
+        whole = name in _UNCUT or self.get("type") in ("permission.requested", "asked", "question")
+        return terminal.line(value, None if whole else 300)
+
+
+class Printer:
+    """Prints events as they come: the thread's text as it is, and a marked line for anything else."""
+
+    def __init__(self, thread_id: str, streams: Iterable[str], notes: Iterable[str] | None, aside: TextIO) -> None:
+        """`streams` is the output to print and `notes` the event types to describe (None: all), on `aside`."""
+        self._thread_id = thread_id
+        self._streams = set(streams)
+        self._notes = None if notes is None else set(notes)
+        self._aside = aside
+        self._mid_line = False
+
+    def print(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event.type == "output":
+                if event.stream in self._streams and event.text:
+                    sys.stdout.write(terminal.clean(event.text))
+                    self._mid_line = not event.text.endswith("\n")
+                continue
+            if event.type in ("tool.started", "turn.settled"):
+                self.end_line()
+            if (self._notes is None or event.type in self._notes) and (text := describe(event.raw, self._thread_id)):
+                if self._aside is sys.stdout or self._aside.isatty():
+                    self.end_line()
+                print(terminal.paint(f"· {text}", "dim", self._aside), file=self._aside)
+        sys.stdout.flush()
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            print(flush=True)
+            self._mid_line = False
+
+
+def whole(thread_id: str, *, thinking: bool = False) -> Printer:
+    return Printer(thread_id, [*ANSWER_STREAMS, "setup", *(["thinking"] if thinking else [])], None, sys.stdout)
+
+
+def heading(thread: Mapping[str, Any]) -> str:
+    return f"{thread['id']} ({terminal.line(thread['title'], 60)}) {views.state(thread)}"

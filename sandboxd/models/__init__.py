@@ -1,0 +1,1 @@
+"""The catalogue of providers, upstreams, models and prices."""

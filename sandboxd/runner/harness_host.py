@@ -1,0 +1,122 @@
+"""Where a harness sits: its folder, process mark and confinement. Adapters know it as their `Host`."""
+
+import asyncio
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sandboxd.errors import Problem
+from sandboxd.runner import memory
+from sandboxd.runner.context import Context
+from sandboxd.runner.log.journal import Journal
+from sandboxd.runner.processes import Child, Piped
+from sandboxd.runner.system import Entry
+
+
+def _spellings(folder: Path, *, local: bool) -> list[str]:
+    """The absolute paths by which a command would name this folder."""
+    paths = [folder, real := folder.resolve()]
+    if local and real.is_relative_to(home := Path.home().resolve()):
+        paths += [start / real.relative_to(home) for start in map(Path, ("~", "$HOME", "${HOME}"))]
+    return [str(path) for path in paths]
+
+
+class Seat:
+    """A spare harness has a seat before it has a thread; the thread that claims it takes the seat with it."""
+
+    def __init__(self, context: Context, name: str) -> None:
+        self._context = context
+        self._settings = settings = context.settings
+        self.folder = (settings.homes / name).resolve()
+        self.state = self.folder / "state"
+        self.mark = context.system.mark_of(f"{context.spool.id}/{self.folder.name}")
+        self.cwd = Path()
+        self.gateway_url = context.tunnels.url("gateway")
+        self.local = not settings.isolated
+        self.bypass_permissions = settings.bypass_permissions
+        self.journal: Journal | None = None
+        self.tools: memory.ToolWatch | None = None
+        self.variables: dict[str, str] = {}  # the thread's own
+        self.child: Child | None = None  # the latest process that the adapter started
+        self.read_only = False
+        self.off_limits: list[str] = []
+        self._protected: list[Path] = []
+        self._copy = settings.copies / self.folder.name
+
+    @property
+    def live(self) -> bool:
+        return bool(self.child and not self.child.exited.done())
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        env = self._context.environment.anonymous(self.folder / "home", self.cwd) | self.variables
+        if self.read_only and self.local:  # the machine's own may hold the protected folder
+            env["TMPDIR"] = str(self.folder / "tmp")
+        if not self.local:
+            env |= memory.bash_env(env)
+        return env | self._context.system.mark_env(self.mark)
+
+    def state_of(self, thread_id: str) -> Path:
+        return (self._settings.homes / thread_id).resolve() / "state"
+
+    async def prepare(self, cwd: str | None, read_only: bool) -> None:
+        settings = self._settings
+        self.cwd, self.read_only = settings.folder(cwd), read_only
+        for name in ("state", "tmp" if self.local else "home"):
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+        # On someone's own machine only read-only roles are confined: Landlock would also disable their sudo.
+        self._protected = [] if self.local else [settings.spool, settings.bundle.parent]
+        if read_only:
+            checkout = settings.checkout_of(self.cwd)
+            self._protected.append(checkout)
+            if not self._context.system.landlock:
+                self.off_limits = _spellings(checkout, local=self.local)
+                await self._refresh_copy(checkout)
+                self.cwd = self._copy / self.cwd.resolve().relative_to(checkout.resolve())
+
+    async def _refresh_copy(self, checkout: Path) -> None:
+        """Each turn sees the present workspace. The folder itself stays, as a live harness is in it."""
+        self._copy.mkdir(parents=True, exist_ok=True)
+        await self.clear_copy()
+        code, said = await self._context.processes.tool("cp", "-a", f"{checkout}/.", str(self._copy))
+        # A sibling may delete a file while it is copied.
+        if code and (faults := [line for line in said.splitlines() if b"No such file" not in line]):
+            detail = faults[0].decode(errors="replace")
+            raise Problem("crash", f"The workspace could not be copied for a read-only role: {detail}")
+
+    async def clear_copy(self) -> None:
+        if self._copy.exists():
+            await self._context.processes.tool("find", str(self._copy), "-mindepth", "1", "-delete")
+
+    async def spawn(self, argv: list[str], env: dict[str, str]) -> Piped:
+        with self._context.system.confined(self.mark, self._protected) as enter:
+            self.child = child = self._context.processes.start(
+                argv, self.cwd, {**self.env, **env}, [subprocess.PIPE] * 3, enter
+            )
+        return await asyncio.shield(Piped.of(child))
+
+    async def emit(self, type: str, **fields: Any) -> None:
+        if self.journal:
+            self.journal.write(type, self.tools.annotate(type, fields) if self.tools else fields)
+            await self.journal.room()
+
+    def harness_processes(self) -> tuple[list[Entry], list[Entry]]:
+        """Under the live harness: itself with its helpers, and its commands, which get sessions of their own."""
+        if not self.child or not self.live:
+            return [], []
+        entries = {entry.pid: entry for entry in self._context.system.processes([self.mark])}
+
+        def under_harness(pid: int) -> bool:
+            while pid != harness and pid in entries:
+                pid = entries[pid].parent
+            return pid == harness
+
+        harness = self.child.pid
+        family = [entry for entry in entries.values() if under_harness(entry.pid)]
+        return [e for e in family if e.session == harness], [e for e in family if e.session != harness]
+
+    def give_to(self, thread_id: str) -> None:
+        """Harnesses record absolute paths, so the folder stays where it is."""
+        os.symlink(self.folder.name, self._settings.homes / thread_id)

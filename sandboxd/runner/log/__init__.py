@@ -1,0 +1,1 @@
+"""A thread's events on their way to the control plane: masked, numbered and kept on disk."""

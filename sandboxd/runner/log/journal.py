@@ -1,0 +1,60 @@
+"""One thread's way into the spool."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from sandboxd.runner.context import Context
+from sandboxd.runner.log.masking import OutputMasker
+from sandboxd.runner.log.spool import CHUNK
+
+# What ends a run of text, so that none of it is held back past the event.
+_BREAKS = {"tool.started", "tool.finished", "turn.ended"}
+
+
+class Journal:
+    def __init__(self, context: Context, thread: str) -> None:
+        self._context = context
+        self._thread = thread
+        self._sent = context.settings.spool / "sent" / thread
+        self._masker = OutputMasker()
+        self.turn = self.attempt = 0
+
+    def begin(self, turn: int, attempt: int) -> None:
+        self.flush()
+        self.turn, self.attempt = turn, attempt
+
+    def was_sent(self) -> bool:
+        """Whether this attempt's prompt may have reached a harness already, before the runner restarted."""
+        with suppress(OSError):
+            return self._sent.read_text() == f"{self.turn} {self.attempt}"
+        return False
+
+    def write(self, type: str, fields: dict[str, Any]) -> None:
+        secrets = self._context.environment.secrets
+        if type == "output":
+            stream, text = fields["stream"], fields["text"]
+            text = text if text.isascii() else text.encode(errors="replace").decode()
+            self._output(self._masker.write(secrets, stream, text))
+            return
+        if type in _BREAKS:
+            self.flush()
+        elif type == "message.sent":
+            with suppress(OSError):
+                self._sent.write_text(f"{self.turn} {self.attempt}")
+        self._add(type, secrets.clean(fields))
+
+    def flush(self) -> None:
+        self._output(self._masker.flush(self._context.environment.secrets))
+
+    async def room(self) -> None:
+        await self._context.spool.room(self._thread)
+
+    def _output(self, ready: list[tuple[str, str]]) -> None:
+        for stream, text in ready:
+            for start in range(0, len(text), CHUNK):
+                self._add("output", {"stream": stream, "text": text[start : start + CHUNK]})
+
+    def _add(self, type: str, fields: dict[str, Any]) -> None:
+        place = {"thread": self._thread, "turn": self.turn, "attempt": self.attempt, "type": type, "at": time.time()}
+        self._context.spool.add(fields | place)

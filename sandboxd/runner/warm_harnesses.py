@@ -1,0 +1,125 @@
+"""Harness processes started ahead of their threads."""
+
+import asyncio
+import os
+import shutil
+from contextlib import suppress
+
+from sandboxd import harnesses
+from sandboxd.harnesses import Harness, Spec
+from sandboxd.runner.context import Context
+from sandboxd.runner.harness_host import Seat
+
+MEMORY_TO_SPARE = 2**30
+# An unprivileged process cannot take back a priority that it gave up, so a refill yields in time instead.
+HEAD_START = 1.5
+
+
+class Spare:
+    def __init__(self, context: Context, provider: str) -> None:
+        self.seat = Seat(context, f"spare-{os.urandom(6).hex()}")
+        self.harness = harnesses.create(Spec(provider), self.seat)
+        self.ready = asyncio.Event()
+
+
+class Spares:
+    """At most one of each harness, and only of those that the control plane asked for."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._spares: dict[str, Spare] = {}
+        self._wanted: set[str] = set()
+        self._starting = asyncio.Lock()
+        self._expiry: asyncio.TimerHandle | None = None
+
+    @property
+    def marks(self) -> list[int]:
+        return [spare.seat.mark for spare in self._spares.values()]
+
+    async def warm(self, provider: str) -> bool:
+        """Whether a spare of this harness is ready."""
+        if not self._context.settings.isolated or provider == "shell" or provider not in harnesses.installed():
+            return False
+        if not self._wanted:
+            self._sweep()
+        self._wanted.add(provider)
+        if self._expiry:
+            self.expire_later()
+        return await self._fill(provider) is not None
+
+    def expire_later(self) -> None:
+        """Once a sandbox has threads, its spares last as long as their idle harnesses. Until then they are its use."""
+
+        def expire() -> None:
+            if self._context.turns_running:
+                self.expire_later()
+            else:
+                self._context.background(self.clear())
+
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_later(self._context.idle_seconds, expire)
+
+    async def clear(self) -> None:
+        """End every spare. None is started again until `warm` asks for it."""
+        self._wanted.clear()
+        spares, self._spares = self._spares, {}
+        await asyncio.gather(*map(self._discard, spares.values()))
+
+    async def claim(self, spec: Spec, thread_id: str) -> tuple[Seat, Harness] | None:
+        if spec.provider not in self._wanted:
+            return None
+        self._context.background(self._refill(spec.provider))
+        spare = self._spares.get(spec.provider)
+        settings = self._context.settings
+        if not spare or spec.read_only or settings.folder(spec.cwd) != settings.workspace:
+            return None
+        await spare.ready.wait()  # one that is half started is still ahead of a cold one
+        if self._spares.get(spec.provider) is not spare or not spare.seat.live or not spare.harness.claim(spec):
+            return None
+        del self._spares[spec.provider]
+        try:
+            spare.seat.give_to(thread_id)
+        except OSError:
+            self._context.background(self._discard(spare))
+            raise
+        return spare.seat, spare.harness
+
+    async def _fill(self, provider: str) -> Spare | None:
+        async with self._starting:
+            if spare := self._spares.get(provider):
+                if spare.seat.live:
+                    return spare
+                await self._discard(self._spares.pop(provider))
+            if provider not in self._wanted or self._context.system.free_memory() < MEMORY_TO_SPARE:
+                return None
+            spare = self._spares[provider] = Spare(self._context, provider)
+            try:
+                async with asyncio.timeout(30):
+                    await spare.seat.prepare(None, read_only=False)
+                    await spare.harness.warm()
+            except Exception:  # its thread will start cold, and report what is wrong
+                self._spares.pop(provider, None)
+            finally:
+                spare.ready.set()
+            if self._spares.get(provider) is not spare:  # it failed, or `clear` came meanwhile
+                await self._discard(spare)
+            return spare if spare.seat.live else None
+
+    async def _refill(self, provider: str) -> None:
+        await asyncio.sleep(HEAD_START)
+        await self._fill(provider)
+
+    async def _discard(self, spare: Spare) -> None:
+        await self._context.processes.end([spare.seat.mark], grace=0)
+        with suppress(Exception):
+            await spare.harness.close()
+        shutil.rmtree(spare.seat.folder, ignore_errors=True)
+
+    def _sweep(self) -> None:
+        """Remove the folders of spares that an earlier runner left unclaimed."""
+        homes = self._context.settings.homes
+        claimed = {os.readlink(path) for path in homes.iterdir() if path.is_symlink()}
+        for folder in homes.glob("spare-*"):
+            if folder.name not in claimed:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Queries on saved, carried and pushed work."""

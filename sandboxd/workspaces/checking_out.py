@@ -1,0 +1,86 @@
+"""Checking out. The server sends only what the sandbox lacks, ready to use; the sandbox writes the files."""
+
+import io
+import os
+import tarfile
+from collections.abc import AsyncIterator, Mapping
+from importlib.resources import files
+from typing import IO
+
+from sandboxd.errors import Problem
+from sandboxd.link.session import Link
+from sandboxd.workspaces.git import CHUNK, lines, read_file
+from sandboxd.workspaces.in_sandbox import PRELUDE, step
+from sandboxd.workspaces.remotes.mirror import Mirror
+from sandboxd.workspaces.remotes.remote import HEADS, Listing
+from sandboxd.workspaces.source import Source
+
+_SCRIPT = PRELUDE + files(__package__).joinpath("checkout.sh").read_text()
+_LACKING = 75
+_CONFIG = """\
+[core]
+	repositoryformatversion = 0
+	filemode = true
+	bare = false
+	logallrefupdates = true
+[remote "origin"]
+	url = "{url}"
+	fetch = +refs/heads/*:refs/remotes/origin/*
+"""
+_FOLDERS = ("hooks", "info", "objects/info", "objects/pack", "refs/heads", "refs/tags")
+
+
+async def place(link: Link, mirror: Mirror, source: Source, branch: str) -> None:
+    """One round trip if the sandbox already holds the remote's present state, two otherwise."""
+    argv = ["sh", "-c", _SCRIPT, "checkout", branch, source.commit or "none", source.branch or ""]
+    argv.append("partial" if source.restricted else "")
+    failure = f"Cannot check out {source.ref} of {source.repo}"
+    first = await link.call("exec", {"argv": [*argv, source.state or "unknown", ""]})
+    if first["exit_code"] == 0:
+        return
+    if first["exit_code"] != _LACKING:
+        raise Problem("checkout", f"{failure}: {first['stderr'][-2000:].strip()}")
+
+    held, listing = first["stdout"].strip(), await mirror.reach(source.state)
+    wanted = frozenset(listing.refs.values())
+    if source.commit and source.commit not in wanted:
+        if not await mirror.obtain(source.commit):
+            raise Problem("checkout", f"{failure}: the commit {source.commit} is no longer there.")
+        wanted |= {source.commit}
+    async with mirror.pack(wanted, held) as pack:
+        content = {f"objects/pack/{name}": file for name, file in pack.items()}
+        content |= {name: io.BytesIO(data) for name, data in _texts(source.repo, listing, new=not held).items()}
+        await step(link, [*argv, listing.state, "unpack"], "checkout", failure, stdin=_tar(content))
+
+
+def _texts(repo: str, listing: Listing, *, new: bool) -> dict[str, bytes]:
+    names = {name.replace(HEADS, "refs/remotes/origin/", 1): sha for name, sha in listing.refs.items()}
+    refs = lines(f"{sha} {name}" for name, sha in sorted(names.items()))
+    texts = {"packed-refs": refs, "sandboxd/refs": refs}
+    if listing.default:
+        texts["refs/remotes/origin/HEAD"] = lines([f"ref: refs/remotes/origin/{listing.default}"])
+    if new:
+        texts |= {"config": _CONFIG.format(url=repo).encode(), "HEAD": b"ref: refs/heads/sandboxd-unborn\n"}
+    return texts | {"sandboxd/state": lines([listing.state])}  # last, so that it vouches for the rest
+
+
+async def _tar(content: Mapping[str, IO[bytes]]) -> AsyncIterator[bytes]:
+    def header(name: str, size: int, kind: bytes, mode: int) -> bytes:
+        info = tarfile.TarInfo(f".git/{name}")
+        info.size, info.type, info.mode = size, kind, mode
+        return info.tobuf(tarfile.GNU_FORMAT)
+
+    pending = b"".join(header(name, 0, tarfile.DIRTYPE, 0o755) for name in _FOLDERS)
+    for name, file in content.items():
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        pending += header(name, size, tarfile.REGTYPE, 0o644)
+        if size <= CHUNK:
+            pending += file.read()
+        else:
+            yield pending
+            pending = b""
+            async for chunk in read_file(file):
+                yield chunk
+        pending += bytes(-size % tarfile.BLOCKSIZE)
+    yield pending + bytes(2 * tarfile.BLOCKSIZE)

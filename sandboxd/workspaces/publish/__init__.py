@@ -1,0 +1,1 @@
+"""Showing a thread's work, pushing it, and opening its pull request."""

@@ -1,0 +1,1 @@
+"""Git hosts, their repositories, and the server's mirrors of them."""
