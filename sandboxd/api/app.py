@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 from sandboxd import __version__
 from sandboxd.api import problems, routes
-from sandboxd.api.middleware.request_checks import Guard
+from sandboxd.api.middleware.request_checks import RequestChecks
 from sandboxd.control.plane import Plane
 
 
@@ -25,7 +25,7 @@ def create(plane: Plane) -> FastAPI:
     app = _App(title="sandboxd", version=__version__, docs_url=None, redoc_url=None, responses=problems.RESPONSES)
     app.state.plane = plane
     problems.install(app)
-    app.add_middleware(Guard, request_bytes=plane.config.limits.request)
+    app.add_middleware(RequestChecks, request_bytes=plane.config.limits.request)
     for found in pkgutil.iter_modules(routes.__path__):
         module = importlib.import_module(f"{routes.__name__}.{found.name}")
         if hasattr(module, "router"):

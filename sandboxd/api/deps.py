@@ -43,20 +43,20 @@ async def caller(connection: HTTPConnection) -> Principal:
 
 async def admit(connection: HTTPConnection, token: str) -> Principal:
     """Authenticate, with the token's limits and the audit log."""
-    visit = token_limits.of(connection.scope)
-    who = await visit.among.admit(visit, token)
+    opened = token_limits.of(connection.scope)
+    who = await opened.among.admit(opened, token)
     relay_access.BORROWER.set(relay_access.Borrower(who))
-    await visit.record_start()
+    await opened.record_start()
     return who
 
 
-async def _visit(connection: HTTPConnection) -> token_limits.Visit:
+async def _visit(connection: HTTPConnection) -> token_limits.OpenRequest:
     return token_limits.of(connection.scope)
 
 
 ThePlane = Annotated[Plane, Depends(plane_of)]
 Who = Annotated[Principal, Depends(caller)]
-TheVisit = Annotated[token_limits.Visit, Depends(_visit)]
+TheVisit = Annotated[token_limits.OpenRequest, Depends(_visit)]
 Id = Annotated[str, Path(max_length=200, description="An id, or enough of its start to be unique.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(max_length=200, description="The `next_cursor` of the page before.")]
@@ -68,9 +68,9 @@ IdempotencyKey = Annotated[str | None, Header(max_length=255, description="A rep
 def thread_to(action: Action) -> Any:
     async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> Thread:
         thread = await plane.store.read(authorize.thread, who, action, id)
-        visit = token_limits.of(connection.scope)
-        visit.target, visit.audited = thread.id, action == "read" and who.user != thread.user
-        await visit.record_start()
+        opened = token_limits.of(connection.scope)
+        opened.target, opened.audited = thread.id, action == "read" and who.user != thread.user
+        await opened.record_start()
         return thread
 
     return Depends(find)
@@ -78,20 +78,20 @@ def thread_to(action: Action) -> Any:
 
 def sandbox_to(action: Literal["see", "use", "delete"]) -> Any:
     async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> Sandbox:
-        visit = token_limits.of(connection.scope)
-        visit.audited = action == "use"
+        opened = token_limits.of(connection.scope)
+        opened.audited = action == "use"
         sandbox = await plane.store.read(authorize.sandbox, who, action, id)
-        visit.target = sandbox.id
+        opened.target = sandbox.id
         relay_access.BORROWER.set(relay_access.Borrower(who, direct=action == "use"))
-        await visit.record_start()
+        await opened.record_start()
         return sandbox
 
     return Depends(find)
 
 
-async def _project(plane: ThePlane, who: Who, id: Annotated[str, Path(max_length=200)], visit: TheVisit) -> Project:
+async def _project(plane: ThePlane, who: Who, id: Annotated[str, Path(max_length=200)], opened: TheVisit) -> Project:
     project = await plane.store.read(authorize.project, who, id)
-    visit.target = project.id
+    opened.target = project.id
     return project
 
 

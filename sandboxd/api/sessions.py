@@ -115,12 +115,12 @@ async def token_of(connection: HTTPConnection) -> str | None:
     if not (secret := _secret(connection)):
         return None
     require_our_origin(connection)
-    visit = token_limits.of(connection.scope)
-    async with visit.among.strangers.checking(visit.address, secret):
+    opened = token_limits.of(connection.scope)
+    async with opened.among.strangers.checking(opened.address, secret):
         sealed = await connection.app.state.plane.store.read(sessions.find, _digest(secret))
         if not (token := _opened(secret, sealed)):
             raise token_limits.session_ended()
-    visit.session = _digest(secret)
+    opened.session = _digest(secret)
     return token
 
 

@@ -18,7 +18,7 @@ _NAMED = 10  # commits and files that a refusal lists
 
 
 @dataclass(frozen=True)
-class Standing:
+class PushStatus:
     """How a checkout stands to what its remote holds now."""
 
     ref: str | None
@@ -79,7 +79,7 @@ class Checkout:
                 return found[0], remote
         return None
 
-    def standing(self, remote: str, branches: Mapping[str, str], others: Sequence[str]) -> Standing:
+    def standing(self, remote: str, branches: Mapping[str, str], others: Sequence[str]) -> PushStatus:
         """`branches` and `others` are the remote's commits as they are now; what a checkout remembers may be gone."""
         git, head = self.git, self.git.commit("HEAD")
         known = set(git.present([*branches.values(), *others]))
@@ -93,7 +93,7 @@ class Checkout:
         ref = next((name for name in (self.branch, upstream) if name in branches), None)
         if head and not commits and not (ref and git.is_ancestor(head, tips[ref])):
             ref = next((name for name, sha in branches.items() if sha == head), head)  # pushed under another name
-        return Standing(ref, bases, _some("commit", commits) + _some("uncommitted", changes))
+        return PushStatus(ref, bases, _some("commit", commits) + _some("uncommitted", changes))
 
 
 def _some(kind: str, lines: list[str]) -> list[str]:
@@ -155,7 +155,7 @@ def spawn_fields(
     return fields | {"ref": standing.ref, "carry": upload}
 
 
-def _upload(client: "Client", here: Checkout, standing: Standing) -> str:
+def _upload(client: "Client", here: Checkout, standing: PushStatus) -> str:
     import json
 
     from sandboxd.checkouts.snapshot.packing import pack

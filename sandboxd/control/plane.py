@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from sandboxd.config import Config
 from sandboxd.control.auth.signing import Signer
-from sandboxd.control.threads.tree_context import StoredSurroundings
+from sandboxd.control.threads.tree_context import StoredTreeContext
 from sandboxd.control.work.object_store import ObjectStores
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.liveness import Contact
@@ -80,8 +80,8 @@ class Plane:
 
         With `only`, those threads are loaded just to append to their logs.
         """
-        around = StoredSurroundings(tx)
-        tree = around.tree = StoredTree(tx, root_id, self.limits, around, time.time(), only)
+        context = StoredTreeContext(tx)
+        tree = context.tree = StoredTree(tx, root_id, self.limits, context, time.time(), only)
         yield tree
         if not only:
             advance(tree)

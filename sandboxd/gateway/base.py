@@ -65,7 +65,7 @@ class EgressGrant:
     """The project's name, for the command that a refusal names."""
 
 
-class Authority(Protocol):
+class GatewayPolicy(Protocol):
     """The control plane's decisions. Each method refuses by raising a `Problem`."""
 
     async def admit(self, sandbox_id: str, token: str) -> Caller:

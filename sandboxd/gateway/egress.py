@@ -14,9 +14,9 @@ from yarl import URL
 from sandboxd.config import Config
 from sandboxd.errors import Forbidden, Invalid, Problem, Unavailable
 from sandboxd.gateway import destinations
-from sandboxd.gateway.base import Authority, EgressGrant
+from sandboxd.gateway.base import EgressGrant, GatewayPolicy
 from sandboxd.gateway.http_peer import Peer, splice
-from sandboxd.gateway.open_calls import Flights
+from sandboxd.gateway.open_calls import OpenCalls
 from sandboxd.gateway.own_networks import OwnNetworks
 from sandboxd.gateway.setup_runs import SetupRuns
 from sandboxd.rules import host_patterns
@@ -28,11 +28,13 @@ _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"upgrade", b"expect", b"hos
 
 
 class EgressProxy:
-    def __init__(self, config: Config, authority: Authority, flights: Flights, resolve: destinations.Resolver) -> None:
+    def __init__(
+        self, config: Config, policy: GatewayPolicy, open_calls: OpenCalls, resolve: destinations.Resolver
+    ) -> None:
         self._config = config.egress
         self._own = OwnNetworks(config, resolve)
-        self._authority = authority
-        self._flights = flights
+        self._policy = policy
+        self._open_calls = open_calls
         self._resolve = resolve
         self.setup_runs = SetupRuns()
         self._reported: dict[tuple[str, str | None, str, int], float] = {}
@@ -41,7 +43,7 @@ class EgressProxy:
         with (
             suppress(OSError, h11.ProtocolError, asyncio.CancelledError),
             closing(Peer(h11.SERVER, reader, writer)) as client,
-            self._flights.track(None),
+            self._open_calls.track(None),
         ):
             while isinstance(request := await client.receive(), h11.Request):
                 try:
@@ -60,10 +62,10 @@ class EgressProxy:
             await client.refuse(407, "sandboxd: use the proxy's URL as HTTPS_PROXY gives it", challenge)
             return
         host, port, path = _target(request)
-        grant = await self._flights.decide(lambda: self._authority.egress(sandbox_id, *credentials))
+        grant = await self._open_calls.decide(lambda: self._policy.egress(sandbox_id, *credentials))
         if self.setup_runs.admit(sandbox_id, credentials[1]):
             grant = replace(grant, allow=["public"])
-        with self._flights.track(grant.thread_id):
+        with self._open_calls.track(grant.thread_id):
             proxy = self._config.proxy_for("https" if path is None else "http", host, port)
             by_name = proxy and self._config.proxy_resolves
             try:
@@ -98,7 +100,7 @@ class EgressProxy:
             del self._reported[oldest]
         if (key := (sandbox_id, grant.thread_id, host, port)) not in self._reported:
             self._reported[key] = now
-            await self._authority.refused(grant, host, port, message)
+            await self._policy.refused(grant, host, port, message)
 
 
 def _credentials(request: h11.Request) -> tuple[str, str] | None:

@@ -10,7 +10,7 @@ from sandboxd.gateway.base import Caller, EgressGrant
 _Decision = TypeVar("_Decision", Caller, EgressGrant)
 
 
-class Flights:
+class OpenCalls:
     def __init__(self) -> None:
         self._threads: dict[asyncio.Task[Any], str | None] = {}
         self._kept: set[asyncio.Task[None]] = set()

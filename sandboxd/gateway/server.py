@@ -15,10 +15,10 @@ from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 from sandboxd.config import Config
 from sandboxd.errors import Invalid, NotFound, Problem, Unavailable
 from sandboxd.gateway import call_progress, destinations, model_request, passthrough
-from sandboxd.gateway.base import Authority, Caller, ModelCall
+from sandboxd.gateway.base import Caller, GatewayPolicy, ModelCall
 from sandboxd.gateway.calls import MAX_BODY, Call
 from sandboxd.gateway.egress import EgressProxy
-from sandboxd.gateway.open_calls import Flights
+from sandboxd.gateway.open_calls import OpenCalls
 from sandboxd.models.catalog import Catalog
 from sandboxd.models.upstreams import ENDPOINTS
 from sandboxd.outbound import Outbound
@@ -38,17 +38,17 @@ class Gateway:
     def __init__(
         self,
         config: Config,
-        authority: Authority,
+        policy: GatewayPolicy,
         catalog: Catalog,
         workspaces: "Workspaces",
         resolve: destinations.Resolver = destinations.system_resolver,
     ) -> None:
-        self._authority = authority
+        self._policy = policy
         self._catalog = catalog
         self._workspaces = workspaces
-        self._flights = Flights()
+        self._open_calls = OpenCalls()
         self._outbound = Outbound(config.egress)
-        self._proxy = EgressProxy(config, authority, self._flights, resolve)
+        self._proxy = EgressProxy(config, policy, self._open_calls, resolve)
         self.setup_runs = self._proxy.setup_runs
         self._held: Counter[str] = Counter()
         self._closed = False
@@ -63,7 +63,7 @@ class Gateway:
 
     def cut(self, thread_ids: Iterable[str]) -> None:
         """Ends these threads' model calls and proxied connections."""
-        self._flights.cut(thread_ids)
+        self._open_calls.cut(thread_ids)
 
     def is_calling(self, sandbox_id: str) -> bool:
         """Whether a model call of this sandbox is in flight."""
@@ -72,7 +72,7 @@ class Gateway:
     async def close(self) -> None:
         """Returns once every call in flight is cut and recorded."""
         self._closed = True
-        await self._flights.close()
+        await self._open_calls.close()
         await self._outbound.close()
 
     async def _handle(self, sandbox_id: str, request: web.BaseRequest) -> web.StreamResponse:
@@ -81,12 +81,12 @@ class Gateway:
         try:
             if self._closed:
                 raise Unavailable("restarting", "the server is restarting; try again")
-            with self._flights.track(None):
+            with self._open_calls.track(None):
                 if is_git:
                     from sandboxd.gateway import git
 
                     async with self._workspaces.slots.take(sandbox_id):
-                        return await git.handle(request, await self._authority.git(sandbox_id), self._workspaces)
+                        return await git.handle(request, await self._policy.git(sandbox_id), self._workspaces)
                 return await self._call(sandbox_id, request, path)
         except Problem as problem:
             if is_git:
@@ -102,10 +102,10 @@ class Gateway:
             raise NotFound("not_forwarded", "the gateway forwards only the model calls of its configured upstreams")
         bearer = request.headers.get("authorization", "").partition(" ")[2]
         token = request.headers.get("x-api-key") or bearer
-        caller = await self._flights.decide(lambda: self._authority.admit(sandbox_id, token))
+        caller = await self._open_calls.decide(lambda: self._policy.admit(sandbox_id, token))
         body = bytearray()
         try:
-            with self._flights.track(caller.thread_id):
+            with self._open_calls.track(caller.thread_id):
                 await self._read(sandbox_id, request, body)
                 may_call = partial(self._catalog.may_call, caller.provider, upstream)
                 asked = model_request.read(upstream, path[2], body, caller, may_call)
@@ -120,15 +120,15 @@ class Gateway:
 
     async def _run_reserved(self, caller: Caller, call: Call, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            await self._authority.reserve(caller, call.most_cost(), call.so_far(ahead=call_progress.FIRST_SECONDS))
+            await self._policy.reserve(caller, call.most_cost(), call.so_far(ahead=call_progress.FIRST_SECONDS))
         except BaseException:
             with suppress(Unavailable):  # The server is closing, and the next one clears up.
-                await self._patiently(partial(self._authority.release, caller))
+                await self._patiently(partial(self._policy.release, caller))
             raise
         handler = asyncio.current_task()
 
         async def note(ahead: float) -> None:
-            reserved = await self._authority.note(caller, call.most_cost(), call.so_far(ahead=ahead))
+            reserved = await self._policy.note(caller, call.most_cost(), call.so_far(ahead=ahead))
             if not reserved and call.is_open and handler:
                 handler.cancel()
 
@@ -160,7 +160,7 @@ class Gateway:
     async def _record(self, caller: Caller, call: ModelCall) -> None:
         """While the store is down, the end of the reply waits here, so its thread cannot go on spending unseen."""
         try:
-            await self._patiently(partial(self._authority.record, caller, call))
+            await self._patiently(partial(self._policy.record, caller, call))
         except Exception:
             log.exception("A model call of thread %s was not recorded: %s", caller.thread_id, call)
 
@@ -172,4 +172,4 @@ class Gateway:
             stop=lambda _: self._closed,
             reraise=True,
         )
-        await self._flights.finish(retrying(change))
+        await self._open_calls.finish(retrying(change))

@@ -23,8 +23,8 @@ def _spellings(folder: Path, *, local: bool) -> list[str]:
     return [str(path) for path in paths]
 
 
-class Seat:
-    """A spare harness has a seat before it has a thread; the thread that claims it takes the seat with it."""
+class HarnessHost:
+    """A spare harness has a host before it has a thread; the thread that claims it takes the host with it."""
 
     def __init__(self, context: Context, name: str) -> None:
         self._context = context

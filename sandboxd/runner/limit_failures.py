@@ -19,7 +19,7 @@ def failure(error: Exception) -> Outcome:
     return Outcome("failed", reason, f"{type(error).__name__}: {error}")
 
 
-class Causes:
+class LimitFailures:
     """Made when a turn starts. The kernel counts for the whole sandbox, and does not say whom it hit."""
 
     def __init__(self, context: Context) -> None:

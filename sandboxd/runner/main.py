@@ -19,7 +19,7 @@ from sandboxd.runner.tunnels import Tunnels
 
 if TYPE_CHECKING:
     from sandboxd.runner.threads import Thread
-    from sandboxd.runner.warm_harnesses import Spares
+    from sandboxd.runner.warm_harnesses import WarmHarnesses
 
 __all__ = ["Settings", "run"]
 
@@ -45,10 +45,10 @@ class Runner:
             context.background(self._disk.watch(self._abort_all))
 
     @cached_property
-    def _spares(self) -> "Spares":
-        from sandboxd.runner.warm_harnesses import Spares
+    def _spares(self) -> "WarmHarnesses":
+        from sandboxd.runner.warm_harnesses import WarmHarnesses
 
-        return Spares(self._context)
+        return WarmHarnesses(self._context)
 
     def serve(self, link: Link) -> None:
         async def hello(params: dict[str, Any]) -> dict[str, Any]:
@@ -106,7 +106,7 @@ class Runner:
             self._stopped = False
             self._spares.expire_later()
         result = await self._threads[id].command(command)
-        if command["op"] == "stop" and not any(each.running or each.seat.live for each in self._threads.values()):
+        if command["op"] == "stop" and not any(each.running or each.host.live for each in self._threads.values()):
             self._stopped = True
             await self._spares.clear()
         return result
@@ -126,13 +126,13 @@ class Runner:
         return {"busy": busy, "disk_bytes": await self._disk.size(stale) if self._context.settings.isolated else 0}
 
     def _busy(self) -> bool:
-        context, seats = self._context, [thread.seat for thread in self._threads.values()]
+        context, seats = self._context, [thread.host for thread in self._threads.values()]
         if self._jobs.marks or any(thread.running for thread in self._threads.values()):
             return True
-        marks = EVERY_MARK if os.getpid() == 1 else {seat.mark for seat in seats}
+        marks = EVERY_MARK if os.getpid() == 1 else {host.mark for host in seats}
         live = {entry.pid for entry in context.system.processes(marks)}
         live -= {os.getpid(), *context.processes.tools}
-        live -= {entry.pid for seat in seats for entry in seat.harness_processes()[0]}
+        live -= {entry.pid for host in seats for entry in host.harness_processes()[0]}
         return bool(live and live - {entry.pid for entry in context.system.processes(self._spares.marks)})
 
     async def _abort_all(self, detail: str) -> None:

@@ -11,11 +11,11 @@ from sandboxd import harnesses
 from sandboxd.errors import Invalid
 from sandboxd.harnesses import Harness, Outcome, Spec
 from sandboxd.runner.context import Context
-from sandboxd.runner.harness_host import Seat
-from sandboxd.runner.limit_failures import Causes, failure
+from sandboxd.runner.harness_host import HarnessHost
+from sandboxd.runner.limit_failures import LimitFailures, failure
 from sandboxd.runner.log.journal import Journal
 from sandboxd.runner.memory import ToolWatch
-from sandboxd.runner.warm_harnesses import Spares
+from sandboxd.runner.warm_harnesses import WarmHarnesses
 
 POLITE = 1.5  # seconds that a stop gives the harness for each of interrupting and closing
 
@@ -28,12 +28,12 @@ async def _attempt(work: Awaitable[None], seconds: float) -> None:
 
 
 class Thread:
-    def __init__(self, context: Context, spares: Spares, id: str) -> None:
+    def __init__(self, context: Context, spares: WarmHarnesses, id: str) -> None:
         if not id.replace("-", "").replace("_", "").isalnum():
             raise Invalid("invalid_request", f"{id!r} is not a thread id.")
         self._context, self._spares, self._id = context, spares, id
         self._journal = Journal(context, id)
-        self.seat = Seat(context, id)
+        self.host = HarnessHost(context, id)
         self._harness: Harness | None = None
         self._project: dict[str, str] | None = None  # the project's variables as the harness got them
         self._turn: asyncio.Task[None] | None = None
@@ -88,14 +88,14 @@ class Thread:
         self._turn = self._context.background(self._run(command))
 
     async def _run(self, command: Mapping[str, Any]) -> None:
-        causes = Causes(self._context)
+        causes = LimitFailures(self._context)
         self._context.turns_running += 1
         try:
             try:
                 outcome = await self._converse(command)
             except Exception as error:
                 outcome = failure(error)
-            child = self.seat.child
+            child = self.host.child
             outcome = causes.name(outcome, child.popen.returncode if child else None)
         finally:
             self._context.turns_running -= 1
@@ -109,21 +109,21 @@ class Thread:
         if self._journal.was_sent():
             return Outcome("failed", "sandbox_lost", "The sandbox restarted during this turn, which is not run again.")
         spec = Spec.from_wire(command["spec"])
-        if not self.seat.folder.exists() and (spare := await self._spares.claim(spec, self._id)):
-            self.seat, self._harness = spare
+        if not self.host.folder.exists() and (spare := await self._spares.claim(spec, self._id)):
+            self.host, self._harness = spare
         await self._drop_outdated_harness()
-        seat = self.seat
-        seat.journal, seat.tools = self._journal, ToolWatch(self._context.system, self._tell_agent)
-        seat.variables = self._context.environment.identity("thread", spec.token) | {
+        host = self.host
+        host.journal, host.tools = self._journal, ToolWatch(self._context.system, self._tell_agent)
+        host.variables = self._context.environment.identity("thread", spec.token) | {
             "SANDBOXD_TOKEN": spec.token,
             "SANDBOXD_THREAD_ID": self._id,
             "SANDBOXD_PROJECT_ID": spec.project_id or "",
         }
         if command.get("traceparent"):
-            seat.variables["TRACEPARENT"] = command["traceparent"]
-        if not (self._harness and seat.live):
-            self._harness = harnesses.create(spec, seat)
-        await seat.prepare(spec.cwd, spec.read_only)
+            host.variables["TRACEPARENT"] = command["traceparent"]
+        if not (self._harness and host.live):
+            self._harness = harnesses.create(spec, host)
+        await host.prepare(spec.cwd, spec.read_only)
         self._prompted.set()
         messages = command["messages"]
         return await self._harness.run([m["id"] for m in messages], "\n\n".join(m["text"] for m in messages))
@@ -133,9 +133,9 @@ class Thread:
         project = self._context.environment.identity("thread", "")
         if self._harness and self._project not in (None, project):
             await self._close(10)
-            if self.seat.child:
-                self.seat.child.kill()
-                await self.seat.child.wait()
+            if self.host.child:
+                self.host.child.kill()
+                await self.host.child.wait()
         self._project = project
 
     def _queue_steer(self, message: Mapping[str, str]) -> None:
@@ -155,14 +155,14 @@ class Thread:
     async def _stop(self) -> list[int]:
         self._stopping = True
         try:
-            self._context.system.remember(self.seat.mark)
+            self._context.system.remember(self.host.mark)
             if self._turn and self.running:
                 if self._harness and self._prompted.is_set():
                     await _attempt(self._harness.interrupt(), POLITE)
                 self._turn.cancel()
                 await asyncio.wait([self._turn], timeout=POLITE)
             await self._close(POLITE)
-            left = await self._context.processes.end([self.seat.mark])
+            left = await self._context.processes.end([self.host.mark])
             self._journal.flush()
             self._context.background(self._retire())
             return left
@@ -175,7 +175,7 @@ class Thread:
             await _attempt(harness.close(), seconds)
 
     def _rest(self) -> None:
-        if self.seat.live or self.seat.read_only:
+        if self.host.live or self.host.read_only:
             self._idle = asyncio.get_running_loop().call_later(
                 self._context.idle_seconds, lambda: self._context.background(self._retire())
             )
@@ -185,12 +185,12 @@ class Thread:
         async with self._order:
             if self.running:
                 return
-            own, commands = self.seat.harness_processes()
+            own, commands = self.host.harness_processes()
             if commands:  # a harness takes the commands that it still holds down with it
                 self._rest()
                 return
             await self._close(10)
-            if own and self.seat.child:
-                self.seat.child.kill()
+            if own and self.host.child:
+                self.host.child.kill()
             with suppress(OSError):
-                await self.seat.clear_copy()
+                await self.host.clear_copy()

@@ -8,33 +8,33 @@ from contextlib import suppress
 from sandboxd import harnesses
 from sandboxd.harnesses import Harness, Spec
 from sandboxd.runner.context import Context
-from sandboxd.runner.harness_host import Seat
+from sandboxd.runner.harness_host import HarnessHost
 
 MEMORY_TO_SPARE = 2**30
 # An unprivileged process cannot take back a priority that it gave up, so a refill yields in time instead.
 HEAD_START = 1.5
 
 
-class Spare:
+class WarmHarness:
     def __init__(self, context: Context, provider: str) -> None:
-        self.seat = Seat(context, f"spare-{os.urandom(6).hex()}")
-        self.harness = harnesses.create(Spec(provider), self.seat)
+        self.host = HarnessHost(context, f"spare-{os.urandom(6).hex()}")
+        self.harness = harnesses.create(Spec(provider), self.host)
         self.ready = asyncio.Event()
 
 
-class Spares:
+class WarmHarnesses:
     """At most one of each harness, and only of those that the control plane asked for."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._spares: dict[str, Spare] = {}
+        self._spares: dict[str, WarmHarness] = {}
         self._wanted: set[str] = set()
         self._starting = asyncio.Lock()
         self._expiry: asyncio.TimerHandle | None = None
 
     @property
     def marks(self) -> list[int]:
-        return [spare.seat.mark for spare in self._spares.values()]
+        return [spare.host.mark for spare in self._spares.values()]
 
     async def warm(self, provider: str) -> bool:
         """Whether a spare of this harness is ready."""
@@ -66,7 +66,7 @@ class Spares:
         spares, self._spares = self._spares, {}
         await asyncio.gather(*map(self._discard, spares.values()))
 
-    async def claim(self, spec: Spec, thread_id: str) -> tuple[Seat, Harness] | None:
+    async def claim(self, spec: Spec, thread_id: str) -> tuple[HarnessHost, Harness] | None:
         if spec.provider not in self._wanted:
             return None
         self._context.background(self._refill(spec.provider))
@@ -75,28 +75,28 @@ class Spares:
         if not spare or spec.read_only or settings.folder(spec.cwd) != settings.workspace:
             return None
         await spare.ready.wait()  # one that is half started is still ahead of a cold one
-        if self._spares.get(spec.provider) is not spare or not spare.seat.live or not spare.harness.claim(spec):
+        if self._spares.get(spec.provider) is not spare or not spare.host.live or not spare.harness.claim(spec):
             return None
         del self._spares[spec.provider]
         try:
-            spare.seat.give_to(thread_id)
+            spare.host.give_to(thread_id)
         except OSError:
             self._context.background(self._discard(spare))
             raise
-        return spare.seat, spare.harness
+        return spare.host, spare.harness
 
-    async def _fill(self, provider: str) -> Spare | None:
+    async def _fill(self, provider: str) -> WarmHarness | None:
         async with self._starting:
             if spare := self._spares.get(provider):
-                if spare.seat.live:
+                if spare.host.live:
                     return spare
                 await self._discard(self._spares.pop(provider))
             if provider not in self._wanted or self._context.system.free_memory() < MEMORY_TO_SPARE:
                 return None
-            spare = self._spares[provider] = Spare(self._context, provider)
+            spare = self._spares[provider] = WarmHarness(self._context, provider)
             try:
                 async with asyncio.timeout(30):
-                    await spare.seat.prepare(None, read_only=False)
+                    await spare.host.prepare(None, read_only=False)
                     await spare.harness.warm()
             except Exception:  # its thread will start cold, and report what is wrong
                 self._spares.pop(provider, None)
@@ -104,17 +104,17 @@ class Spares:
                 spare.ready.set()
             if self._spares.get(provider) is not spare:  # it failed, or `clear` came meanwhile
                 await self._discard(spare)
-            return spare if spare.seat.live else None
+            return spare if spare.host.live else None
 
     async def _refill(self, provider: str) -> None:
         await asyncio.sleep(HEAD_START)
         await self._fill(provider)
 
-    async def _discard(self, spare: Spare) -> None:
-        await self._context.processes.end([spare.seat.mark], grace=0)
+    async def _discard(self, spare: WarmHarness) -> None:
+        await self._context.processes.end([spare.host.mark], grace=0)
         with suppress(Exception):
             await spare.harness.close()
-        shutil.rmtree(spare.seat.folder, ignore_errors=True)
+        shutil.rmtree(spare.host.folder, ignore_errors=True)
 
     def _sweep(self) -> None:
         """Remove the folders of spares that an earlier runner left unclaimed."""

@@ -19,7 +19,7 @@ from sandboxd.control.sandboxes import reconcile, spares, supervisor
 from sandboxd.control.sandboxes.keeper import Keeper
 from sandboxd.control.sandboxes.keepers import Keepers
 from sandboxd.control.spend import charging, quota_actions, storage
-from sandboxd.control.spend.gateway_policy import PlaneAuthority
+from sandboxd.control.spend.gateway_policy import StoredGatewayPolicy
 from sandboxd.control.work import saved_work
 from sandboxd.errors import Problem
 from sandboxd.gateway.server import Gateway
@@ -90,7 +90,7 @@ async def assembled(config: Config, directory: Path, address: tuple[str, int]) -
         plane.address = address
         plane.keepers = Keepers(lambda sandbox: Keeper(plane, sandbox))
         plane.observers += [plane.metrics.count, logs.log_events]
-        plane.gateway = Gateway(config, PlaneAuthority(plane), catalog, plane.workspaces)
+        plane.gateway = Gateway(config, StoredGatewayPolicy(plane), catalog, plane.workspaces)
         services = list(SERVICES)
         if export_enabled():
             from sandboxd.control.observe.export import Exporter

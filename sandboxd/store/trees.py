@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import bindparam, select, text
 
 from sandboxd.rules.trees.thread import Message, Thread
-from sandboxd.rules.trees.tree import Limits, Surroundings, Tree
+from sandboxd.rules.trees.tree import Limits, Tree, TreeContext
 from sandboxd.store import events, hub
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.sandboxes import commands
@@ -38,7 +38,7 @@ class StoredTree(Tree):
     """A tree that remembers how it was loaded. The rules replace a thread's lists and dicts, and never edit them."""
 
     def __init__(
-        self, tx: Tx, root_id: str, limits: Limits, around: Surroundings, now: float, only: Collection[str] = ()
+        self, tx: Tx, root_id: str, limits: Limits, context: TreeContext, now: float, only: Collection[str] = ()
     ) -> None:
         """With `only`, just those threads are loaded: enough to append to their logs, and nothing else."""
         self.tx = tx
@@ -48,7 +48,7 @@ class StoredTree(Tree):
         rows = tx.execute(_SOME, {"ids": list(only)}) if only else tx.execute(_LIVE, {"root": root_id})
         self._threads: dict[str, dict[str, Any]] = {row.id: row._asdict() for row in rows}
         self._messages: dict[tuple[str, int], str] = {}
-        super().__init__((Thread(**row) for row in self._threads.values()), (), limits, around, now)
+        super().__init__((Thread(**row) for row in self._threads.values()), (), limits, context, now)
         if not only and self.threads:
             self._load_messages(tx.execute(_OPEN, {"root": root_id}).mappings())
             for child in self.threads.values():

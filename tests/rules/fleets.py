@@ -88,7 +88,7 @@ class Installation(Ready):
         if parent:
             spawning.check_room(tree, parent, thread, by_person=False)
         else:
-            tree.around, self.trees[id] = self, tree
+            tree.context, self.trees[id] = self, tree
         thread.sandbox_id = self._provide(tree, parent, user, project).id if fresh else parent.sandbox_id
         spawning.join(tree, thread, parent)
         messages.tell(tree, thread, "go", parent)

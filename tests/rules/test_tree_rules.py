@@ -151,7 +151,7 @@ def test_other_failures_do_not_fail_over(reason):
     tree = make_tree()
     thread = add(tree, None, pool=POOL)
     finish(tree, thread, reason=reason)
-    assert (thread.status, thread.provider, tree.around.cooling) == ("failed", "claude", [])
+    assert (thread.status, thread.provider, tree.context.cooling) == ("failed", "claude", [])
 
 
 def test_a_failing_entry_cools_down_for_other_threads_and_a_named_model_is_never_swapped():

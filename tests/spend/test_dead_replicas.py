@@ -32,7 +32,7 @@ async def test_a_dead_replicas_call_is_charged_once_and_a_stalled_ones_is_left_t
         return {"watcher", "stalled"} if len(looks) >= 5 else {"watcher"}
 
     await store.write(begin)
-    monkeypatch.setattr(replicas, "BEAT_SECONDS", 0)
+    monkeypatch.setattr(charging, "BEAT_SECONDS", 0)
     monkeypatch.setattr(replicas, "alive", alive)
     with store.hub.watch(spend.FREED) as watch:
         watching = asyncio.create_task(charging.charge_for_the_dead(watcher))

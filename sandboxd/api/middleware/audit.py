@@ -7,7 +7,7 @@ from contextlib import suppress
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sandboxd.api.middleware import client_address
-from sandboxd.api.middleware.token_limits import Visit, Visits
+from sandboxd.api.middleware.token_limits import OpenRequest, TokenLimits
 from sandboxd.api.problems import respond
 from sandboxd.errors import Unauthorized
 
@@ -15,14 +15,14 @@ _NEW_ID = re.compile(rb'\{"id":"([a-z]{2}-[0-9a-f]{14})"')
 _POLICY_VIOLATION = 1008
 
 
-class Escort:
+class AuditMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._visits: Visits | None = None
+        self._token_limits: TokenLimits | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visits = self._visits = self._visits or Visits(scope["app"].state.plane)
-        visit = scope["sandboxd.visit"] = Visit(visits, scope, asyncio.timeout(None))
+        token_limits = self._token_limits = self._token_limits or TokenLimits(scope["app"].state.plane)
+        opened = scope["sandboxd.request"] = OpenRequest(token_limits, scope, asyncio.timeout(None))
         status, recorded = None, False
 
         async def watched(message: Message) -> None:
@@ -32,18 +32,18 @@ class Escort:
             elif message["type"] == "websocket.accept":  # It may stay open for days.
                 status, recorded = 101, True
                 client_address.of(scope).authenticated()
-                await visit.record_outcome(status)
+                await opened.record_outcome(status)
             elif status == 201 and (made := _NEW_ID.match(message.get("body", b""))):
-                visit.target = made[1].decode()
+                opened.target = made[1].decode()
             await send(message)
 
         try:
-            async with visit.cutoff:
+            async with opened.cutoff:
                 await self._app(scope, receive, watched)
         except TimeoutError:
-            if not visit.cutoff.expired():
+            if not opened.cutoff.expired():
                 raise
-            cause = visit.ended_by or Unauthorized("bad_token", "the token has expired; run `sandboxd login`")
+            cause = opened.ended_by or Unauthorized("bad_token", "the token has expired; run `sandboxd login`")
             # A body that has begun is left unfinished, so that nobody takes it for whole.
             with suppress(RuntimeError, OSError):  # The caller has gone.
                 if status is None:
@@ -51,6 +51,6 @@ class Escort:
                 elif status == 101:
                     await send({"type": "websocket.close", "code": _POLICY_VIOLATION, "reason": cause.code})
         finally:
-            visits.leave(visit)
+            token_limits.leave(opened)
             if not recorded:
-                await visit.record_outcome(status)
+                await opened.record_outcome(status)

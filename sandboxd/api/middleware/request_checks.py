@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sandboxd.api.deps import caller
 from sandboxd.api.middleware import token_limits
-from sandboxd.api.middleware.audit import Escort
+from sandboxd.api.middleware.audit import AuditMiddleware
 from sandboxd.api.problems import respond
 from sandboxd.errors import TooLarge
 
@@ -17,9 +17,9 @@ ANONYMOUS_BYTES = 64 * 2**10
 _THREAD_TOKEN = re.compile(rb"sbx_thread_th-[0-9a-f]{14}_[0-9a-f]{48}")
 
 
-class Guard:
+class RequestChecks:
     def __init__(self, app: ASGIApp, request_bytes: int) -> None:
-        self._app = Escort(app)
+        self._app = AuditMiddleware(app)
         self._limit = request_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -36,10 +36,10 @@ def session_ended() -> Unauthorized:
 
 
 @dataclass(eq=False)
-class Visit:
+class OpenRequest:
     """One request. Routes find it with `of`, and may add to its line in the audit log."""
 
-    among: "Visits"
+    among: "TokenLimits"
     scope: Scope
     cutoff: asyncio.Timeout
     who: Principal | None = None
@@ -115,17 +115,17 @@ class Visit:
             self.cutoff.reschedule(0)
 
 
-def of(scope: Scope) -> Visit:
-    visit: Visit = scope["sandboxd.visit"]
-    return visit
+def of(scope: Scope) -> OpenRequest:
+    opened: OpenRequest = scope["sandboxd.request"]
+    return opened
 
 
-class Visits:
+class TokenLimits:
     def __init__(self, plane: Plane) -> None:
         self._plane, self._limits = plane, plane.config.limits
         self._full_at: dict[str, float] = {}
         """When each token's allowance of requests is whole again."""
-        self._open: dict[str, set[Visit]] = {}
+        self._open: dict[str, set[OpenRequest]] = {}
         self._reviewer: asyncio.Task[None] | None = None
         self._recording: set[asyncio.Task[None]] = set()
         self.store, self.strangers = plane.store, Strangers()
@@ -148,19 +148,19 @@ class Visits:
         if self._recording:
             await asyncio.wait(self._recording)
 
-    async def admit(self, visit: Visit, token: str) -> Principal:
+    async def admit(self, opened: OpenRequest, token: str) -> Principal:
         """Authenticate a request, and count it against its token's limits."""
         if self._full_at.get(token, 0) - time.monotonic() > self._burst_seconds:
             rate = f"{self._limits.requests_per_second:g} requests a second (limits.requests_per_second)"
             raise TooMany("rate", f"this token is over its {rate}; slow down")
-        if visit.lasts:
-            self._hold(visit, token)  # Before the read, so that no revocation can fall between the two.
-        async with self.strangers.checking(visit.address, token):
-            who = visit.who = await identity.authenticate(self._plane, token, visit.from_sandbox)
-        client_address.of(visit.scope).authenticated()
+        if opened.lasts:
+            self._hold(opened, token)  # Before the read, so that no revocation can fall between the two.
+        async with self.strangers.checking(opened.address, token):
+            who = opened.who = await identity.authenticate(self._plane, token, opened.from_sandbox)
+        client_address.of(opened.scope).authenticated()
         self._spend(token)
-        if visit.token and who.expires_at and not visit.ended_by:
-            visit.cutoff.reschedule(asyncio.get_running_loop().time() + who.expires_at - time.time())
+        if opened.token and who.expires_at and not opened.ended_by:
+            opened.cutoff.reschedule(asyncio.get_running_loop().time() + who.expires_at - time.time())
         return who
 
     @property
@@ -173,20 +173,20 @@ class Visits:
             self._full_at = {known: at for known, at in self._full_at.items() if at > now}
         self._full_at[token] = max(now, self._full_at.get(token, 0)) + 1 / self._limits.requests_per_second
 
-    def _hold(self, visit: Visit, token: str) -> None:
+    def _hold(self, opened: OpenRequest, token: str) -> None:
         if len(self._open.get(token, ())) >= self._limits.streams:
             raise TooMany("streams", f"this token has {self._limits.streams} streams open (limits.streams); close some")
-        visit.token = token
-        self._open.setdefault(token, set()).add(visit)
+        opened.token = token
+        self._open.setdefault(token, set()).add(opened)
         if self._reviewer is None:
             self._reviewer = asyncio.create_task(self._review())
 
-    def leave(self, visit: Visit) -> None:
-        if visit.token:
-            self._open[visit.token].discard(visit)
-            if not self._open[visit.token]:
-                del self._open[visit.token]
-            visit.token = None
+    def leave(self, opened: OpenRequest) -> None:
+        if opened.token:
+            self._open[opened.token].discard(opened)
+            if not self._open[opened.token]:
+                del self._open[opened.token]
+            opened.token = None
 
     async def _review(self) -> None:
         with self._plane.store.hub.watch(users.CHANGED, sessions.ENDED) as watch:
@@ -200,18 +200,18 @@ class Visits:
                     watch.event.set()
 
     async def _recheck(self, token: str) -> None:
-        alike: dict[tuple[str | None, str | None], list[Visit]] = {}
-        for visit in self._open.get(token, ()):
-            alike.setdefault((visit.from_sandbox, visit.session), []).append(visit)
+        alike: dict[tuple[str | None, str | None], list[OpenRequest]] = {}
+        for opened in self._open.get(token, ()):
+            alike.setdefault((opened.from_sandbox, opened.session), []).append(opened)
         for (from_sandbox, session), found in alike.items():
             try:
                 now = await identity.authenticate(self._plane, token, from_sandbox)
                 if session and not await self.store.read(sessions.find, session):
                     raise session_ended()
             except Unauthorized as refusal:
-                for visit in found:
-                    visit.end(refusal)
+                for opened in found:
+                    opened.end(refusal)
                 continue
-            for visit in found:
-                if visit.who and access.has_lost(visit.who, now):
-                    visit.end(Unavailable("access_changed", "your access changed during this request; try again"))
+            for opened in found:
+                if opened.who and access.has_lost(opened.who, now):
+                    opened.end(Unavailable("access_changed", "your access changed during this request; try again"))

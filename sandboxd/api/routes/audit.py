@@ -35,7 +35,7 @@ class AuditEntry(View):
 async def read_audit_log(
     plane: ThePlane,
     who: Who,
-    visit: TheVisit,
+    opened: TheVisit,
     user: Line | None = None,
     action: Line | None = None,
     target: Line | None = None,
@@ -44,7 +44,7 @@ async def read_audit_log(
     cursor: Cursor = None,
 ) -> Items[AuditEntry]:
     """Newest first."""
-    await visit.among.recorded()
+    await opened.among.recorded()
     start = since.timestamp() if since else None
     found = await plane.store.read(audit.listing, who, limit, cursor, start, user=user, action=action, target=target)
     items = [AuditEntry(**vars(entry), at=timestamp(entry.created_at)) for entry in found.items]

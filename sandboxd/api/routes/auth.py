@@ -55,8 +55,8 @@ def _config(plane: Plane) -> OidcConfig:
 
 async def _provider(plane: Plane, request: Request) -> "Provider":
     """Anyone can make the server call the provider, so each use counts against the caller's address."""
-    config, visit = _config(plane), token_limits.of(request.scope)
-    visit.among.strangers.count(visit.address)
+    config, opened = _config(plane), token_limits.of(request.scope)
+    opened.among.strangers.count(opened.address)
     module = await asyncio.to_thread(importlib.import_module, "sandboxd.api.oidc")
     provider: Provider = await asyncio.to_thread(module.Provider, config, plane.config.egress)
     return provider
@@ -123,7 +123,7 @@ async def begin_sign_in(
 
 @router.get("/auth/callback", include_in_schema=False)
 async def sign_in(
-    plane: ThePlane, request: Request, visit: TheVisit, state: Word = "", code: Word = ""
+    plane: ThePlane, request: Request, opened: TheVisit, state: Word = "", code: Word = ""
 ) -> RedirectResponse:
     sessions.require_our_origin(request)
     config, port = _config(plane), None
@@ -138,7 +138,7 @@ async def sign_in(
             response = _back(port, code=_seal(plane, "code", user=user.id, challenge=begun["challenge"]))
         else:
             made = await _mint(plane, request, user.id, "console sign-in")
-            visit.audited, visit.target, visit.facts = True, made.id, {"role": user.role}
+            opened.audited, opened.target, opened.facts = True, made.id, {"role": user.role}
             response = RedirectResponse(await sessions.ticket_path(plane, made.token), 303)
     except Problem as problem:
         response = _back(port, error=problem.code, **({"detail": problem.message} if port else {}))

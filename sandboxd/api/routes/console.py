@@ -69,10 +69,10 @@ async def make_ticket(plane: ThePlane, who: Who, request: Request) -> Ticket:
 
 @root_router.post("/console/session")
 async def sign_in(
-    plane: ThePlane, request: Request, response: Response, visit: TheVisit, body: WithTicket | WithToken
+    plane: ThePlane, request: Request, response: Response, opened: TheVisit, body: WithTicket | WithToken
 ) -> dict[str, str]:
     if isinstance(body, WithTicket):
-        async with visit.among.strangers.checking(visit.address, body.ticket):
+        async with opened.among.strangers.checking(opened.address, body.ticket):
             token = await sessions.redeem(plane, body.ticket)
     else:
         token = body.token

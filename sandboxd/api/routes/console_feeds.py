@@ -1,6 +1,6 @@
 """Every live view of a console page on one WebSocket, since a browser opens only six HTTP/1.1 connections to a host.
 
-The page sends a `Wish`. Each message back is the wish's id, a newline, and lines as in server-sent events.
+The page sends a `FeedRequest`. Each message back is the feed's id, a newline, and lines as in server-sent events.
 """
 
 import asyncio
@@ -37,7 +37,7 @@ _RECHECK_SECONDS = 5
 _ROOTS_PAUSE_SECONDS = 0.25
 
 
-class Wish(Request):
+class FeedRequest(Request):
     id: int
     feed: Literal["roots", "tree", "log"] | None = None
     """None ends the feed with this id."""
@@ -76,16 +76,16 @@ async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncI
                 await watch.wait()
 
 
-async def _feed(socket: WebSocket, plane: Plane, who: Principal, wish: Wish) -> AsyncIterator[str]:
-    if wish.feed == "roots":
-        return _roots(plane, who, wish.roots)
-    if wish.feed == "tree":
-        return tree_changes(plane, who, await plane.store.read(authorize.thread, who, "see", wish.thread))
-    thread = await plane.store.read(authorize.thread, who, "read", wish.thread)
+async def _feed(socket: WebSocket, plane: Plane, who: Principal, feed: FeedRequest) -> AsyncIterator[str]:
+    if feed.feed == "roots":
+        return _roots(plane, who, feed.roots)
+    if feed.feed == "tree":
+        return tree_changes(plane, who, await plane.store.read(authorize.thread, who, "see", feed.thread))
+    thread = await plane.store.read(authorize.thread, who, "read", feed.thread)
     if thread.user != who.user:
         entry = token_limits.of(socket.scope).entry(who, "follow_log", thread.id, time.time(), 101)
         await plane.store.write(audit.record, entry)
-    return log_changes(plane, thread, wish.after, follow=True, until_done=False)
+    return log_changes(plane, thread, feed.after, follow=True, until_done=False)
 
 
 @root_router.websocket("/console/feeds")
@@ -98,15 +98,15 @@ async def feeds(socket: WebSocket, plane: ThePlane, who: Who) -> None:
         except (WebSocketDisconnect, RuntimeError):  # Starlette raises the latter once it has seen the close.
             raise _Over from None
 
-    async def relay(wish: Wish) -> None:
+    async def relay(feed: FeedRequest) -> None:
         try:
-            async for chunk in await _feed(socket, plane, who, wish):
-                await send(f"{wish.id}\n{chunk}")
+            async for chunk in await _feed(socket, plane, who, feed):
+                await send(f"{feed.id}\n{chunk}")
         except Problem as problem:
             if problem.status >= 500:
                 raise
             facts = {"status": problem.status, "code": problem.code, "detail": problem.message}
-            await send(f"{wish.id}\nerror: {json.dumps(facts)}\n\n")
+            await send(f"{feed.id}\nerror: {json.dumps(facts)}\n\n")
         if plane.draining:
             raise _Over
 
@@ -122,13 +122,13 @@ async def feeds(socket: WebSocket, plane: ThePlane, who: Who) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(recheck())
             while True:
-                wish = Wish.model_validate_json((await socket.receive()).get("text") or "")
-                if earlier := running.pop(wish.id, None):
+                feed = FeedRequest.model_validate_json((await socket.receive()).get("text") or "")
+                if earlier := running.pop(feed.id, None):
                     earlier.cancel()
                 if len(running) >= _MAX_FEEDS:
                     raise _Over
-                if wish.feed:
-                    running[wish.id] = tasks.create_task(relay(wish))
+                if feed.feed:
+                    running[feed.id] = tasks.create_task(relay(feed))
     except* (_Over, Problem, ValidationError):  # A close has no text, so it too ends here.
         with suppress(WebSocketDisconnect, RuntimeError):
             await socket.close()

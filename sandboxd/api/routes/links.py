@@ -45,5 +45,5 @@ async def get_bundle(_: Dialler, python: Annotated[str, Query(max_length=100)] =
 
 
 @router.websocket("/links/{id}")
-async def dial_in(plane: ThePlane, dialler: Dialler, socket: WebSocket) -> None:
+async def accept_link(plane: ThePlane, dialler: Dialler, socket: WebSocket) -> None:
     await dial_in.answer(plane, *dialler, socket)

@@ -62,22 +62,22 @@ async def list_quotas(plane: ThePlane, who: Who) -> Items[QuotaView]:
 
 
 @router.patch("/quotas")
-async def set_quota(plane: ThePlane, who: Who, visit: TheVisit, body: QuotaChange) -> QuotaView:
-    visit.facts = body.model_dump(exclude_unset=True)
+async def set_quota(plane: ThePlane, who: Who, opened: TheVisit, body: QuotaChange) -> QuotaView:
+    opened.facts = body.model_dump(exclude_unset=True)
     scope = await plane.store.write(quota_actions.set_quota, who, body)
     await storage.measure(plane)
     return await _view(plane, scope)
 
 
 @router.post("/pause")
-async def pause(plane: ThePlane, who: Who, visit: TheVisit, body: Pause) -> QuotaView:
+async def pause(plane: ThePlane, who: Who, opened: TheVisit, body: Pause) -> QuotaView:
     """Refuse new threads, sandboxes and model calls, and cut the calls in flight."""
-    visit.facts = body.model_dump(exclude_defaults=True)
+    opened.facts = body.model_dump(exclude_defaults=True)
     return await _view(plane, await quota_actions.pause(plane, who, body))
 
 
 @router.post("/resume")
-async def resume(plane: ThePlane, who: Who, visit: TheVisit, body: Pause) -> QuotaView:
+async def resume(plane: ThePlane, who: Who, opened: TheVisit, body: Pause) -> QuotaView:
     """Lift that one pause. Agents whose turns it ended go on."""
-    visit.facts = body.model_dump(exclude_defaults=True)
+    opened.facts = body.model_dump(exclude_defaults=True)
     return await _view(plane, await quota_actions.resume(plane, who, body))

@@ -12,11 +12,11 @@ router = APIRouter()
 
 
 @router.websocket("/replica-links/{id}")
-async def lend_link(socket: WebSocket, plane: ThePlane, visit: TheVisit, id: Id) -> None:
+async def lend_link(socket: WebSocket, plane: ThePlane, opened: TheVisit, id: Id) -> None:
     claim = socket.headers.get(relay_access.CLAIM_HEADER, "")
-    async with visit.among.strangers.checking(visit.address, token := bearer(socket)):
+    async with opened.among.strangers.checking(opened.address, token := bearer(socket)):
         borrower = await plane.store.read(relay_access.authenticate, plane.signer, id, token, claim)
-    visit.who, visit.audited, visit.target, visit.facts = borrower.who, True, id, {"direct": borrower.direct}
+    opened.who, opened.audited, opened.target, opened.facts = borrower.who, True, id, {"direct": borrower.direct}
     loan = await plane.store.read(relay_access.authorize, borrower, id)
     keeper = plane.keepers.get(id)
     if keeper is None or keeper.link is None:

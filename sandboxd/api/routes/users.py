@@ -81,8 +81,8 @@ def minted(token: Token, secret: str) -> MintedToken:
 
 
 @router.post("/users", status_code=201)
-async def add_user(plane: ThePlane, who: Who, visit: TheVisit, body: NewUser) -> UserView:
-    visit.target, visit.facts = body.name, body.model_dump(exclude={"name"})
+async def add_user(plane: ThePlane, who: Who, opened: TheVisit, body: NewUser) -> UserView:
+    opened.target, opened.facts = body.name, body.model_dump(exclude={"name"})
     return (await plane.store.write(lambda tx: _user_views(tx, [users.add(tx, who, body)])))[0]
 
 
@@ -98,15 +98,15 @@ async def get_user(plane: ThePlane, who: Who, name: UserName) -> UserView:
 
 
 @router.patch("/users/{name}")
-async def change_user(plane: ThePlane, who: Who, visit: TheVisit, name: UserName, body: UserChange) -> UserView:
+async def change_user(plane: ThePlane, who: Who, opened: TheVisit, name: UserName, body: UserChange) -> UserView:
     """Answers once whatever the user may no longer run has been stopped."""
-    visit.target, visit.facts = name, body.model_dump(exclude_none=True)
+    opened.target, opened.facts = name, body.model_dump(exclude_none=True)
     return (await plane.store.read(_user_views, [await users.change(plane, who, name, body)]))[0]
 
 
 @router.post("/tokens", status_code=201)
-async def create_token(plane: ThePlane, who: Who, visit: TheVisit, body: NewToken) -> MintedToken:
-    visit.facts = {"user": body.user or who.user}
+async def create_token(plane: ThePlane, who: Who, opened: TheVisit, body: NewToken) -> MintedToken:
+    opened.facts = {"user": body.user or who.user}
     return minted(*await plane.store.write(users.add_token, who, body))
 
 
@@ -119,10 +119,10 @@ async def list_tokens(
 
 
 @router.delete("/tokens/{id}")
-async def revoke_token(plane: ThePlane, who: Who, visit: TheVisit, id: Id) -> RevokedToken:
+async def revoke_token(plane: ThePlane, who: Who, opened: TheVisit, id: Id) -> RevokedToken:
     """Its open streams, waits and console sessions end too, as do the tokens and machines that it added."""
     token, others = await plane.store.write(users.revoke_token, plane, who, id)
-    visit.target, visit.facts = token.id, {"user": token.user, **({"also_revoked": others} if others else {})}
+    opened.target, opened.facts = token.id, {"user": token.user, **({"also_revoked": others} if others else {})}
     return RevokedToken(**_token_view(token).model_dump(), also_revoked=others)
 
 

@@ -19,28 +19,28 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class _Parcel:
-    order: turn_spec.Order
+class _QueuedCommand:
+    order: turn_spec.StoredCommand
     brief: asyncio.Task[dict[str, Any] | Problem | None]
     gone: asyncio.Event
 
 
-class Courier:
+class CommandSender:
     def __init__(self, plane: Plane, sandbox: Sandbox, link: Link) -> None:
         self._plane, self._sandbox, self._link = plane, sandbox, link
         self._sent: set[int] = set()
         self._calls: set[asyncio.Task[None]] = set()
-        self._lines: dict[str, list[_Parcel]] = {}
+        self._lines: dict[str, list[_QueuedCommand]] = {}
         """Each thread's commands that have yet to leave."""
 
-    def unsent(self, tx: Tx) -> list[turn_spec.Order]:
+    def unsent(self, tx: Tx) -> list[turn_spec.StoredCommand]:
         waiting = sandboxes.waiting_commands(tx, self._sandbox.id)
         self._sent &= {row.id for row in waiting}
         return [
             turn_spec.order(tx, row.id, row.op, row.thread_id, row.body) for row in waiting if row.id not in self._sent
         ]
 
-    def send(self, orders: list[turn_spec.Order]) -> None:
+    def send(self, orders: list[turn_spec.StoredCommand]) -> None:
         """A briefing may wait for a git host. It holds up only its own thread's later commands, and never a stop."""
         for order in orders:
             self._sent.add(order.id)
@@ -50,12 +50,12 @@ class Courier:
                 for earlier in line:
                     if earlier.order.op in ("turn", "steer"):
                         earlier.brief.cancel()
-            line.append(parcel := _Parcel(order, asyncio.create_task(self._brief(order)), asyncio.Event()))
-            call = asyncio.create_task(self._call(parcel, line[-2] if len(line) > 1 else None))
+            line.append(queued := _QueuedCommand(order, asyncio.create_task(self._brief(order)), asyncio.Event()))
+            call = asyncio.create_task(self._call(queued, line[-2] if len(line) > 1 else None))
             self._calls.add(call)
             call.add_done_callback(self._calls.discard)
 
-    async def _brief(self, order: turn_spec.Order) -> dict[str, Any] | Problem | None:
+    async def _brief(self, order: turn_spec.StoredCommand) -> dict[str, Any] | Problem | None:
         try:
             return await turn_spec.brief(self._plane, order)
         except Problem as problem:
@@ -64,18 +64,18 @@ class Courier:
             logger.exception("briefing thread %s failed", order.thread_id)
             return Problem("internal", "sandboxd has a fault; the server's log has the details")
 
-    async def _call(self, parcel: _Parcel, ahead: _Parcel | None) -> None:
-        order, problem = parcel.order, None
-        await asyncio.wait([parcel.brief])
+    async def _call(self, queued: _QueuedCommand, ahead: _QueuedCommand | None) -> None:
+        order, problem = queued.order, None
+        await asyncio.wait([queued.brief])
         if ahead:
             await ahead.gone.wait()
         # Nothing is awaited from here to the call's start, so the next in line cannot pass it.
-        parcel.gone.set()
-        self._lines[order.thread_id].remove(parcel)
+        queued.gone.set()
+        self._lines[order.thread_id].remove(queued)
         if not self._lines[order.thread_id]:
             del self._lines[order.thread_id]
         try:
-            params = None if parcel.brief.cancelled() else parcel.brief.result()
+            params = None if queued.brief.cancelled() else queued.brief.result()
             if isinstance(params, Problem):
                 raise params
             result = params and await self._link.call("command", params)
@@ -90,7 +90,7 @@ class Courier:
         except Problem as error:
             self._link.close(error.message)  # The next link sends the command again.
 
-    def _finish(self, tx: Tx, order: turn_spec.Order, problem: Problem | None) -> None:
+    def _finish(self, tx: Tx, order: turn_spec.StoredCommand, problem: Problem | None) -> None:
         if problem and order.op in ("turn", "stop"):
             with self._plane.tree(tx, threads.get(tx, order.thread_id).root_id) as tree:
                 thread = tree.threads.get(order.thread_id)
@@ -109,5 +109,5 @@ class Courier:
         for call in self._calls:
             call.cancel()
         for line in self._lines.values():
-            for parcel in line:
-                parcel.brief.cancel()
+            for queued in line:
+                queued.brief.cancel()

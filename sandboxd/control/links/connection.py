@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 
 from sandboxd.control.links import ingest
-from sandboxd.control.links.commands import Courier
+from sandboxd.control.links.commands import CommandSender
 from sandboxd.control.plane import Plane
 from sandboxd.control.projects import secrets
 from sandboxd.control.sandboxes import lifecycle
@@ -38,7 +38,7 @@ class Connection:
     def __init__(self, plane: Plane, sandbox: Sandbox, link: Link, committing: asyncio.Lock) -> None:
         """`committing` is shared by the sandbox's links, since a batch from a dead one may still be on its way in."""
         self.link = link
-        self.courier = Courier(plane, sandbox, link)
+        self.commands = CommandSender(plane, sandbox, link)
         self.version = ""
         self.greeted_as: Sandbox | None = None
         self._plane, self._sandbox, self._committing = plane, sandbox, committing
@@ -161,7 +161,7 @@ class Connection:
 
     def close(self) -> None:
         self.link.close()
-        self.courier.close()
+        self.commands.close()
         for task in filter(None, (self._warming, self._following, self._measuring)):
             task.cancel()
         self._greeted.set()

@@ -22,7 +22,7 @@ _RETOLD = ("failover", "sandbox.rebuilt")
 
 
 @dataclass(frozen=True)
-class Order:
+class StoredCommand:
     """A stored command, with all that the store knows about it."""
 
     id: int
@@ -42,10 +42,10 @@ class Order:
         return self.op == "turn" and self.thread is not None and self.thread.is_agent and not self.thread.leaf
 
 
-def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]) -> Order:
+def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]) -> StoredCommand:
     thread = threads.get(tx, thread_id) if op in ("turn", "steer") else None
     if thread is None or not attempts.is_current(thread, body["attempt"]):
-        return Order(command_id, op, body, thread_id)
+        return StoredCommand(command_id, op, body, thread_id)
     logged = events.at(tx, thread_id, body["messages"])
     seqs = sorted(body["messages"], key=lambda seq: logged[seq]["type"] not in _RETOLD)
     texts = {seq: _text(tx, thread, logged[seq], seqs) for seq in seqs}
@@ -55,10 +55,12 @@ def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]
     messages = tuple({"id": str(seq), "text": text} for seq, text in texts.items())
     stamp = thread_tokens.stamp(tx, thread)
     if op == "steer" or not thread.is_agent:
-        return Order(command_id, op, body, thread_id, thread, messages, token_stamp=stamp)
+        return StoredCommand(command_id, op, body, thread_id, thread, messages, token_stamp=stamp)
     builtin = preferences.builtin_subagents(tx, thread.user, thread.provider)
     project, takes_over = projects.find(tx, thread.project_id), any(e["type"] == "failover" for e in logged.values())
-    return Order(command_id, op, body, thread_id, thread, messages, project, builtin, takes_over, token_stamp=stamp)
+    return StoredCommand(
+        command_id, op, body, thread_id, thread, messages, project, builtin, takes_over, token_stamp=stamp
+    )
 
 
 def _text(tx: Tx, thread: Thread, event: dict[str, Any], beside: list[int]) -> str:
@@ -68,7 +70,7 @@ def _text(tx: Tx, thread: Thread, event: dict[str, Any], beside: list[int]) -> s
     return prompts.handover(history) if event["type"] == "failover" else prompts.rebuilt(event["message"], history)
 
 
-async def brief(plane: Plane, order: Order) -> dict[str, Any] | None:
+async def brief(plane: Plane, order: StoredCommand) -> dict[str, Any] | None:
     """The call's parameters, or None if the command has been overtaken."""
     head = {"id": order.id, "op": order.op, "thread": order.thread_id}
     if order.op not in ("turn", "steer"):
@@ -82,7 +84,7 @@ async def brief(plane: Plane, order: Order) -> dict[str, Any] | None:
     return {**head, "messages": order.messages, "spec": await _spec(plane, thread, order), "traceparent": traceparent}
 
 
-async def _spec(plane: Plane, thread: Thread, order: Order) -> dict[str, Any]:
+async def _spec(plane: Plane, thread: Thread, order: StoredCommand) -> dict[str, Any]:
     local = thread.where == "local"
     spec: dict[str, Any] = {
         "provider": thread.provider,

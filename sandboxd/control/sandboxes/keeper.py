@@ -159,8 +159,8 @@ class Keeper:
         await self._runtime.guard(self.sandbox.id, link)
         _, project = await connection.greet(self.sandbox)
 
-        def look(tx: Tx) -> tuple[Sandbox, list[turn_spec.Order]]:
-            return self._current(tx), connection.courier.unsent(tx)
+        def look(tx: Tx) -> tuple[Sandbox, list[turn_spec.StoredCommand]]:
+            return self._current(tx), connection.commands.unsent(tx)
 
         closed = asyncio.ensure_future(link.wait_closed())
         closed.add_done_callback(lambda _: self.poke())
@@ -168,7 +168,7 @@ class Keeper:
             while not link.closed:
                 self.sandbox, orders = await self._store.read(look)
                 sandbox = self.sandbox
-                connection.courier.send(orders)
+                connection.commands.send(orders)
                 if sandbox.state == "sleeping":
                     return None
                 if sandbox.removal:
@@ -201,7 +201,7 @@ class Keeper:
 
     async def _save(self, connection: Connection) -> None:
         if sandbox_states.holds_work(self.sandbox):
-            await connection.courier.drain(30)
+            await connection.commands.drain(30)
             outdated = self.sandbox.state == "ready" and connection.version != bundle.version()
             if outdated and await self._store.write(lifecycle.start_sleeping, self.sandbox):
                 return  # An older runner saves less. It wakes at once with a new one.

@@ -20,7 +20,7 @@ from sandboxd.store.base import Tx
 from sandboxd.workspaces import GitGrant
 
 
-class PlaneAuthority:
+class StoredGatewayPolicy:
     def __init__(self, plane: Plane) -> None:
         self._plane = plane
         self._waiting = reserving.WaitingCalls(plane)

@@ -13,7 +13,7 @@ from sandboxd.rules.trees.thread import EXTERNAL, SHELL, PoolEntry
 
 
 @dataclass(frozen=True)
-class Cast:
+class ModelChoice:
     entries: list[PoolEntry]
     pooled: bool = False
     role: Definition | None = None
@@ -21,7 +21,7 @@ class Cast:
     pinned: list[str] = field(default_factory=list)
 
 
-async def cast(plane: Plane, request: Spawn, user: str, project: Project | None, *, local: bool) -> Cast:
+async def choose_model(plane: Plane, request: Spawn, user: str, project: Project | None, *, local: bool) -> ModelChoice:
     if request.pool and (request.provider or request.model):
         raise Invalid("pool", "a pool stands in for the provider and the model; name one or the other")
     role = None
@@ -54,7 +54,7 @@ async def cast(plane: Plane, request: Spawn, user: str, project: Project | None,
     pinned = [
         name for name, given in (("model", request.model or request.pool), ("thinking", request.thinking)) if given
     ]
-    return Cast(entries, bool(names), role, request.thinking or (role.thinking if role else None), pinned)
+    return ModelChoice(entries, bool(names), role, request.thinking or (role.thinking if role else None), pinned)
 
 
 def pool_entry(plane: Plane, name: str, *, local: bool = False) -> PoolEntry:

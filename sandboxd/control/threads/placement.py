@@ -26,13 +26,13 @@ from sandboxd.store.work import blobs
 
 
 @dataclass(frozen=True)
-class Fresh:
+class FreshSandbox:
     """All that a new sandbox needs, checked before anything is made."""
 
     project: Project | None
     image: str
     spare_key: str
-    origin: start_point.Origin
+    origin: start_point.StartPoint
     git: dict[str, str]
     config: Config
     restricted: bool
@@ -40,7 +40,7 @@ class Fresh:
 
 async def plan(
     plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
-) -> Fresh:
+) -> FreshSandbox:
     image = spares.image_of(plane, project)
     git = request.git.model_dump() if request.git else {}
     if not git and parent and parent.sandbox_id:
@@ -52,11 +52,17 @@ async def plan(
         finding.cancel()  # It must not go on packing work for a spawn that is refused.
     git = git or (origin.git.model_dump() if origin.git else {})
     restricted = bool((parent and parent.restricted) or (origin.source and origin.source.restricted))
-    return Fresh(project, image, spares.key(plane, image_id, project), origin, git, plane.config, restricted)
+    return FreshSandbox(project, image, spares.key(plane, image_id, project), origin, git, plane.config, restricted)
 
 
 def provide(
-    tx: Tx, fresh: Fresh, user: str, *, standalone: bool = False, ancestors: Collection[str] = (), now: bool = True
+    tx: Tx,
+    fresh: FreshSandbox,
+    user: str,
+    *,
+    standalone: bool = False,
+    ancestors: Collection[str] = (),
+    now: bool = True,
 ) -> Sandbox:
     """Claim a spare, or put a new sandbox in line. Unless it is wanted `now`, it sleeps until its thread may run.
 

@@ -10,7 +10,7 @@ from sandboxd.control.requests import Contract, Spawn
 from sandboxd.control.sandboxes import machines
 from sandboxd.control.spend import quotas, storage
 from sandboxd.control.threads import placement, start_point
-from sandboxd.control.threads.model_choice import Cast, cast
+from sandboxd.control.threads.model_choice import ModelChoice, choose_model
 from sandboxd.control.threads.thread_actions import check_size
 from sandboxd.control.work import trust
 from sandboxd.errors import Conflict, Invalid
@@ -66,15 +66,15 @@ async def _spawn(
     trust.check_child(parent, trust=request.trust, project_id=project.id if project else None, sandbox=setting.sandbox)
 
     if request.side_of and parent:
-        casting = Cast([PoolEntry(provider=parent.provider, model=parent.model)], thinking=parent.thinking)
+        choice = ModelChoice([PoolEntry(provider=parent.provider, model=parent.model)], thinking=parent.thinking)
     else:
-        casting = await cast(plane, request, user, project, local=setting.where == "local")
-    if contract and casting.entries[0]["provider"] == SHELL:
+        choice = await choose_model(plane, request, user, project, local=setting.where == "local")
+    if contract and choice.entries[0]["provider"] == SHELL:
         raise Invalid("contract", "a shell thread would run a contract as commands; give it only a prompt")
     thread_id = new_id("th")
 
     def admitted(tx: Tx, tree: Tree, above: Thread | None) -> Thread:
-        thread = _draft(tree, thread_id, user, request, setting, casting, traceparent)
+        thread = _draft(tree, thread_id, user, request, setting, choice, traceparent)
         quotas.admit(tx, plane.config.limits, user, thread.project_id, spends=thread.is_agent)
         storage.admit(tx, plane, user)
         if above:
@@ -84,7 +84,7 @@ async def _spawn(
     if request.carry is True and parent:  # Refuse before its work is packed, which may take minutes.
         await plane.change(parent.root_id, lambda tree: admitted(tree.tx, tree, tree.live(parent.id)))
     fresh = await placement.plan(plane, request, project, parent, carries) if setting.where == "fresh" else None
-    source = fresh.origin.source if fresh and casting.entries[0]["provider"] != SHELL else None
+    source = fresh.origin.source if fresh and choice.entries[0]["provider"] != SHELL else None
     text = prompts.first_message(request.prompt, contract, source.briefing() if source else "")
 
     def commit(tx: Tx) -> list[str]:
@@ -165,10 +165,16 @@ def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None)
 
 
 def _draft(
-    tree: Tree, thread_id: str, user: str, request: Spawn, setting: _Setting, casting: Cast, traceparent: str | None
+    tree: Tree,
+    thread_id: str,
+    user: str,
+    request: Spawn,
+    setting: _Setting,
+    choice: ModelChoice,
+    traceparent: str | None,
 ) -> Thread:
-    entry = attempts.choose(tree, user, casting.entries) if casting.pooled else casting.entries[0]
-    role, parent, sandbox = casting.role, setting.parent, setting.sandbox
+    entry = attempts.choose(tree, user, choice.entries) if choice.pooled else choice.entries[0]
+    role, parent, sandbox = choice.role, setting.parent, setting.sandbox
     job = request.contract.job if isinstance(request.contract, Contract) else request.contract
     first_line = (request.prompt or job or "").lstrip()[:80].partition("\n")[0].rstrip()
     thread = Thread(
@@ -183,9 +189,9 @@ def _draft(
         title=request.title or request.slug or first_line or entry["provider"],
         slug=request.slug,
         key=request.key,
-        thinking=casting.thinking,
-        pinned=casting.pinned,
-        pool=casting.entries if casting.pooled else [],
+        thinking=choice.thinking,
+        pinned=choice.pinned,
+        pool=choice.entries if choice.pooled else [],
         leaf=request.leaf,
         side=bool(request.side_of),
         budget_usd=request.budget_usd,

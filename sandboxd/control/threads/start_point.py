@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from sandboxd.checkouts.checkout import Standing, starts_elsewhere
+from sandboxd.checkouts.checkout import PushStatus, starts_elsewhere
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import GitIdentity, NewSandbox, Request, Spawn
 from sandboxd.control.sandboxes import sandbox_actions
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Origin:
+class StartPoint:
     source: Source | None = None
     carry: str | None = None
     """An unclaimed blob of the sandbox's user."""
@@ -42,15 +42,15 @@ class _Checkout(Request):
 
 async def origin(
     plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
-) -> Origin:
+) -> StartPoint:
     spawn = request if isinstance(request, Spawn) else Spawn()
     if project is None:
         if request.ref or spawn.pr or spawn.carry:
             raise Invalid(
                 "no_project", "a ref, a pull request or carried work needs a project; name one with --project"
             )
-        return Origin()
-    ref, found = request.ref, Origin(carry=spawn.carry if isinstance(spawn.carry, str) else None)
+        return StartPoint()
+    ref, found = request.ref, StartPoint(carry=spawn.carry if isinstance(spawn.carry, str) else None)
     sandbox = await plane.store.read(rows.get, parent.sandbox_id) if parent and parent.sandbox_id else None
     if parent and sandbox and not found.carry and (sandbox.kind == "host" or sandbox.project_id == project.id):
         ref, found = await _from_parent(plane, spawn, project, parent, sandbox, carries)
@@ -73,15 +73,15 @@ async def origin(
 
 async def _from_parent(
     plane: Plane, spawn: Spawn, project: Project, parent: Thread, sandbox: Sandbox, carries: storage.Carries
-) -> tuple[str | None, Origin]:
+) -> tuple[str | None, StartPoint]:
     began = Source.from_json(sandbox.source) if sandbox.source else None
     same_start = (began.commit if began.pr or not began.branch else began.branch) if began else None
     if sandbox.kind == "cloud" and not (sandbox.used or sandbox.carry):  # nothing has run there yet
-        return spawn.ref or same_start, Origin()
+        return spawn.ref or same_start, StartPoint()
     async with sandbox_actions.use(plane, sandbox) as link:
         here = await _describe(link, parent)
         remote = next((name for name, key in _keys(plane, here).items() if key == repo_key(project.repo)), None)
-        found = Origin(git=GitIdentity(**here.identity) if here.identity and sandbox.kind == "host" else None)
+        found = StartPoint(git=GitIdentity(**here.identity) if here.identity and sandbox.kind == "host" else None)
         if remote is None and spawn.carry:
             raise Invalid("carry", f"no remote of the parent's checkout is {project.repo}")
         if starts_elsewhere(here.branch, spawn.ref, spawn.pr, bool(spawn.carry), spawn.from_remote) or not remote:
@@ -90,16 +90,16 @@ async def _from_parent(
         listing = await plane.workspaces.mirror(project.repo).remote.list()
         others = [*listing.tags.values(), *([began.commit] if began and began.commit else [])]
         answer = await saving.ask(link, "standing", parent.cwd, remote=remote, branches=listing.branches, others=others)
-        standing = _checked(Standing, answer)
+        status = _checked(PushStatus, answer)
         if not (spawn.carry or spawn.from_remote):
-            standing.require_pushed()
-        if spawn.carry and standing.unpushed:
+            status.require_pushed()
+        if spawn.carry and status.unpushed:
             async with plane.workspaces.slots.take(parent.id), carries.new(parent.user) as blob:
-                await saving.pack_for_child(link, parent.cwd, standing.bases, blob.write)
+                await saving.pack_for_child(link, parent.cwd, status.bases, blob.write)
                 found = replace(found, carry=await blob.finish())
-    if began and began.pr and standing.unpushed and standing.ref == began.branch:
+    if began and began.pr and status.unpushed and status.ref == began.branch:
         return same_start, found  # a fork's commits are on no branch here
-    return standing.ref or same_start, found
+    return status.ref or same_start, found
 
 
 async def project_of(plane: Plane, parent: Thread) -> Project | None:

@@ -14,7 +14,7 @@ COOLDOWNS = "cooldowns"
 COOLDOWN_SECONDS = 60
 
 
-class StoredSurroundings:
+class StoredTreeContext:
     tree: StoredTree
 
     def __init__(self, tx: Tx) -> None:

@@ -48,7 +48,7 @@ def attempt_ended(
 
 def choose(tree: Tree, user: str, entries: list[PoolEntry]) -> PoolEntry:
     """The first entry that is not cooling down, or else the first."""
-    return next((entry for entry in entries if not tree.around.is_cooling(user, entry)), entries[0])
+    return next((entry for entry in entries if not tree.context.is_cooling(user, entry)), entries[0])
 
 
 def fail_over(tree: Tree, thread: Thread, reason: str | None, detail: str | None) -> bool:
@@ -56,7 +56,7 @@ def fail_over(tree: Tree, thread: Thread, reason: str | None, detail: str | None
     if reason not in FAILOVER or not thread.pool:
         return False
     failed = PoolEntry(provider=thread.provider, model=thread.model)
-    tree.around.cool(thread.user, failed)
+    tree.context.cool(thread.user, failed)
     untried = [entry for entry in thread.pool if entry != failed and entry not in thread.tried]
     if not untried:
         return False

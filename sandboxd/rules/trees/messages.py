@@ -51,7 +51,7 @@ def _check_room(tree: Tree, thread: Thread, text: str) -> None:
     if max(len(tree.inbox[thread.id]), thread.unread) >= tree.limits.waiting_messages:
         raise TooMany("too_many_messages", f"{tree.limits.waiting_messages} messages already wait for {thread.id}")
     adds_up = thread.is_agent and size > _SHORT_BYTES and any(m.kind == "message" for m in tree.inbox[thread.id])
-    if adds_up and tree.around.waiting_bytes(thread) + size > tree.limits.message:
+    if adds_up and tree.context.waiting_bytes(thread) + size > tree.limits.message:
         raise TooMany(
             "too_many_messages",
             f"the message was not accepted: over {tree.limits.message} bytes would wait for {thread.id} "

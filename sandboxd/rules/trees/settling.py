@@ -89,7 +89,7 @@ def settle(
     if parent is None or thread.side:
         return None
     if answer is None:
-        answer = tree.around.output(thread, prompts.NOTICE_CHARACTERS + 1)
+        answer = tree.context.output(thread, prompts.NOTICE_CHARACTERS + 1)
     still_active = 0 if thread.halted else len(tree.active_descendants(thread))
     return tree.post(
         parent,

@@ -23,7 +23,7 @@ class Limits:
     log: int
 
 
-class Surroundings(Protocol):
+class TreeContext(Protocol):
     """What the rules need to know from outside the tree."""
 
     def wake(self, sandbox_id: str) -> str | None:
@@ -48,10 +48,10 @@ class Tree:
     """The threads of one tree that are not archived, with their open messages, at one instant."""
 
     def __init__(
-        self, threads: Iterable[Thread], messages: Iterable[Message], limits: Limits, around: Surroundings, now: float
+        self, threads: Iterable[Thread], messages: Iterable[Message], limits: Limits, context: TreeContext, now: float
     ) -> None:
         self.limits = limits
-        self.around = around
+        self.context = context
         self.now = now
         self.threads: dict[str, Thread] = {}
         self.children: dict[str | None, list[Thread]] = defaultdict(list)

@@ -4,7 +4,7 @@ import asyncio
 from unittest.mock import AsyncMock, Mock
 
 from sandboxd.control.links import turn_spec
-from sandboxd.control.links.commands import Courier
+from sandboxd.control.links.commands import CommandSender
 
 
 async def test_a_slow_briefing_holds_up_only_its_own_thread_and_no_stop(monkeypatch):
@@ -23,9 +23,9 @@ async def test_a_slow_briefing_holds_up_only_its_own_thread_and_no_stop(monkeypa
 
     monkeypatch.setattr(turn_spec, "brief", brief)
     store = AsyncMock()
-    courier = Courier(Mock(store=store), Mock(), Mock(call=call))
+    courier = CommandSender(Mock(store=store), Mock(), Mock(call=call))
     commands = [("turn", "a"), ("steer", "a"), ("stop", "b"), ("turn", "c"), ("stop", "c")]
-    courier.send([turn_spec.Order(id, op, {}, thread) for id, (op, thread) in enumerate(commands)])
+    courier.send([turn_spec.StoredCommand(id, op, {}, thread) for id, (op, thread) in enumerate(commands)])
     assert sorted(await next_ids(2)) == [2, 4]
     host_answers.set()
     assert await next_ids(2) == [0, 1]
