@@ -105,18 +105,23 @@ class Transport:
     def _secure_connection(self) -> HTTPConnection:
         import base64
         import http.client
+        import ssl
         import urllib.parse
         import urllib.request
 
+        tls = ssl.create_default_context()
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # With it, Python 3.13 refuses many companies' own authorities.
         address = urllib.request.getproxies().get("https")
         if not address or urllib.request.proxy_bypass(self.host):
-            return http.client.HTTPSConnection(self.host, self.port, timeout=CONNECT_SECONDS)
+            return http.client.HTTPSConnection(self.host, self.port, timeout=CONNECT_SECONDS, context=tls)
         proxy = urllib.parse.urlsplit(address if "//" in address else f"//{address}")
         headers = {}
         if proxy.username:
             login = urllib.parse.unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
             headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-        connection = http.client.HTTPSConnection(proxy.hostname or "", proxy.port or 80, timeout=CONNECT_SECONDS)
+        connection = http.client.HTTPSConnection(
+            proxy.hostname or "", proxy.port or 80, timeout=CONNECT_SECONDS, context=tls
+        )
         connection.set_tunnel(self.host, self.port, headers)
         return connection
 

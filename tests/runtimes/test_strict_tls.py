@@ -1,5 +1,6 @@
 """From 3.13, Python by default refuses an authority with no key identifier. kubectl, docker and curl accept one."""
 
+import asyncio
 import json
 import ssl
 
@@ -9,6 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
+from sandboxd.client.transport import NotSent, Transport
 from sandboxd.config.egress import EgressConfig
 from sandboxd.config.kubernetes import KubernetesConfig
 from sandboxd.errors import Unavailable
@@ -28,7 +30,8 @@ def strict_on_any_python(monkeypatch):
 
         return made
 
-    for module, name in ((ssl, "create_default_context"), (urllib3.connection, "create_urllib3_context")):
+    makers = {"create_default_context": ssl, "_create_default_https_context": ssl}
+    for name, module in (makers | {"create_urllib3_context": urllib3.connection}).items():
         monkeypatch.setattr(module, name, strict(getattr(module, name)))
 
 
@@ -84,3 +87,13 @@ async def test_the_companys_authority_is_believed(url, tmp_path):
     async with await outbound.request("GET", URL(url), {}, None, 60) as response:
         assert response.status == 200
     await outbound.close()
+
+
+async def test_the_command_and_the_sdk_believe_the_machines_authorities(url, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    transport = Transport(url)
+    with pytest.raises(NotSent, match="certificate verify failed"):
+        await asyncio.to_thread(transport.exchange, "GET", "/", {}, None, 60)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    assert (await asyncio.to_thread(transport.exchange, "GET", "/", {}, None, 60))[0] == 200
+    transport.close()
