@@ -2,23 +2,32 @@
 
 import time
 from collections.abc import Collection
-from typing import Any
+from dataclasses import dataclass
 
-from sqlalchemy import Row, func, select
+from sqlalchemy import func, select
 
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.housekeeping import outbox
 
 
-def lease(tx: Tx, consumer: str, limit: int, seconds: float) -> list[Row[Any]]:
-    """Rows that are due, with `id`, `thread_id`, `seq` and `attempts`. No other replica gets them for `seconds`."""
+@dataclass(frozen=True)
+class Leased:
+    id: int
+    thread_id: str
+    seq: int
+    attempts: int
+    """How often it was leased before."""
+
+
+def lease(tx: Tx, consumer: str, limit: int, seconds: float) -> list[Leased]:
+    """Take rows that are due. No other replica gets them for `seconds`."""
     now = time.time()
     due = outbox.select().where(outbox.c.consumer == consumer, outbox.c.due_at <= now).order_by(outbox.c.due_at)
     rows = list(tx.execute(due.limit(limit).with_for_update(skip_locked=True)))
     if rows:
         leased = outbox.update().where(outbox.c.id.in_([row.id for row in rows]))
         tx.execute(leased.values(due_at=now + seconds, attempts=outbox.c.attempts + 1))
-    return rows
+    return [Leased(row.id, row.thread_id, row.seq, row.attempts) for row in rows]
 
 
 def postpone(tx: Tx, ids: Collection[int], seconds: float) -> None:

@@ -2,13 +2,16 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, bindparam, or_, select
+from sqlalchemy import bindparam, or_, select
 
 from sandboxd.errors import Conflict, NotFound
 from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.users import scopes
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
+from sandboxd.store.paging import Page, page
 from sandboxd.store.tables.sandboxes import projects
+from sandboxd.store.tables.tenancy import quotas, secrets
 
 _ONE = projects.select().where(or_(projects.c.id == bindparam("given"), projects.c.name == bindparam("given")))
 
@@ -18,8 +21,12 @@ def find(tx: Tx, id_or_name: str | None) -> Project | None:
     return Project(**row) if row else None
 
 
-def where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Project]:
-    return [Project(**row) for row in tx.execute(projects.select().where(*conditions)).mappings()]
+def every(tx: Tx) -> list[Project]:
+    return [Project(**row) for row in tx.execute(projects.select()).mappings()]
+
+
+def listing(tx: Tx, ids: Collection[str], limit: int, cursor: str | None) -> Page[Project]:
+    return page(tx, projects, projects.select().where(projects.c.id.in_(ids)), Project, limit, cursor)
 
 
 def names(tx: Tx, ids: Collection[str | None]) -> dict[str, str]:
@@ -73,5 +80,8 @@ def adopt_submodules(tx: Tx, project_id: str, repos: Collection[str]) -> list[st
 
 
 def remove(tx: Tx, project_id: str) -> None:
+    """Delete a project with its secrets and quotas."""
     tx.execute(projects.delete().where(projects.c.id == project_id))
+    tx.execute(secrets.delete().where(secrets.c.project_id == project_id))
+    tx.execute(quotas.delete().where(quotas.c.scope.in_(scopes(None, project_id))))
     tx.publish(hub.SANDBOXES)

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 from sqlalchemy import ColumnElement, Row, bindparam, exists, func, or_, select, text
 
-from sandboxd.rules.sandboxes.sandbox import AWAKE, Sandbox
+from sandboxd.rules.sandboxes.sandbox import AWAKE, Sandbox, SandboxState
 from sandboxd.rules.users import EVERYONE
 from sandboxd.store import hub
 from sandboxd.store.base import Tx
-from sandboxd.store.paging import by_prefix
+from sandboxd.store.paging import Page, by_prefix, page
 from sandboxd.store.tables.sandboxes import commands, sandboxes
 from sandboxd.store.tables.threads import LIVE, threads
 
@@ -30,14 +30,40 @@ def find(tx: Tx, sandbox_id: str, *, lock: bool = False) -> Sandbox | None:
     return Sandbox(**row) if row else None
 
 
-def get(tx: Tx, given: str, *visible: ColumnElement[bool], lock: bool = False) -> Sandbox:
-    """By id or prefix. A change that locks a tree too locks that first."""
+def get(tx: Tx, given: str, *, user: str | None = None, lock: bool = False) -> Sandbox:
+    """By id, or by a prefix among those of `user` or everyone. A change that locks a tree too locks that first."""
+    visible = [sandboxes.c.user == user] if user else []
     return find(tx, given, lock=lock) or Sandbox(**by_prefix(tx, sandboxes, "sb", "sandbox", given, *visible))
 
 
 def where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Sandbox]:
     query = sandboxes.select().where(*conditions).order_by(sandboxes.c.changed_at)
     return [Sandbox(**row) for row in tx.execute(query).mappings()]
+
+
+def listing(tx: Tx, user: str | None, spares: bool, limit: int, cursor: str | None) -> Page[Sandbox]:
+    """Those of `user`, or of everyone, that have not been removed."""
+    query = sandboxes.select().where(sandboxes.c.state.in_(set(get_args(SandboxState)) - {"removed"}))
+    if user:
+        query = query.where(sandboxes.c.user == user)
+    return page(tx, sandboxes, query if spares else query.where(sandboxes.c.user.is_not(None)), Sandbox, limit, cursor)
+
+
+def claimed_in(tx: Tx, project_id: str) -> list[Sandbox]:
+    """A project's sandboxes that are neither spares nor removed."""
+    return where(
+        tx, sandboxes.c.project_id == project_id, sandboxes.c.state != "removed", sandboxes.c.user.is_not(None)
+    )
+
+
+def ready_for(tx: Tx, user: str) -> list[Sandbox]:
+    """A user's cloud sandboxes that are ready."""
+    return where(tx, sandboxes.c.user == user, sandboxes.c.kind == "cloud", sandboxes.c.state == "ready")
+
+
+def unsaved(tx: Tx) -> list[Sandbox]:
+    """Those that are kept because their work could not be saved."""
+    return where(tx, sandboxes.c.state == "failed", sandboxes.c.reason == "save_failed")
 
 
 def left_behind(tx: Tx) -> list[str]:

@@ -1,10 +1,12 @@
 """Queries on threads and their turns."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, TextClause, bindparam, func, select, text
+from sqlalchemy import ColumnElement, TextClause, bindparam, func, or_, select, text
 
 from sandboxd.rules.trees.thread import Message, Thread, Turn
+from sandboxd.rules.users import EVERYONE
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, by_prefix, page
 from sandboxd.store.tables.sandboxes import sandboxes
@@ -18,17 +20,36 @@ _IN_SANDBOX = (threads.c.sandbox_id == bindparam("id"), text(LIVE))
 _ACTIVE_IN_SANDBOX = threads.select().where(*_IN_SANDBOX, text(ACTIVE))
 
 
+@dataclass(frozen=True)
+class Among:
+    """Narrows a query to some threads. With no field set, it is all of them."""
+
+    user: str | None = None
+    root_id: str | None = None
+    below: str | None = None
+    """Only this thread's descendants."""
+
+
+def _among(among: Among) -> list[ColumnElement[bool]]:
+    conditions = [threads.c.user == among.user] if among.user else []
+    if among.root_id:
+        conditions.append(threads.c.root_id == among.root_id)
+    if top := among.below:
+        conditions.append(or_(threads.c.parent_id == top, threads.c.id != top if top == among.root_id else below(top)))
+    return conditions
+
+
 def find(tx: Tx, thread_id: str) -> Thread | None:
     row = tx.execute(_ONE, {"id": thread_id}).mappings().first()
     return Thread(**row) if row else None
 
 
 def get(tx: Tx, thread_id: str) -> Thread:
-    return find(tx, thread_id) or lookup(tx, thread_id)
+    return find(tx, thread_id) or lookup(tx, thread_id, Among())
 
 
-def lookup(tx: Tx, given: str, *visible: ColumnElement[bool]) -> Thread:
-    return Thread(**by_prefix(tx, threads, "th", "thread", given, *visible))
+def lookup(tx: Tx, given: str, among: Among) -> Thread:
+    return Thread(**by_prefix(tx, threads, "th", "thread", given, *_among(among)))
 
 
 def progress(tx: Tx, thread_id: str) -> tuple[int, str, bool]:
@@ -62,9 +83,21 @@ def subtree(tx: Tx, top: Thread, *, archived: bool = True) -> list[Thread]:
 
 
 def listing(
-    tx: Tx, conditions: Collection[ColumnElement[bool]], archived: bool, limit: int, cursor: str | None
+    tx: Tx,
+    among: Among,
+    equal: Mapping[str, str | None],
+    *,
+    roots: bool,
+    archived: bool,
+    limit: int,
+    cursor: str | None,
 ) -> Page[Thread]:
-    query = threads.select().where(*conditions)
+    """A page of the threads whose columns have the values that are set in `equal`."""
+    query = threads.select().where(
+        *_among(among), *(threads.c[name] == value for name, value in equal.items() if value)
+    )
+    if roots:
+        query = query.where(threads.c.parent_id.is_(None))
     return page(tx, threads, query if archived else query.where(text(LIVE)), Thread, limit, cursor)
 
 
@@ -73,6 +106,50 @@ def below(thread_id: str) -> ColumnElement[bool]:
     found = select(threads.c.id).where(threads.c.parent_id == thread_id).cte(recursive=True)
     child = threads.alias()
     return threads.c.id.in_(select(found.union_all(select(child.c.id).where(child.c.parent_id == found.c.id))))
+
+
+def with_ids(tx: Tx, ids: Collection[str], among: Among) -> list[Thread]:
+    return where(tx, threads.c.id.in_(ids), *_among(among))
+
+
+def with_children(tx: Tx, ids: Collection[str]) -> list[str]:
+    """Those of these threads that have a child."""
+    return list(tx.execute(select(threads.c.parent_id).where(threads.c.parent_id.in_(ids)).distinct()).scalars())
+
+
+def keyed_root(tx: Tx, user: str, key: str) -> Thread | None:
+    """The user's external root with this key, unless it has been stopped or archived."""
+    return next((root for root in where(tx, threads.c.user == user, threads.c.key == key) if not root.halted), None)
+
+
+def free_key(tx: Tx, user: str, key: str) -> None:
+    tx.execute(threads.update().where(threads.c.user == user, threads.c.key == key).values(key=None))
+
+
+def unfinished_child(tx: Tx, parent_id: str, slug: str) -> Thread | None:
+    alike = where(tx, threads.c.parent_id == parent_id, threads.c.slug == slug, threads.c.done.is_(False))
+    return next((child for child in alike if child.status != "archived"), None)
+
+
+def not_halted(tx: Tx, user: str) -> list[Thread]:
+    """A user's threads that have been neither stopped nor archived."""
+    return where(tx, threads.c.user == user, threads.c.status != "archived", ~threads.c.halted)
+
+
+def _in_scope(scope: str) -> list[ColumnElement[bool]]:
+    kind, _, name = scope.partition(":")
+    return [] if scope == EVERYONE else [(threads.c.user if kind == "user" else threads.c.project_id) == name]
+
+
+def live_ids(tx: Tx, scope: str) -> list[str]:
+    """The ids of the threads in a quota's scope that have not been archived."""
+    return list(tx.execute(select(threads.c.id).where(text(LIVE), *_in_scope(scope))).scalars())
+
+
+def paused_roots(tx: Tx, scope: str) -> set[str]:
+    """The trees in a quota's scope in which a pause ended a turn."""
+    cut_short = where(tx, threads.c.status == "failed", threads.c.reason == "paused", *_in_scope(scope))
+    return {thread.root_id for thread in cut_short}
 
 
 def turn(tx: Tx, thread_id: str, number: int) -> Turn | None:

@@ -13,13 +13,13 @@ from starlette.types import Scope
 
 from sandboxd.api.middleware import client_address
 from sandboxd.api.middleware.strangers import Strangers
-from sandboxd.control.auth import audit, identity
+from sandboxd.control.auth import identity
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem, TooMany, Unauthorized, Unavailable
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
-from sandboxd.store.accounts import sessions, users
+from sandboxd.store.accounts import audit, sessions, users
 
 logger = logging.getLogger(__name__)
 

@@ -12,23 +12,22 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import Field, ValidationError
-from sqlalchemy import select
 
 from sandboxd.api import sessions
 from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.middleware import token_limits
 from sandboxd.api.routes.events import log_changes, tree_changes
 from sandboxd.api.views import ThreadView, thread_facts
-from sandboxd.control.auth import audit, authorize
+from sandboxd.control.auth import authorize
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.control.threads import listing
 from sandboxd.errors import Problem
 from sandboxd.rules.access import Principal
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import hub
+from sandboxd.store import hub, threads
+from sandboxd.store.accounts import audit
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.threads import threads as table
 
 root_router = APIRouter()
 
@@ -61,8 +60,7 @@ async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncI
             return found, None
         changed = [thread for thread in page.items if (known or {}).get(thread.id) != thread]
         views = [ThreadView(**facts).model_dump() for facts in thread_facts(tx, who, changed)]
-        with_children = select(table.c.parent_id).where(table.c.parent_id.in_([thread.id for thread in changed]))
-        leads = list(tx.execute(with_children.distinct()).scalars())
+        leads = threads.with_children(tx, [thread.id for thread in changed])
         return found, json.dumps({"ids": list(found), "threads": views, "leads": leads, "more": bool(page.next_cursor)})
 
     while not plane.draining:

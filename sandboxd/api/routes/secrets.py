@@ -8,6 +8,7 @@ from sandboxd.control.projects import secrets
 from sandboxd.control.projects.secrets import SecretName
 from sandboxd.control.requests import Argument, Request
 from sandboxd.rules.ids import timestamp
+from sandboxd.store import secrets as stored
 
 router = APIRouter()
 
@@ -26,7 +27,7 @@ class SecretView(View):
 
 @router.get("/projects/{id}/secrets")
 async def list_secrets(plane: ThePlane, project: TheProject) -> Items[SecretView]:
-    rows = await plane.store.read(secrets.stored, project.id)
+    rows = await plane.store.read(stored.of_project, project.id)
     return Items(
         items=[
             SecretView(name=row.name, setup_only=row.setup_only, updated_at=timestamp(row.updated_at)) for row in rows

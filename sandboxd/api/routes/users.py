@@ -12,7 +12,6 @@ from sandboxd.rules.users import Role, Token, User
 from sandboxd.store import projects
 from sandboxd.store.accounts import users as stored
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.tenancy import members
 
 router = APIRouter()
 
@@ -55,7 +54,7 @@ class Member(View):
 
 
 def _user_views(tx: Tx, found: list[User]) -> list[UserView]:
-    joined = stored.memberships(tx, members.c.user.in_([user.id for user in found]))
+    joined = stored.memberships(tx, [user.id for user in found])
     names = projects.names(tx, [row.project_id for row in joined])
     return [
         UserView(
@@ -129,7 +128,7 @@ async def revoke_token(plane: ThePlane, who: Who, opened: TheVisit, id: Id) -> R
 @router.get("/projects/{id}/members")
 async def list_members(plane: ThePlane, who: Who, project: TheProject) -> Items[Member]:
     access.require_person(who, "list a project's members")
-    rows = await plane.store.read(stored.memberships, members.c.project_id == project.id)
+    rows = await plane.store.read(stored.members_of, project.id)
     return Items(items=[Member(user=row.user, by_group=row.by_group) for row in rows])
 
 

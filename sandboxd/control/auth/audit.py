@@ -1,40 +1,15 @@
 """The record of who did what."""
 
-from dataclasses import dataclass, field
-from typing import Any
-
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
+from sandboxd.store.accounts import audit as stored
+from sandboxd.store.accounts.audit import Entry
 from sandboxd.store.base import Tx
-from sandboxd.store.paging import Page, page
-from sandboxd.store.tables.tenancy import audit as table
-
-
-@dataclass(frozen=True)
-class Entry:
-    id: str
-    created_at: float
-    user: str
-    thread_id: str | None
-    token_id: str | None
-    action: str
-    request: str
-    target: str | None
-    status: int | None
-    address: str | None
-    facts: dict[str, Any] = field(default_factory=dict)
-
-
-def record(tx: Tx, entry: Entry) -> None:
-    """Add an entry, or complete the one that was written as its request began."""
-    insert = tx.upsert(table)
-    outcome = {name: insert.excluded[name] for name in ("target", "status", "facts")}
-    tx.execute(insert.on_conflict_do_update(index_elements=["id"], set_=outcome), vars(entry))
+from sandboxd.store.paging import Page
 
 
 def listing(
     tx: Tx, /, who: Principal, limit: int, cursor: str | None, since: float | None, **equal: str | None
 ) -> Page[Entry]:
     access.require_operator(who, "read the audit log")
-    query = table.select().where(*(table.c[name] == value for name, value in equal.items() if value))
-    return page(tx, table, query if since is None else query.where(table.c.created_at >= since), Entry, limit, cursor)
+    return stored.listing(tx, limit, cursor, since, **equal)

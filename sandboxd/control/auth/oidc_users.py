@@ -15,7 +15,6 @@ from sandboxd.rules.users import Role, User, is_free_name
 from sandboxd.store import projects, settings
 from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
-from sandboxd.store.tables import tenancy as tables
 
 
 def _groups(config: OidcConfig, claims: Mapping[str, Any]) -> set[str]:
@@ -27,7 +26,7 @@ def _new_name(tx: Tx, config: OidcConfig, claims: Mapping[str, Any], identity: s
     """People can often choose their name at the provider, so a name never leads to an existing user."""
     wish = str(claims.get(config.name_claim) or claims.get("email") or "").lower()
     name = re.sub(r"[^a-z0-9._@+-]+", "-", wish).strip("._@+-")[:80]
-    if name and is_free_name(name) and not users.find(tx, tables.users.c.id == name):
+    if name and is_free_name(name) and not users.exists(tx, name):
         return name
     return f"{name or 'user'}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
@@ -42,13 +41,13 @@ async def enrol(plane: Plane, config: OidcConfig, claims: Mapping[str, Any]) -> 
 
     def commit(tx: Tx) -> User | None:
         settings.lock_installation(tx)
-        user = users.find(tx, tables.users.c.identity == identity, lock=True)
+        user = users.lock_by_identity(tx, identity)
         if user is None:
             if not welcome:
                 return None
             users.add(tx, user := User(_new_name(tx, config, claims, identity), time.time(), identity=identity))
         users.update(tx, user, role=role, reads_transcripts=granted)
-        users.leave(tx, tables.members.c.user == user.id, tables.members.c.by_group)
+        users.leave_group_projects(tx, user.id)
         for name, members in config.projects.items():
             if groups.intersection(members) and (project := projects.find(tx, name)):
                 users.join(tx, user.id, project.id, by_group=True)

@@ -23,10 +23,7 @@ from sandboxd.store import sandboxes
 from sandboxd.store import threads as stored_threads
 from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
-from sandboxd.store.paging import Page, by_prefix, page
-from sandboxd.store.tables import tenancy as tables
-from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
-from sandboxd.store.tables.threads import threads as thread_table
+from sandboxd.store.paging import Page
 
 DAY = 86400
 TOKEN_DAYS = 90
@@ -79,7 +76,7 @@ def get(tx: Tx, who: Principal, name: str) -> User:
 
 def listing(tx: Tx, who: Principal, limit: int, cursor: str | None) -> Page[User]:
     access.require_operator(who, "list users")
-    return page(tx, tables.users, tables.users.select(), User, limit, cursor)
+    return users.listing(tx, limit, cursor)
 
 
 async def change(plane: Plane, who: Principal, name: str, request: UserChange) -> User:
@@ -104,21 +101,17 @@ async def end_forbidden_work(plane: Plane, name: str) -> None:
 
     def forbidden(tx: Tx) -> list[Thread]:
         owner = users.principal(tx, name)
-        live = stored_threads.where(
-            tx, thread_table.c.user == name, thread_table.c.status != "archived", ~thread_table.c.halted
-        )
+        live = stored_threads.not_halted(tx, name)
         found = {t.id: t for t in live if owner is None or not access.may_work(owner, t.project_id)}
         return [thread for thread in found.values() if thread.parent_id not in found]
 
     def remove_machines(tx: Tx) -> None:
-        own = (sandbox_table.c.user == name, sandbox_table.c.kind == "host", sandbox_table.c.state != "removed")
-        for machine in () if identity.may_work(tx, name, None) else sandboxes.where(tx, *own):
+        for machine in () if identity.may_work(tx, name, None) else sandboxes.machines(tx, name):
             lifecycle.request_removal(tx, machine.id, "discard")
 
     def close_sandboxes(tx: Tx) -> None:
         """A job that `exec` left behind belongs to no thread, and would hold the project's secrets for ever."""
-        own = (sandbox_table.c.user == name, sandbox_table.c.kind == "cloud", sandbox_table.c.state == "ready")
-        for found in sandboxes.where(tx, *own):
+        for found in sandboxes.ready_for(tx, name):
             if not identity.may_work(tx, name, found.project_id):
                 sandbox = sandboxes.get(tx, found.id, lock=True)
                 if sandbox.state == "ready" and not sandbox.removal:
@@ -158,17 +151,13 @@ def add_token(tx: Tx, who: Principal, request: NewToken) -> tuple[Token, str]:
 def tokens_of(tx: Tx, who: Principal, name: str | None, limit: int, cursor: str | None) -> Page[Token]:
     """With no name, an administrator gets everyone's."""
     access.check_user(who, "manage_tokens", name or who.user)
-    query = tables.tokens.select().where(tables.tokens.c.expires_at > time.time())
-    if name or who.role != "admin":
-        query = query.where(tables.tokens.c.user == (name or who.user))
-    return page(tx, tables.tokens, query, Token, limit, cursor)
+    return users.live_tokens(tx, name or (None if who.role == "admin" else who.user), limit, cursor)
 
 
 def revoke_token(tx: Tx, plane: Plane, who: Principal, given: str) -> tuple[Token, list[str]]:
     """The token, and the ids of those that ended with it."""
     access.require_person(who, "revoke tokens")
-    visible = [] if who.role == "admin" else [tables.tokens.c.user == who.user]
-    token = Token(**by_prefix(tx, tables.tokens, "tk", "token", given, *visible))
+    token = users.get_token(tx, given, None if who.role == "admin" else who.user)
     users.get(tx, token.user, lock=True)  # Before the token, as `mint` does.
     return token, [ended for ended in revoking.revoke(tx, plane, token_id=token.id) if ended != token.id]
 
@@ -180,8 +169,7 @@ def add_member(tx: Tx, who: Principal, project: Project, name: str) -> None:
 
 async def remove_member(plane: Plane, who: Principal, project: Project, name: str) -> None:
     access.require_admin(who, "change a project's members")
-    own = (tables.members.c.user == name, tables.members.c.project_id == project.id)
-    removed = await plane.store.write(users.leave, *own)
+    removed = await plane.store.write(users.leave, name, project.id)
     await end_forbidden_work(plane, name)
     if not removed:
         raise NotFound("not_a_member", f"{name} is not a member of project {project.name}")

@@ -18,7 +18,6 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.store import projects, sandboxes
-from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
 from sandboxd.telemetry import export_enabled
 
 CHECK_SECONDS = 60
@@ -33,7 +32,7 @@ class Check:
 
 async def running(plane: Plane, who: Principal) -> list[Check]:
     access.require_person(who, "check the installation")
-    known = await plane.store.read(projects.where)
+    known = await plane.store.read(projects.every)
     usable = [project for project in known if who.sees_everyone or access.may_use_project(who, project.id)]
     images = [plane.config.sandbox.image, *(project.image for project in usable if project.image)]
     engine, collector, repositories = await asyncio.gather(
@@ -113,9 +112,7 @@ async def _disk(plane: Plane) -> str:
 
 async def _unsaved(plane: Plane, who: Principal) -> list[Check]:
     """Sandboxes that are kept since their work could not be saved."""
-    kept = await plane.store.read(
-        sandboxes.where, sandbox_table.c.state == "failed", sandbox_table.c.reason == "save_failed"
-    )
+    kept = await plane.store.read(sandboxes.unsaved)
     fix = "mend that and delete it again"
     return [
         Check("saved work", "failed", f"sandbox {sandbox.id}: {sandbox.detail}; {fix}")

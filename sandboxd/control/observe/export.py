@@ -5,9 +5,6 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
-
-from sqlalchemy import Row
 
 from sandboxd.config.telemetry import TelemetryConfig
 from sandboxd.control.observe import outbox_leases
@@ -89,7 +86,7 @@ class Exporter:
         return False
 
 
-def _ended_spans(tx: Tx, rows: Sequence[Row[Any]], content: bool) -> list[Span]:
+def _ended_spans(tx: Tx, rows: Sequence[outbox.Leased], content: bool) -> list[Span]:
     seqs: dict[str, set[int]] = defaultdict(set)
     for row in rows:
         seqs[row.thread_id].add(row.seq)

@@ -5,10 +5,8 @@ import json
 import logging
 import time
 from datetime import UTC, datetime
-from typing import Any
 
 import aiohttp
-from sqlalchemy import Row
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 from yarl import URL
 
@@ -67,7 +65,7 @@ class Endpoint:
         finally:
             await client.close()
 
-    async def _deliver(self, plane: Plane, client: Outbound, row: Row[Any]) -> None:
+    async def _deliver(self, plane: Plane, client: Outbound, row: outbox.Leased) -> None:
         body = await plane.store.read(_payload, row.thread_id, row.seq)
         seconds = ANSWER_SECONDS[min(row.attempts, len(ANSWER_SECONDS) - 1)]
         async with outbox_leases.renewed(plane.store, [row.id]):

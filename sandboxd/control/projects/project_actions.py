@@ -11,14 +11,10 @@ from sandboxd.rules import access, host_patterns
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.sandbox import Project
-from sandboxd.rules.users import scopes
 from sandboxd.store import projects, sandboxes
 from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
-from sandboxd.store.paging import Page, page
-from sandboxd.store.tables import tenancy
-from sandboxd.store.tables.sandboxes import projects as table
-from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
+from sandboxd.store.paging import Page
 from sandboxd.workspaces import repo_key
 
 
@@ -49,9 +45,9 @@ async def add(plane: Plane, who: Principal, request: NewProject) -> Project:
 
 def listing(tx: Tx, plane: Plane, who: Principal, repo: str | None, limit: int, cursor: str | None) -> Page[Project]:
     wanted = repo and repo_key(plane.workspaces.normalize(repo))
-    usable = (project for project in projects.where(tx) if who.sees_everyone or access.may_use_project(who, project.id))
+    usable = (project for project in projects.every(tx) if who.sees_everyone or access.may_use_project(who, project.id))
     ids = [project.id for project in usable if not wanted or repo_key(project.repo) == wanted]
-    return page(tx, table, table.select().where(table.c.id.in_(ids)), Project, limit, cursor)
+    return projects.listing(tx, ids, limit, cursor)
 
 
 async def change(plane: Plane, who: Principal, project: Project, request: ProjectChange) -> Project:
@@ -64,14 +60,11 @@ async def remove(plane: Plane, who: Principal, project: Project) -> None:
     access.require_admin(who, "remove projects")
 
     def commit(tx: Tx) -> None:
-        own = (sandbox_table.c.project_id == project.id, sandbox_table.c.state != "removed")
-        if left := sandboxes.where(tx, *own, sandbox_table.c.user.is_not(None)):
+        if left := sandboxes.claimed_in(tx, project.id):
             raise Conflict(
                 "project_in_use", f"project {project.name} still has {len(left)} sandboxes; delete them first"
             )
         projects.remove(tx, project.id)
-        users.leave(tx, tenancy.members.c.project_id == project.id)
-        tx.execute(tenancy.secrets.delete().where(tenancy.secrets.c.project_id == project.id))
-        tx.execute(tenancy.quotas.delete().where(tenancy.quotas.c.scope.in_(scopes(None, project.id))))
+        users.remove_members(tx, project.id)
 
     await plane.store.write(commit)

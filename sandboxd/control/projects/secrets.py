@@ -2,12 +2,9 @@
 
 import hmac
 import re
-import time
-from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import StringConstraints
-from sqlalchemy import Row
 
 from sandboxd.control.auth import identity
 from sandboxd.control.auth.keys import KEY_FILE, KEY_VARIABLE, secrets_key
@@ -17,10 +14,9 @@ from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
-from sandboxd.store import hub
+from sandboxd.store import projects
+from sandboxd.store import secrets as stored
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.sandboxes import projects
-from sandboxd.store.tables.tenancy import secrets as table
 
 SHORTEST = 4
 LARGEST = 32 * 2**10
@@ -44,14 +40,10 @@ def _own_key(key: str, project_id: str, name: str) -> bytes:
     return hmac.digest(key.encode(), f"{project_id} {name}".encode(), "sha256")
 
 
-def stored(tx: Tx, project_id: str) -> Sequence[Row[Any]]:
-    return tx.execute(table.select().where(table.c.project_id == project_id).order_by(table.c.name)).all()
-
-
 def _changed(tx: Tx, project: Project) -> None:
     """Its spare was set up with the old ones, and its awake sandboxes are told the new."""
-    tx.execute(projects.update().where(projects.c.id == project.id).values(revision=projects.c.revision + 1))
-    tx.publish(hub.SANDBOXES, topic(project.id))
+    projects.update(tx, project.id)
+    tx.publish(topic(project.id))
 
 
 async def put(
@@ -69,10 +61,8 @@ async def put(
 
     def commit(tx: Tx) -> None:
         _changed(tx, project)
-        row = {"sealed": sealed, "updated_at": time.time()} | ({} if setup_only is None else {"setup_only": setup_only})
-        insert = tx.upsert(table).values(project_id=project.id, name=name, **row)
-        tx.execute(insert.on_conflict_do_update(index_elements=["project_id", "name"], set_=row))
-        if sum(len(secret.sealed) for secret in stored(tx, project.id)) > LARGEST_TOTAL:
+        stored.put(tx, project.id, name, sealed, setup_only)
+        if sum(len(secret.sealed) for secret in stored.of_project(tx, project.id)) > LARGEST_TOTAL:
             raise TooLarge("too_large", f"project {project.name}'s secrets would take over {LARGEST_TOTAL} bytes")
 
     await plane.store.write(commit)
@@ -81,7 +71,7 @@ async def put(
 def remove(tx: Tx, who: Principal, project: Project, name: str) -> None:
     access.require_admin(who, "change a project's secrets")
     _changed(tx, project)
-    if not tx.execute(table.delete().where(table.c.project_id == project.id, table.c.name == name)).rowcount:
+    if not stored.remove(tx, project.id, name):
         raise NotFound("unknown_secret", f"project {project.name} has no secret {name}")
 
 
@@ -93,7 +83,7 @@ def environment(tx: Tx, plane: Plane, sandbox: Sandbox, setup_only: bool = False
     project_id = sandbox.project_id
     if not project_id or sandbox.kind != "cloud" or sandbox.restricted or sandbox.removal:
         return {}
-    if not (rows := [row for row in stored(tx, project_id) if row.setup_only == setup_only]):
+    if not (rows := [row for row in stored.of_project(tx, project_id) if row.setup_only == setup_only]):
         return {}
     if sandbox.user and not identity.may_work(tx, sandbox.user, project_id):
         return {}

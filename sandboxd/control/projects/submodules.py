@@ -49,7 +49,7 @@ async def adopt(plane: Plane, project: Project) -> Project:
 
 async def adopt_all(plane: Plane) -> None:
     """Runs from the server's start, so that what is committed after the upgrade is not adopted."""
-    while waiting := [project for project in await plane.store.read(projects.where) if project.adopts_submodules]:
+    while waiting := [project for project in await plane.store.read(projects.every) if project.adopts_submodules]:
         outcomes = await asyncio.gather(*(adopt(plane, project) for project in waiting), return_exceptions=True)
         for project, outcome in zip(waiting, outcomes, strict=True):
             if isinstance(outcome, Problem):

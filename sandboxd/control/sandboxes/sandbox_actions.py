@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, get_args
+from typing import Any
 
 from sandboxd.control.auth import authorize
 from sandboxd.control.plane import Plane
@@ -19,12 +19,11 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import caller_span
 from sandboxd.rules.sandboxes import sandbox_states
-from sandboxd.rules.sandboxes.sandbox import Sandbox, SandboxState
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.stopping import evict
 from sandboxd.store import hub, idempotency, retention, sandboxes
 from sandboxd.store.base import Tx
-from sandboxd.store.paging import Page, page
-from sandboxd.store.tables.sandboxes import sandboxes as table
+from sandboxd.store.paging import Page
 
 _UNREACHABLE_SECONDS = 60
 
@@ -49,10 +48,7 @@ async def create(plane: Plane, who: Principal, request: NewSandbox, key: idempot
 
 def listing(tx: Tx, who: Principal, spares: bool, limit: int, cursor: str | None) -> Page[Sandbox]:
     access.require_person(who, "list sandboxes")
-    query = table.select().where(table.c.state.in_(set(get_args(SandboxState)) - {"removed"}))
-    if not who.sees_everyone:
-        query = query.where(table.c.user == who.user)
-    return page(tx, table, query if spares else query.where(table.c.user.is_not(None)), Sandbox, limit, cursor)
+    return sandboxes.listing(tx, authorize.only_user(who), spares, limit, cursor)
 
 
 async def _ready(plane: Plane, sandbox: Sandbox) -> Sandbox:

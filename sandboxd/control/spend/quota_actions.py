@@ -4,7 +4,6 @@ import time
 from typing import Annotated, Self
 
 from pydantic import ByteSize, Field, model_validator
-from sqlalchemy import ColumnElement, select, text
 
 from sandboxd.control.auth import authorize
 from sandboxd.control.auth.users import UserName
@@ -19,11 +18,7 @@ from sandboxd.rules.users import ADMIN, EVERYONE, scopes
 from sandboxd.store import hub, projects, threads
 from sandboxd.store.accounts import quotas as stored
 from sandboxd.store.accounts import users
-from sandboxd.store.accounts.quotas import Account
 from sandboxd.store.base import Tx
-from sandboxd.store.tables import tenancy as tables
-from sandboxd.store.tables.threads import LIVE
-from sandboxd.store.tables.threads import threads as table
 from sandboxd.store.trees import StoredTree
 
 _GO_ON = "[sandboxd] An operator paused your work, and has resumed it. Go on from where you were."
@@ -79,8 +74,8 @@ def set_quota(tx: Tx, who: Principal, change: QuotaChange) -> str:
 
 def visible_scopes(tx: Tx, who: Principal) -> list[str]:
     access.require_person(who, "read quotas")
-    names = [ADMIN, *tx.execute(select(tables.users.c.id)).scalars()] if who.sees_everyone else [who.user]
-    ids = [project.id for project in projects.where(tx)] if who.sees_everyone else who.projects
+    names = [ADMIN, *users.names(tx)] if who.sees_everyone else [who.user]
+    ids = [project.id for project in projects.every(tx)] if who.sees_everyone else who.projects
     return [EVERYONE, *(scopes(name, None)[0] for name in sorted(names)), *(scopes(None, id)[0] for id in sorted(ids))]
 
 
@@ -97,22 +92,14 @@ async def pause(plane: Plane, who: Principal, target: Pause) -> str:
     return await plane.store.write(commit)
 
 
-def _within(scope: str) -> list[ColumnElement[bool]]:
-    kind, _, name = scope.partition(":")
-    return [] if scope == EVERYONE else [(table.c.user if kind == "user" else table.c.project_id) == name]
-
-
 async def cut_paused_calls(plane: Plane) -> None:
-    def covered(tx: Tx, scope: str) -> list[str]:
-        return list(tx.execute(select(table.c.id).where(text(LIVE), *_within(scope))).scalars())
-
     seen: set[tuple[str, float | None]] = set()
     with plane.store.hub.watch(stored.PAUSES) as watch:
         while True:
-            paused: list[Account] = await plane.store.read(stored.where, tables.quotas.c.paused_at.is_not(None))
+            paused = await plane.store.read(stored.paused)
             current = {(account.scope, account.paused_at) for account in paused}
             for scope, _ in current - seen:
-                plane.gateway.cut(await plane.store.read(covered, scope))
+                plane.gateway.cut(await plane.store.read(threads.live_ids, scope))
             seen = current
             await watch.wait()
 
@@ -120,12 +107,11 @@ async def cut_paused_calls(plane: Plane) -> None:
 async def resume(plane: Plane, who: Principal, target: Pause) -> str:
     """Lift a pause, and tell the agents whose turns it ended to go on."""
     access.require_operator(who, "resume work")
-    cut_short = (table.c.status == "failed", table.c.reason == "paused")
 
     def commit(tx: Tx) -> tuple[str, set[str]]:
         scope = _scope(tx, who, target)
         stored.put(tx, scope, paused_at=None, paused_by=None)
-        return scope, {thread.root_id for thread in threads.where(tx, *cut_short, *_within(scope))}
+        return scope, threads.paused_roots(tx, scope)
 
     def go_on(tree: StoredTree) -> None:
         for thread in list(tree.threads.values()):

@@ -19,7 +19,6 @@ from sandboxd.store import retention
 from sandboxd.store.accounts import quotas, storage
 from sandboxd.store.accounts.quotas import Account
 from sandboxd.store.base import Tx
-from sandboxd.store.tables import tenancy
 from sandboxd.store.work import blobs
 
 _MEASURE_SECONDS = 5
@@ -105,7 +104,7 @@ async def measure(plane: Plane) -> None:
     """Brings each user's total up to date."""
 
     def changed(tx: Tx) -> dict[str, int]:
-        known = {a.scope: a.stored_bytes for a in quotas.where(tx, tenancy.quotas.c.stored_bytes > 0)}
+        known = quotas.stored_bytes(tx)
         now = dict.fromkeys(known, 0) | {scopes(user, None)[0]: size for user, size in storage.used(tx).items()}
         return {scope: size for scope, size in now.items() if size != known.get(scope, 0)}
 

@@ -3,10 +3,9 @@
 import time
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from typing import Any, get_args
+from typing import get_args
 
-from sqlalchemy import Row
-
+from sandboxd.control.auth import authorize
 from sandboxd.control.observe.export import CONSUMER
 from sandboxd.errors import Forbidden, Invalid, NotFound
 from sandboxd.rules import access
@@ -15,24 +14,12 @@ from sandboxd.rules.sandboxes.sandbox import SandboxState
 from sandboxd.rules.trees.thread import Status, Thread
 from sandboxd.store import projects, threads
 from sandboxd.store.accounts import usage
+from sandboxd.store.accounts.usage import Sums
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.spend import TOKENS
-from sandboxd.store.tables.threads import threads as thread_table
 from sandboxd.telemetry.metrics import Levels
 
 TOP_SECONDS = 600
 _DEFAULT_DAYS = 30
-
-
-@dataclass(frozen=True)
-class Sums:
-    calls: int
-    input_tokens: int
-    output_tokens: int
-    cache_read_tokens: int
-    cache_write_tokens: int
-    cost_usd: float
-    estimated: bool
 
 
 @dataclass(frozen=True)
@@ -88,30 +75,22 @@ def report(
         raise NotFound("unknown_project", f"there is no project {project}; see `sandboxd project list`")
 
     rows, total = usage.spend(tx, by, since.isoformat(), until.isoformat(), user, found.id if found else None, limit)
-    keys = [row.key for row in rows]
-    labels = projects.names(tx, keys) if by == "project" else {}
+    labels = projects.names(tx, rows) if by == "project" else {}
     if by == "tree":
-        labels = {root.id: _title(who, root) for root in threads.where(tx, thread_table.c.id.in_(keys))}
-    items = [UsageRow(**_sums(row), key=row.key, label=labels.get(row.key)) for row in rows]
-    return UsageReport(by, since, until, items, Sums(**_sums(total)))
+        labels = {root.id: _title(who, root) for root in threads.with_ids(tx, rows, authorize.visible_threads(who))}
+    items = [UsageRow(**vars(sums), key=key, label=labels.get(key)) for key, sums in rows.items()]
+    return UsageReport(by, since, until, items, total)
 
 
 def _title(who: Principal, root: Thread) -> str:
     return root.title if access.reads_words(who, root) else ""
 
 
-def _sums(row: Row[Any]) -> dict[str, Any]:
-    """PostgreSQL sums integers as decimals."""
-    counts = {name: int(getattr(row, name)) for name in ("calls", *TOKENS)}
-    return {**counts, "cost_usd": float(row.cost_usd), "estimated": bool(row.estimated)}
-
-
 def top(tx: Tx, who: Principal, limit: int) -> list[LiveTree]:
     """The trees that are at work or have just spent something, the fastest spenders first."""
     access.require_person(who, "rank trees")
     spent, active = usage.spent_since(tx, time.time() - TOP_SECONDS), usage.activity(tx)
-    visible = [] if who.sees_everyone else [thread_table.c.user == who.user]
-    roots = threads.where(tx, thread_table.c.id.in_({*spent, *(root for root, _ in active)}), *visible)
+    roots = threads.with_ids(tx, {*spent, *(root for root, _ in active)}, authorize.visible_threads(who))
     names = projects.names(tx, [root.project_id for root in roots])
     trees = [
         LiveTree(

@@ -11,7 +11,6 @@ from sandboxd.rules.trees.thread import Status, Thread
 from sandboxd.store import threads
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page
-from sandboxd.store.tables.threads import threads as table
 
 
 class Filter(BaseModel):
@@ -43,8 +42,13 @@ def find(tx: Tx, who: Principal, wanted: Filter) -> Page[Thread]:
         "user": who.user if wanted.key or (wanted.run and who.role == "operator") else None,
         **wanted.model_dump(include={"status", "sandbox_id", "run", "key"}),
     }
-    conditions = [*authorize.visible_threads(who), *(table.c[name] == value for name, value in equal.items() if value)]
-    if wanted.roots:
-        conditions.append(table.c.parent_id.is_(None))
     archived = wanted.archived or wanted.status == "archived" or bool(wanted.run)
-    return threads.listing(tx, conditions, archived, wanted.limit, wanted.cursor)
+    return threads.listing(
+        tx,
+        authorize.visible_threads(who),
+        equal,
+        roots=wanted.roots,
+        archived=archived,
+        limit=wanted.limit,
+        cursor=wanted.cursor,
+    )

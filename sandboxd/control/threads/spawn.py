@@ -24,7 +24,6 @@ from sandboxd.rules.trees.thread import EXTERNAL, SHELL, PoolEntry, Thread, Wher
 from sandboxd.rules.trees.tree import Tree
 from sandboxd.store import idempotency, projects, sandboxes, settings, threads
 from sandboxd.store.base import Tx
-from sandboxd.store.tables.threads import threads as table
 
 
 @dataclass(frozen=True)
@@ -90,9 +89,9 @@ async def _spawn(
     def commit(tx: Tx) -> list[str]:
         if request.key:
             settings.lock_installation(tx)
-            if same := _keyed_root(tx, user, request.key):
+            if same := threads.keyed_root(tx, user, request.key):
                 return [same.id, "reused"]
-            tx.execute(table.update().where(table.c.user == user, table.c.key == request.key).values(key=None))
+            threads.free_key(tx, user, request.key)
         with plane.tree(tx, parent.root_id if parent else thread_id) as tree:
             above = tree.live(parent.id) if parent else None
             thread = spawning.live_child(tree, above, request.slug) if above else None
@@ -121,10 +120,6 @@ def _outcome(tx: Tx, result: list[str]) -> tuple[Thread, bool]:
     return threads.get(tx, result[0]), "reused" in result
 
 
-def _keyed_root(tx: Tx, user: str, key: str) -> Thread | None:
-    return next((root for root in threads.where(tx, table.c.user == user, table.c.key == key) if not root.halted), None)
-
-
 def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None) -> _Setting | tuple[Thread, bool]:
     """Where the request would put its thread, or the thread that already answers it."""
     if result := idempotency.earlier(tx, key):
@@ -147,12 +142,10 @@ def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None)
         access.require_person(who, "start an external thread")
         if request.where or request.sandbox_id or request.side_of:
             raise Invalid("external", "an external thread has no sandbox, and is no side chat")
-        same = _keyed_root(tx, who.user, request.key) if request.key else None
+        same = threads.keyed_root(tx, who.user, request.key) if request.key else None
         return (same, True) if same else _Setting(parent, project, None, None)
-    if parent and request.slug:
-        alike = (table.c.parent_id == parent.id, table.c.slug == request.slug, table.c.done.is_(False))
-        if live := [child for child in threads.where(tx, *alike) if child.status != "archived"]:
-            return live[0], True
+    if parent and request.slug and (child := threads.unfinished_child(tx, parent.id, request.slug)):
+        return child, True
 
     where, sandbox = placement.existing(tx, who, request, parent)
     if sandbox and where == "shared":

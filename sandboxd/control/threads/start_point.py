@@ -108,7 +108,7 @@ async def project_of(plane: Plane, parent: Thread) -> Project | None:
         keys = _keys(plane, await _describe(link, parent))
     person = await plane.store.read(users.principal, parent.user)
     known = [
-        item for item in await plane.store.read(projects.where) if person and access.may_use_project(person, item.id)
+        item for item in await plane.store.read(projects.every) if person and access.may_use_project(person, item.id)
     ]
     for key in keys.values():
         if len(found := [project for project in known if repo_key(project.repo) == key]) > 1:

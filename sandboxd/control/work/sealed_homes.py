@@ -9,10 +9,10 @@ from itertools import count
 
 from sandboxd.control.auth import keys
 from sandboxd.control.plane import Plane
-from sandboxd.control.projects import secrets
 from sandboxd.errors import Conflict
 from sandboxd.link.remote import Sink
 from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.store import secrets as stored_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def _key(plane: Plane, salt: bytes) -> bytes:
 async def sealing(plane: Plane, sandbox: Sandbox, into: Sink) -> Sink:
     """A sink that writes to `into`, encrypted if need be."""
     key, salt = None, os.urandom(_SALT)
-    held = await plane.store.read(secrets.stored, sandbox.project_id) if sandbox.project_id else ()
+    held = await plane.store.read(stored_secrets.of_project, sandbox.project_id) if sandbox.project_id else ()
     if held:
         with suppress(Conflict):  # A missing key must not keep work from being saved.
             key = _key(plane, salt)

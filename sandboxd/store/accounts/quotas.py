@@ -41,7 +41,16 @@ def of(tx: Tx, scopes: Collection[str]) -> list[Account]:
     return [stored.get(scope) or Account(scope) for scope in scopes]
 
 
-def where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Account]:
+def paused(tx: Tx) -> list[Account]:
+    return _where(tx, quotas.c.paused_at.is_not(None))
+
+
+def stored_bytes(tx: Tx) -> dict[str, int]:
+    """The last measure of each scope that stores anything."""
+    return {account.scope: account.stored_bytes or 0 for account in _where(tx, quotas.c.stored_bytes > 0)}
+
+
+def _where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Account]:
     return [Account(**row) for row in tx.execute(quotas.select().where(*conditions)).mappings()]
 
 

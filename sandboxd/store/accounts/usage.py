@@ -1,6 +1,7 @@
 """Sums across threads. Each reads a range of days, a window of minutes or the live rows, never the whole history."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Integer, Row, cast, func, select
@@ -21,17 +22,35 @@ _SUMS = (
 )
 
 
+@dataclass(frozen=True)
+class Sums:
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: float
+    estimated: bool
+
+
+def _sums(row: Row[Any]) -> Sums:
+    """Convert a row to plain numbers: PostgreSQL sums integers as decimals."""
+    counts = {name: int(getattr(row, name)) for name in ("calls", *TOKENS)}
+    return Sums(**counts, cost_usd=float(row.cost_usd), estimated=bool(row.estimated))
+
+
 def spend(
     tx: Tx, by: Grouping, since: str, until: str, user: str | None, project_id: str | None, limit: int
-) -> tuple[list[Row[Any]], Row[Any]]:
-    """The sums for each `key`, dearest or latest first, and the total over all keys."""
+) -> tuple[dict[str, Sums], Sums]:
+    """The sums for each key, dearest or latest first, and the total over all keys."""
     conditions: list[ColumnElement[bool]] = [daily_spend.c.day.between(since, until)]
     conditions += [daily_spend.c.user == user] if user else []
     conditions += [daily_spend.c.project_id == project_id] if project_id else []
     key = daily_spend.c[_COLUMNS.get(by, by)]
     order = (key.desc(),) if by == "day" else (func.sum(daily_spend.c.cost_usd).desc(), key)
     grouped = select(key.label("key"), *_SUMS).where(*conditions).group_by(key).order_by(*order).limit(limit)
-    return list(tx.execute(grouped)), tx.execute(select(*_SUMS).where(*conditions)).one()
+    total = tx.execute(select(*_SUMS).where(*conditions)).one()
+    return {row.key: _sums(row) for row in tx.execute(grouped)}, _sums(total)
 
 
 def spent_since(tx: Tx, since: float) -> dict[str, float]:

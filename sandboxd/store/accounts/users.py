@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Row, bindparam, func, select
@@ -11,6 +12,7 @@ from sandboxd.rules.access import Principal
 from sandboxd.rules.users import ADMIN, Token, User
 from sandboxd.store import settings
 from sandboxd.store.base import Tx
+from sandboxd.store.paging import Page, by_prefix, page
 from sandboxd.store.tables.tenancy import members, tokens, users
 
 CHANGED = "access"
@@ -57,14 +59,31 @@ def _holder(rows: Sequence[Row[Any]]) -> Principal | None:
     return _principal(rows, token_id=rows[0].token_id, expires_at=rows[0].expires_at) if rows else None
 
 
-def find(tx: Tx, condition: ColumnElement[bool], *, lock: bool = False) -> User | None:
+def exists(tx: Tx, name: str) -> bool:
+    return _find(tx, users.c.id == name) is not None
+
+
+def lock_by_identity(tx: Tx, identity: str) -> User | None:
+    """The user whom the company's provider knows by this identity."""
+    return _find(tx, users.c.identity == identity, lock=True)
+
+
+def names(tx: Tx) -> list[str]:
+    return list(tx.execute(select(users.c.id)).scalars())
+
+
+def listing(tx: Tx, limit: int, cursor: str | None) -> Page[User]:
+    return page(tx, users, users.select(), User, limit, cursor)
+
+
+def _find(tx: Tx, condition: ColumnElement[bool], *, lock: bool = False) -> User | None:
     query = users.select().where(condition)
     row = tx.execute(query.with_for_update() if lock else query).mappings().first()
     return User(**row) if row else None
 
 
 def get(tx: Tx, name: str, *, lock: bool = False) -> User:
-    if user := find(tx, users.c.id == name.lower(), lock=lock):
+    if user := _find(tx, users.c.id == name.lower(), lock=lock):
         return user
     if name.lower() == ADMIN:
         raise NotFound("unknown_user", f"{ADMIN} is the server's own token, not a user; see `sandboxd user add`")
@@ -94,6 +113,17 @@ def add_token(tx: Tx, token: Token) -> None:
     makers = tokens.alias()
     tx.execute(tokens.delete().where(*expired, ~select(makers.c.id).where(makers.c.id == tokens.c.made_by).exists()))
     tx.execute(tokens.insert(), vars(token))
+
+
+def get_token(tx: Tx, given: str, user: str | None) -> Token:
+    """By id or prefix, among those of `user` or everyone."""
+    return Token(**by_prefix(tx, tokens, "tk", "token", given, *([tokens.c.user == user] if user else [])))
+
+
+def live_tokens(tx: Tx, user: str | None, limit: int, cursor: str | None) -> Page[Token]:
+    """The tokens of `user`, or of everyone, that have not expired."""
+    query = tokens.select().where(tokens.c.expires_at > time.time())
+    return page(tx, tokens, query.where(tokens.c.user == user) if user else query, Token, limit, cursor)
 
 
 def count_tokens(tx: Tx, name: str) -> int:
@@ -133,10 +163,36 @@ def join(tx: Tx, user: str, project_id: str, *, by_group: bool) -> None:
     tx.publish(CHANGED)
 
 
-def leave(tx: Tx, *conditions: ColumnElement[bool]) -> int:
+def leave(tx: Tx, user: str, project_id: str) -> bool:
+    """End a membership, and return whether there was one."""
+    return bool(_leave(tx, members.c.user == user, members.c.project_id == project_id))
+
+
+def leave_group_projects(tx: Tx, user: str) -> None:
+    """End the memberships that the user's groups gave."""
+    _leave(tx, members.c.user == user, members.c.by_group)
+
+
+def remove_members(tx: Tx, project_id: str) -> None:
+    _leave(tx, members.c.project_id == project_id)
+
+
+def _leave(tx: Tx, *conditions: ColumnElement[bool]) -> int:
     tx.publish(CHANGED)
     return len(tx.execute(members.delete().where(*conditions).returning(members.c.user)).all())
 
 
-def memberships(tx: Tx, *conditions: ColumnElement[bool]) -> Sequence[Row[Any]]:
-    return tx.execute(members.select().where(*conditions).order_by(members.c.user)).all()
+@dataclass(frozen=True)
+class Membership:
+    user: str
+    project_id: str
+    by_group: bool
+
+
+def members_of(tx: Tx, project_id: str) -> list[Membership]:
+    query = members.select().where(members.c.project_id == project_id).order_by(members.c.user)
+    return [Membership(**row) for row in tx.execute(query).mappings()]
+
+
+def memberships(tx: Tx, names: Collection[str]) -> list[Membership]:
+    return [Membership(**row) for row in tx.execute(members.select().where(members.c.user.in_(names))).mappings()]
