@@ -111,7 +111,7 @@ def _group_help(group: ModuleType, words: list[str]) -> str:
 def _protect_text(parser: argparse.ArgumentParser, argv: list[str], *, free_text: bool) -> list[str]:
     """Keeps argparse from reading text that starts with `-` as an option.
 
-    That is the value after any option, and with `free_text` any word that does not look like an option itself.
+    That is the value after any option, and with `free_text` any other word. One that looks like an option is refused.
     """
     known = parser._option_string_actions
     result: list[str] = []
@@ -120,7 +120,9 @@ def _protect_text(parser: argparse.ArgumentParser, argv: list[str], *, free_text
     while rest and rest[0] != "--":
         word = rest.pop(0)
         if word in known and known[word].nargs is None and rest and rest[0] not in known:
-            value = rest.pop(0)
+            if _looks_like_an_option(value := rest.pop(0)):
+                flag = value.partition("=")[0]
+                parser.error(f"unknown option {flag}; if that is the value of {word}, write {word}={value}")
             result += [f"{word}={value}"] if value.startswith("-") else [word, value]
         elif free_text and word.partition("=")[0] not in known:
             if _looks_like_an_option(word):

@@ -54,7 +54,7 @@ def test_prompts_come_from_files_standard_input_and_words_that_start_with_a_dash
     file.write_bytes("\ufeffecho €\r\necho two\r\n".encode())
     assert spawn("--prompt-file", file, "--wait").stdout == "€\ntwo\n"
     assert spawn("--prompt", "-", "--wait", input="echo piped").stdout == "piped\n"
-    id = spawn("--prompt", "--version", "--title", "-x").stdout.strip()
+    id = spawn("--prompt=--version", "--title=-x").stdout.strip()
     server.cli("thread", "tell", id, "--force is wrong")
     server.cli("thread", "tell", id, "- one\n- two")
     server.cli("thread", "tell", id, "--", "--json")
@@ -94,6 +94,8 @@ def on_terminal(env, *args):
         (["thread", "tell", "ID", "--wait"], "--wait"),
         (["thread", "tell", "--wait", "ID"], "--wait"),
         (["thread", "ask", "--no_wait"], "--no_wait"),
+        (["thread", "spawn", "--parent", "ID", "--prompt", "--dry-run"], "--dry-run"),
+        (["run", "Fix it", "--title", "-n"], "-n"),
     ],
 )
 def test_an_unknown_option_is_never_sent_as_text(server, parent, line, flag):
