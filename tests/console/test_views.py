@@ -65,6 +65,25 @@ def test_a_sandbox_leads_to_its_thread_and_a_refresh_keeps_the_focus(server, pag
     server.archive(thread)
 
 
+def test_a_delete_that_outlasts_its_request_is_not_shown_as_done(server, page):
+    thread = server.run("echo mine > mine")
+    id = thread["sandbox_id"]
+    page.goto(link(server, "sandboxes"))
+    row = page.get_by_role("row", name=id)
+
+    def delete():
+        row.get_by_role("button", name="Delete").click()
+        page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+
+    # The server answers so only after 50 seconds of saving.
+    page.route(f"**/v1/sandboxes/{id}", lambda route: route.fulfill(status=202, json={"deleting": True}), times=1)
+    delete()
+    expect(page.get_by_role("alert")).to_have_text(f"{id} is still being deleted")
+    delete()
+    expect(row).to_have_count(0, timeout=60_000)
+    assert "+mine" in server.get(f"/threads/{thread['id']}/diff")["text"]
+
+
 def test_settings_are_saved_and_a_bad_pool_entry_says_why(server, page):
     page.goto(link(server, "settings"))
     page.get_by_role("group", name="Codex's built-in").get_by_role("button", name="Off").click()

@@ -1,11 +1,12 @@
 import { button, meter, page, table } from "../components/controls.js";
-import { empty, failure, loading } from "../components/states.js";
+import { dialog } from "../components/dialog.js";
+import { empty, failure, loading, toast } from "../components/states.js";
 import { badge } from "../components/status.js";
-import { get } from "../lib/api.js";
+import { get, path, remove } from "../lib/api.js";
 import { h, refill, repeat } from "../lib/dom.js";
 import { bytes, clock, duration } from "../lib/format.js";
 import { threadUrl } from "../lib/router.js";
-import { threads } from "../lib/state.js";
+import { mayWork, threads } from "../lib/state.js";
 
 const PAGE = 50;
 
@@ -19,8 +20,8 @@ function named({ id, kind, image }) {
   ];
 }
 
-const state = ({ state, detail, created_at }) => [
-  badge(state),
+const state = ({ state, deleting, detail, created_at }) => [
+  badge(deleting ? "deleting" : state),
   h("span.hint.clip", { title: detail }, detail ?? `created ${clock(created_at)}`),
 ];
 
@@ -35,6 +36,17 @@ function memory({ stats }) {
     stats.memory_bytes / stats.memory_limit_bytes,
     `${bytes(stats.memory_bytes)} of ${bytes(stats.memory_limit_bytes)}`,
   );
+}
+
+/** Saving can outlast the request. The row then stays, and shows how that ends. */
+async function confirmAndDelete({ id, kind }) {
+  const effect =
+    kind === "host"
+      ? " is disconnected, and its threads are stopped."
+      : " is removed once its work is saved, and its threads are stopped. A message to one of them rebuilds it.";
+  if (!(await dialog("Delete this sandbox?", h("p", h("b", id), effect), "Delete"))) return;
+  const { deleting } = await remove(path`/sandboxes/${id}`);
+  toast(deleting ? `${id} is still being deleted` : `Deleted ${id}`, "good");
 }
 
 export function sandboxes(signal) {
@@ -62,6 +74,10 @@ export function sandboxes(signal) {
       stats?.cpu_seconds
         ? [load >= 0 && `${Math.round(load * 100)}%`, h("span.hint.clip", `${duration(stats.cpu_seconds)} in all`)]
         : "–";
+    const deletion = (sandbox) =>
+      mayWork() &&
+      !sandbox.spare &&
+      button("Delete", () => confirmAndDelete(sandbox).finally(load), { kind: "quiet", disabled: sandbox.deleting });
     const columns = [
       ["Sandbox", named, "half"],
       ["State", state, "half"],
@@ -69,6 +85,7 @@ export function sandboxes(signal) {
       ["Memory", memory, "number"],
       ["CPU", cpu, "number"],
       ["Processes", ({ stats }) => stats?.pids ?? "–", "number"],
+      ["", deletion, "number"],
     ];
     const turn = (change) => () => (change(), load());
     const pager = [

@@ -17,8 +17,10 @@ def arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     if args.force:  # It may be deleted already, and so not to be looked up, with only its saved work left.
-        sandbox_id = connect().request("DELETE", "/sandboxes/{}", args.id, query={"force": True})["id"]
+        after = connect().request("DELETE", "/sandboxes/{}", args.id, query={"force": True})
+        sandbox_id, gone = after["id"], not after["deleting"]
     else:
         (sandbox := connect().sandbox(args.id)).delete()
-        sandbox_id = sandbox.id
-    terminal.show(args, {"id": sandbox_id, "deleted": True}, f"Deleted {sandbox_id}.")
+        sandbox_id, gone = sandbox.id, True
+    text = f"Deleted {sandbox_id}." if gone else f"{sandbox_id} is still being deleted; that goes on by itself."
+    terminal.show(args, {"id": sandbox_id, "deleted": gone}, text)
