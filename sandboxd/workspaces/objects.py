@@ -40,9 +40,8 @@ class Objects:
     def cut_history_at(self, commits: Collection[str]) -> None:
         if commits:
             (self.path / "shallow").write_bytes(lines(commits))
-
-    async def take(self, pack: AsyncIterable[bytes]) -> None:
-        await self.git.run(self.path, "index-pack", "--stdin", stdin=pack)
+        else:
+            (self.path / "shallow").unlink(missing_ok=True)
 
     async def adopt(self, pack: Path) -> None:
         """Moves a pack file in, which takes no more room."""
@@ -115,24 +114,38 @@ class PackCache:
     def __init__(self, git: Git, path: Path) -> None:
         self._git, self.path = git, path
 
+    def _files(self, blob_id: str) -> tuple[Path, Path]:
+        """The pack, and the index by which git knows that it is there."""
+        pack = self.path / f"objects/pack/pack-{blob_id}.pack"
+        return pack, pack.with_suffix(".idx")
+
     def holds(self, blob_id: str) -> bool:
-        return (self.path / blob_id).exists()
+        return self._files(blob_id)[1].exists()
 
     async def take(self, blob_id: str, pack: AsyncIterable[bytes]) -> None:
-        create(self.path)
-        try:
-            await Objects(self._git, self.path).take(pack)
-        finally:
-            for leftover in self.path.glob("objects/pack/tmp_*"):
-                leftover.unlink()
-        (self.path / blob_id).touch()
+        async with temporary(self._git) as folder:
+            await self._git.run(folder, "index-pack", "--stdin", str(folder / "taken.pack"), stdin=pack)
+            self.move_in(blob_id, folder / "taken.pack")
 
     def move_in(self, blob_id: str, pack: Path) -> None:
         create(self.path)
         (self.path / "objects/pack").mkdir(exist_ok=True)
-        for file in (pack, pack.with_suffix(".idx")):
-            file.replace(self.path / "objects/pack" / file.name)
-        (self.path / blob_id).touch()
+        for file, target in zip((pack, pack.with_suffix(".idx")), self._files(blob_id), strict=True):
+            file.replace(target)
+
+    def keep_only(self, blob_ids: Collection[str]) -> None:
+        kept = {file for blob_id in blob_ids for file in self._files(blob_id)}
+        for file in sorted(set(self.path.glob("objects/pack/*")) - kept):
+            file.unlink()
+
+    @asynccontextmanager
+    async def only(self, blob_ids: Collection[str]) -> AsyncIterator[Objects]:
+        """A throwaway repository that sees just these packs."""
+        async with temporary(self._git) as path:
+            (path / "objects/pack").mkdir(exist_ok=True)
+            for file in (file for blob_id in blob_ids for file in self._files(blob_id)):
+                (path / "objects/pack" / file.name).symlink_to(file)
+            yield Objects(self._git, path)
 
     @asynccontextmanager
     async def borrow(self) -> AsyncIterator[Objects]:

@@ -115,6 +115,36 @@ def test_a_save_from_before_the_store_is_made_durable_at_the_next_start(server, 
     assert_comes_back(server, thread, before, tmp_path)
 
 
+def test_history_goes_with_the_last_save_that_needs_it(server, gitea, repo, clone):
+    def save():
+        for name in ("big.dat", "big.bin"):
+            (clone.path / name).write_bytes(os.urandom(BIG))
+        clone.sh("git lfs install --local; git lfs track '*.dat'; git add -A; git commit -q --amend -m A; git push -qf")
+        thread = completed(server, "echo mine > mine", project=project)
+        server.archive(thread)
+        return thread
+
+    def big_files():
+        return sum(stored(server, project).values()) // BIG
+
+    project = server.post("/projects", repo=repo.url)["id"]
+    first, second, third = save(), save(), save()
+    assert big_files() == 6
+    server.delete(f"/threads/{second['id']}")
+    assert big_files() == 4
+    fourth = save()
+    for thread in (first, third):
+        server.delete(f"/threads/{thread['id']}")
+    assert big_files() == 3  # The first pack has the files that never changed.
+    gitea.api("DELETE", f"/repos/{repo.full_name}", repo.owner)
+    shutil.rmtree(server.data_dir / "mirrors/stored")
+    clone.sh("git init -q ../empty")
+    empty = Clone(clone.path.parent / "empty", clone.home)
+    empty.sh(f"git switch -q {empty.ok(server, 'thread', 'pull', fourth['id'])}; git fsck")
+    for name in ("README", "big.dat", "big.bin"):
+        assert (empty.path / name).read_bytes() == (clone.path / name).read_bytes()
+
+
 @pytest.mark.parametrize("database_env", ["postgres"], indirect=True)
 def test_replicas_store_a_base_once_and_it_goes_with_the_last_save(
     server, start_server, github, database_env, gitea, repo, clone

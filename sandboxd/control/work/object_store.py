@@ -3,24 +3,29 @@
 Packs are numbered, and each holds only what the earlier ones lack. Of two replicas that write the same number one
 wins, and the other looks again. A commit counts as stored only if it is in the history of a pack's tips, so nothing
 depends on what else this server's cache may hold. Whoever uses a store pins it first, with `git_objects.pin`.
+A pack or an LFS object goes once no saved work needs any of it.
 """
 
 import asyncio
 import hashlib
+import logging
 import shutil
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandboxd.checkouts.snapshot import Base
+from sandboxd.errors import Problem
 from sandboxd.store.backends.disk_space import Room
 from sandboxd.store.base import Store
 from sandboxd.store.work import blobs, git_objects
-from sandboxd.workspaces.git import Git, read_file
+from sandboxd.workspaces.git import Git, GitFailed, read_file
 from sandboxd.workspaces.objects import Objects, PackCache, temporary
 from sandboxd.workspaces.suppliers import Supplier
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,19 +41,41 @@ class ObjectStores:
         self._caches = git.home / "stored"
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._used: set[str] = set()
+        self._needed: dict[str, set[str]] = {}
+        """Each store's packs, and the commits that they were last found to be needed for."""
 
     def of(self, project_id: str) -> "ObjectStore":
         self._used.add(project_id)
+        return self._open(project_id)
+
+    def _open(self, project_id: str) -> "ObjectStore":
         cache = PackCache(self._git, self._caches / _digest([project_id]))
         return ObjectStore(self._store, self._git, self._room, project_id, cache, self._locks[project_id])
 
     async def remove_unneeded(self) -> None:
         idle = set(self._caches.glob("*"))
         needed = await self._store.write(git_objects.remove_unneeded)
+        for project_id in needed:
+            try:
+                await self._prune(project_id)
+            except Problem as problem:
+                logger.warning("the stored history of %s cannot be pruned yet: %s", project_id, problem.message)
         needed |= self._used
         self._used = set()
         for path in idle - {self._caches / _digest([project_id]) for project_id in needed}:
             shutil.rmtree(path, ignore_errors=True)
+
+    async def _prune(self, project_id: str) -> None:
+        if (held := await self._store.read(git_objects.holdings, project_id)) is None:
+            return
+        used = {oid for base in held.needed for oid in base.lfs}
+        unneeded = [blob_id for oid, blob_id in held.lfs.items() if oid not in used]
+        # Only a change of these can free a pack, and finding that out reads the history.
+        facts = {sha for base in held.needed for sha in base.commits} | {pack.blob_id for pack in held.packs}
+        if facts != self._needed.get(project_id):
+            unneeded += await self._open(project_id).unneeded_packs(held)
+        if not unneeded or await self._store.write(git_objects.remove_some, project_id, held, unneeded):
+            self._needed[project_id] = facts - set(unneeded)
 
 
 @dataclass(frozen=True)
@@ -77,11 +104,44 @@ class ObjectStore:
 
     async def _catch_up(self) -> list[git_objects.Pack]:
         packs = await self._store.read(git_objects.packs, self._project_id)
+        self._cache.keep_only([pack.blob_id for pack in packs])
         for pack in packs:
             if not self._cache.holds(pack.blob_id):
                 self._room.require(await self._store.read(blobs.size_of, pack.blob_id))
-                await self._cache.take(pack.blob_id, blobs.read(self._store, pack.blob_id))
+                try:
+                    await self._cache.take(pack.blob_id, blobs.read(self._store, pack.blob_id))
+                except GitFailed:
+                    if await self._store.read(blobs.size_of, pack.blob_id):
+                        raise
+                    return await self._catch_up()  # It was removed as unneeded meanwhile.
         return packs
+
+    async def unneeded_packs(self, held: git_objects.Holdings) -> list[str]:
+        """The blobs of the packs without which every base, and every other pack's history, is still whole."""
+        bases: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+        for base in held.needed:
+            bases[tuple(base.shallow)].update(base.commits)
+        named = {_shallow_name(base) for base in held.needed if base.shallow}
+        doubtful = [pack for pack in held.packs if pack.name not in named and bases[()].isdisjoint(pack.tips)]
+        if not doubtful:
+            return []
+        async with self.view() as objects:
+            unreached = set(await objects.beyond(_tips(doubtful), bases[()]))
+        kept = held.packs
+        for pack in reversed(doubtful):
+            rest = [other for other in kept if other != pack]
+            if unreached.issuperset(pack.tips) and await self._suffice(rest, bases):
+                kept = rest
+        return [pack.blob_id for pack in held.packs if pack not in kept]
+
+    async def _suffice(self, packs: list[git_objects.Pack], bases: Mapping[tuple[str, ...], set[str]]) -> bool:
+        """`bases` has commits, by where their history is cut."""
+        async with self._cache.only([pack.blob_id for pack in packs]) as objects:
+            for shallow, commits in bases.items():
+                objects.cut_history_at(shallow)
+                if not await objects.is_whole([*commits, *([] if shallow else _tips(packs))], ()):
+                    return False
+        return True
 
     async def add_commits(self, base: Base, supplies: Sequence[Supply]) -> bool:
         """Stores the history of the base's commits, from the first supply that has it. False if none does."""
@@ -104,7 +164,8 @@ class ObjectStore:
         async with self._lock:
             while wanted := await _unstored(objects, base, packs := await self._catch_up()):
                 pack = await objects.write_pack(wanted, _tips(packs))
-                name, tips = (_shallow_name(base), []) if base.shallow else (f"pack-{len(packs)}", wanted)
+                number = packs[-1].number + 1 if packs else 0
+                name, tips = (_shallow_name(base), []) if base.shallow else (f"pack-{number}", wanted)
                 if blob_id := await self._add_file(name, pack, user, tips):
                     self._cache.move_in(blob_id, pack)
 

@@ -12,6 +12,8 @@ from sandboxd.store.tables.sandboxes import sandboxes as sandbox_table
 from sandboxd.store.tables.storage import git_objects, snapshot_bases
 from sandboxd.store.work import blobs
 
+_PINNED = "pinned"
+
 
 @dataclass(frozen=True)
 class Pack:
@@ -19,6 +21,11 @@ class Pack:
     blob_id: str
     tips: list[str]
     """With the packs before it, it holds the whole history of these commits."""
+
+    @property
+    def number(self) -> int:
+        """-1 for the pack of a shallow history, on which no other builds."""
+        return int(self.name.removeprefix("pack-")) if self.tips else -1
 
 
 @dataclass
@@ -33,9 +40,19 @@ class Bases:
     """The store holds all that the snapshot builds on."""
 
 
+@dataclass(frozen=True)
+class Holdings:
+    """What a project's store holds, and what its saved work needs of that."""
+
+    packs: list[Pack]
+    lfs: dict[str, str]
+    needed: list[Base]
+
+
 def packs(tx: Tx, project_id: str) -> list[Pack]:
     query = select(*git_objects.c["name", "blob_id", "tips"]).where(git_objects.c.project_id == project_id)
-    return [Pack(row.name, row.blob_id, row.tips) for row in tx.execute(query.where(git_objects.c.tips.is_not(None)))]
+    rows = tx.execute(query.where(git_objects.c.tips.is_not(None)))
+    return sorted((Pack(*row) for row in rows), key=lambda pack: (pack.number, pack.name))
 
 
 def lfs_blobs(tx: Tx, project_id: str) -> dict[str, str]:
@@ -55,10 +72,12 @@ def add(tx: Tx, project_id: str, name: str, blob_id: str, user: str | None, tips
 
 
 def pin(tx: Tx, project_id: str, snapshot_id: str) -> None:
-    """Keeps the project's objects for as long as the snapshot's blob is there. It comes before any look at them."""
+    """Keeps all of the project's objects until `record_bases` names those needed. It comes before any look at them."""
     settings.lock_installation(tx)
-    row = {"blob_id": snapshot_id, "project_id": project_id, "bases": {}, "complete": False}
-    tx.execute(tx.upsert(snapshot_bases).values(row).on_conflict_do_nothing())
+    earlier = tx.execute(select(snapshot_bases.c.bases).where(snapshot_bases.c.blob_id == snapshot_id)).scalar()
+    bases = {**(earlier or {}), _PINNED: True}
+    insert = tx.upsert(snapshot_bases).values(blob_id=snapshot_id, project_id=project_id, bases=bases, complete=False)
+    tx.execute(insert.on_conflict_do_update(index_elements=["blob_id"], set_={"bases": bases}))
     if not blobs.size_of(tx, snapshot_id):  # A newer save has replaced it.
         blobs.remove(tx, snapshot_id)
 
@@ -71,7 +90,7 @@ def record_bases(tx: Tx, snapshot_id: str, bases: Bases) -> None:
 
 def bases_of(tx: Tx, snapshot_id: str) -> Bases:
     row = tx.execute(snapshot_bases.select().where(snapshot_bases.c.blob_id == snapshot_id)).first()
-    if row is None or not row.bases:
+    if row is None or "parts" not in row.bases:
         return Bases()
     checkouts = {commit: [Base(**base) for base in bases] for commit, bases in row.bases["checkouts"].items()}
     return Bases([Base(**base) for base in row.bases["parts"]], checkouts, row.complete)
@@ -82,6 +101,26 @@ def not_durable(tx: Tx) -> list[Sandbox]:
     durable = exists().where(snapshot_bases.c.blob_id == sandbox_table.c.saved, snapshot_bases.c.complete)
     saved = (sandbox_table.c.saved.is_not(None), sandbox_table.c.source.is_not(None))
     return sandboxes.where(tx, *saved, ~durable)[::-1]
+
+
+def holdings(tx: Tx, project_id: str) -> Holdings | None:
+    """None while a save is under way, since that may come to build on anything."""
+    query = select(snapshot_bases.c.bases).where(snapshot_bases.c.project_id == project_id)
+    saves = tx.execute(query.order_by(snapshot_bases.c.blob_id)).scalars().all()
+    if any(_PINNED in save for save in saves):
+        return None
+    needed = [Base(**base) for save in saves for each in (save["parts"], *save["checkouts"].values()) for base in each]
+    return Holdings(packs(tx, project_id), lfs_blobs(tx, project_id), needed)
+
+
+def remove_some(tx: Tx, project_id: str, seen: Holdings, blob_ids: list[str]) -> bool:
+    """Removes these of the project's objects, unless the store or its saves have changed since `seen`."""
+    settings.lock_installation(tx)
+    if unchanged := holdings(tx, project_id) == seen:
+        for blob_id in blob_ids:
+            tx.execute(git_objects.delete().filter_by(project_id=project_id, blob_id=blob_id))
+            blobs.remove(tx, blob_id)
+    return unchanged
 
 
 def remove_unneeded(tx: Tx) -> set[str]:
