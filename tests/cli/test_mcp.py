@@ -103,6 +103,31 @@ async def test_two_clients_in_one_folder_share_a_root_only_if_they_name_it(serve
         server.archive(server.thread(spawned["thread"])["parent_id"])
 
 
+def test_a_call_with_no_session_must_name_its_root(server):
+    def listing(**query):
+        body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "list", "arguments": {}}}
+        accept = {"Accept": "application/json, text/event-stream"}
+        answer = server.http.post("/mcp", params=query, json=body, headers=accept)
+        return json.loads(answer.text.partition("data: ")[2])["result"]
+
+    refused = listing()
+    assert refused["isError"] and "?root=NAME" in refused["content"][0]["text"]
+    assert listing(root="named")["structuredContent"]["threads"] == []
+
+
+async def test_a_conversation_keeps_its_children_and_notices_over_an_emergency_stop(server):
+    async with over_http(server) as client:
+        first = (await call(client, "spawn", provider="shell", prompt="sleep 600"))["thread"]["id"]
+        root = server.thread(first)["parent_id"]
+        server.post(f"/threads/{root}/emergency-stop")
+        second = await call(client, "spawn", provider="shell", prompt="sleep 600")
+        assert f"Child {first}" in second["notices"][0]
+        listed = (await call(client, "list"))["threads"]
+        assert [thread["id"] for thread in listed] == [second["thread"]["id"], first]
+        assert listed[1]["status"] == "stopped" and server.thread(root)["status"] == "idle"
+    server.archive(root)
+
+
 def test_a_hook_shows_no_more_than_a_harness_passes_on_and_leaves_a_subagent_none(server, parent):
     session = os.urandom(8).hex()
     root = server.spawn(provider="external", key=f"conversation:{session}")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 
+from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, Response
@@ -13,7 +14,7 @@ from sandboxd.client import Client
 from sandboxd.client.delegator import Delegator
 
 _SESSION = "mcp-session-id"
-_SESSIONLESS_ROOT = "mcp"
+_NO_ROOT = "Begin with `initialize` and send its Mcp-Session-Id, or add ?root=NAME to the address."
 
 
 def _delegator_of(context: tools.Ctx) -> Delegator:
@@ -42,12 +43,13 @@ class Exchange(Response):
         needs_session = not (session or self._root or self._own_thread)
         if needs_session and headers.get("mcp-method") == "server/discover":
             # The protocol versions that begin so have no sessions. A client that is refused falls back to `initialize`.
-            await PlainTextResponse("Begin with `initialize`, or add ?root=NAME.", 400)(scope, receive, send)
+            await PlainTextResponse(_NO_ROOT, 400)(scope, receive, send)
             return
 
         def delegator(conversation: str | None) -> Delegator:
-            key = self._root or (None if conversation or session else _SESSIONLESS_ROOT)
-            return Delegator(self._client, None, self._own_thread, key=key, conversation=conversation or session)
+            if needs_session and not conversation:
+                raise ToolError(f"no_root: this request belongs to no conversation. {_NO_ROOT}")
+            return Delegator(self._client, None, self._own_thread, key=self._root, conversation=conversation or session)
 
         async def offer_session(message: Message) -> None:
             if needs_session and message["type"] == "http.response.start":
