@@ -58,7 +58,7 @@ class Spawn(NewSandbox):
     side_of: Line | None = None
     """Open a side chat beside this thread, with its context."""
     key: Line | None = None
-    """For an external root: the same key gives the same root, until that is stopped or archived."""
+    """For an external root: the same key gives the same root, until that is archived. A stopped one is reopened."""
     where: Where | None = None
     sandbox_id: Line | None = None
     """Run in this existing sandbox."""

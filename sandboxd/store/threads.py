@@ -118,12 +118,8 @@ def with_children(tx: Tx, ids: Collection[str]) -> list[str]:
 
 
 def keyed_root(tx: Tx, user: str, key: str) -> Thread | None:
-    """The user's external root with this key, unless it has been stopped or archived."""
-    return next((root for root in where(tx, threads.c.user == user, threads.c.key == key) if not root.halted), None)
-
-
-def free_key(tx: Tx, user: str, key: str) -> None:
-    tx.execute(threads.update().where(threads.c.user == user, threads.c.key == key).values(key=None))
+    """The user's external root with this key, which it loses when it is archived."""
+    return next(iter(where(tx, threads.c.user == user, threads.c.key == key)), None)
 
 
 def unfinished_child(tx: Tx, parent_id: str, slug: str) -> Thread | None:

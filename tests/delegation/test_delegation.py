@@ -107,6 +107,8 @@ def test_a_key_names_one_live_external_root(server):
         roots = list(pool.map(lambda _: server.spawn(provider="external", key="my checkout"), range(8)))
     assert len({root["id"] for root in roots}) == 1 and sum(not root["reused"] for root in roots) == 1
     server.stop(roots[0])
+    assert server.spawn(provider="external", key="my checkout")["id"] == roots[0]["id"]
+    server.archive(roots[0])
     assert server.spawn(provider="external", key="my checkout")["id"] != roots[0]["id"]
 
 

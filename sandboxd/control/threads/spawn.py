@@ -90,8 +90,9 @@ async def _spawn(
         if request.key:
             settings.lock_installation(tx)
             if same := threads.keyed_root(tx, user, request.key):
+                with plane.tree(tx, same.id) as tree:
+                    messages.reopen(tree, tree.live(same.id))
                 return [same.id, "reused"]
-            threads.free_key(tx, user, request.key)
         with plane.tree(tx, parent.root_id if parent else thread_id) as tree:
             above = tree.live(parent.id) if parent else None
             thread = spawning.live_child(tree, above, request.slug) if above else None
@@ -143,7 +144,7 @@ def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None)
         if request.where or request.sandbox_id or request.side_of:
             raise Invalid("external", "an external thread has no sandbox, and is no side chat")
         same = threads.keyed_root(tx, who.user, request.key) if request.key else None
-        return (same, True) if same else _Setting(parent, project, None, None)
+        return (same, True) if same and not same.halted else _Setting(parent, project, None, None)
     if parent and request.slug and (child := threads.unfinished_child(tx, parent.id, request.slug)):
         return child, True
 

@@ -59,6 +59,14 @@ def _check_room(tree: Tree, thread: Thread, text: str) -> None:
         )
 
 
+def reopen(tree: Tree, root: Thread) -> None:
+    """A halted external root is asked for again, so it may spawn. It keeps its children and its unread notices."""
+    if root.halted:
+        budgets.renew(tree, root)
+        _restart(tree, root)
+        root.status, root.reason, root.detail = "idle", None, None
+
+
 def _restart(tree: Tree, thread: Thread) -> None:
     """Lift a halt, also from the descendants that had ended by themselves. Those that it cut short stay halted."""
     thread.halted = False
