@@ -62,3 +62,8 @@ class NoRoom(Problem):
     """The server's disk is full."""
 
     status = 507
+
+
+def internal_fault() -> Problem:
+    """What a caller is told of an unexpected exception, whose own text may hold secrets."""
+    return Problem("internal", "sandboxd has a fault; the server's log has the details")

@@ -1,6 +1,5 @@
 """What routes ask for: the control plane, the caller, and the thing that the path names, already authorized."""
 
-import asyncio
 from collections.abc import Awaitable
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -18,6 +17,7 @@ from sandboxd.rules.access import Action, Principal
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import idempotency
+from sandboxd.tasks import race
 
 T = TypeVar("T")
 
@@ -108,16 +108,9 @@ def once(who: Principal, target: str, key: str | None, body: BaseModel) -> idemp
 async def while_connected(request: Request, work: Awaitable[T]) -> T:
     """Cancel a long wait when its caller goes away. The request's body must have been read."""
 
-    async def hang_up() -> None:
+    async def hang_up() -> T:
         while (await request.receive())["type"] != "http.disconnect":
             pass
+        raise Unavailable("disconnected", "the caller went away")
 
-    doing, watching = asyncio.ensure_future(work), asyncio.create_task(hang_up())
-    try:
-        await asyncio.wait((doing, watching), return_when=asyncio.FIRST_COMPLETED)
-        if not doing.done():
-            raise Unavailable("disconnected", "the caller went away")
-        return doing.result()
-    finally:
-        doing.cancel()
-        watching.cancel()
+    return await race(work, hang_up())

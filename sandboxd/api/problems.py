@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from sandboxd.errors import Problem
+from sandboxd.errors import Problem, internal_fault
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -58,7 +58,8 @@ async def _handle(_: HTTPConnection, error: Exception) -> Response:
         return respond(error.status_code, code, error.detail, dict(error.headers or {}))
     if isinstance(error, ClientDisconnect):
         return respond(400, "disconnected", "the request broke off")
-    return respond(500, "internal", "sandboxd has a fault; the server's log has the details")
+    fault = internal_fault()
+    return respond(fault.status, fault.code, fault.message)
 
 
 def install(app: FastAPI) -> None:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import h11
 
 from sandboxd.errors import Unavailable
+from sandboxd.tasks import background, race
 
 _CHUNK = 2**18
 _LINGER_SECONDS = 60
@@ -66,13 +67,8 @@ class Peer:
                     return
             scope.reschedule(0)
 
-        async with asyncio.timeout(None) as scope:
-            watcher = asyncio.create_task(watch())
-            try:
-                yield
-            finally:
-                watcher.cancel()
-                await asyncio.wait([watcher])
+        async with asyncio.timeout(None) as scope, background(watch()):
+            yield
 
     def next_request(self) -> bool:
         reusable = self.http.our_state is h11.DONE and self.http.their_state is h11.DONE
@@ -104,9 +100,4 @@ async def splice(client: Peer, origin: Peer) -> None:
                 origin.writer.write_eof()
             await asyncio.shield(client.writer.wait_closed())
 
-    copies = [asyncio.create_task(upload()), asyncio.create_task(copy(origin, client))]
-    try:
-        await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in copies:
-            task.cancel()
+    await race(upload(), copy(origin, client))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from sandboxd.gateway.base import Caller, EgressGrant
+from sandboxd.tasks import TaskSet, cancel
 
 _Decision = TypeVar("_Decision", Caller, EgressGrant)
 
@@ -13,7 +14,7 @@ _Decision = TypeVar("_Decision", Caller, EgressGrant)
 class OpenCalls:
     def __init__(self) -> None:
         self._threads: dict[asyncio.Task[Any], str | None] = {}
-        self._kept: set[asyncio.Task[None]] = set()
+        self._kept = TaskSet()
         self._deciding: dict[object, set[str]] = {}
 
     async def decide(self, ask: Callable[[], Awaitable[_Decision]]) -> _Decision:
@@ -45,10 +46,7 @@ class OpenCalls:
 
     async def finish(self, work: Coroutine[Any, Any, None]) -> None:
         """Runs `work` to its end, even if the caller is cancelled meanwhile."""
-        task = asyncio.create_task(work)
-        self._kept.add(task)
-        task.add_done_callback(self._kept.discard)
-        await asyncio.shield(task)
+        await asyncio.shield(self._kept.start(work))
 
     def cut(self, thread_ids: Iterable[str]) -> None:
         wanted = set(thread_ids)
@@ -59,7 +57,5 @@ class OpenCalls:
                 task.cancel()
 
     async def close(self) -> None:
-        for task in self._threads:
-            task.cancel()
-        await asyncio.gather(*self._threads, return_exceptions=True)
-        await asyncio.gather(*self._kept, return_exceptions=True)
+        await cancel(*self._threads)
+        await self._kept.wait()

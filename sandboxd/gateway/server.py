@@ -22,6 +22,7 @@ from sandboxd.gateway.open_calls import OpenCalls
 from sandboxd.models.catalog import Catalog
 from sandboxd.models.upstreams import ENDPOINTS
 from sandboxd.outbound import Outbound
+from sandboxd.tasks import background
 
 if TYPE_CHECKING:
     from sandboxd.workspaces import Workspaces
@@ -132,11 +133,8 @@ class Gateway:
             if not reserved and call.is_open and handler:
                 handler.cancel()
 
-        noting = asyncio.create_task(call_progress.keep_noting(note))
-        try:
+        async with background(call_progress.keep_noting(note)):
             return await call.run(request, self._outbound)
-        finally:
-            noting.cancel()
 
     async def _read(self, sandbox_id: str, request: web.BaseRequest, body: bytearray) -> None:
         too_large = Invalid("context", f"the request is too large: the limit is {MAX_BODY >> 20} MiB")

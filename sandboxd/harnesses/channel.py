@@ -8,6 +8,7 @@ from typing import Any
 
 from sandboxd.errors import Problem
 from sandboxd.harnesses.base import Process, describe_exit
+from sandboxd.tasks import background, race
 
 Json = dict[str, Any]
 
@@ -85,14 +86,10 @@ class Channel:
                 waiting.set_exception(Refused(error))
 
     async def unless_ended(self, awaited: Awaitable[Any]) -> Any:
-        future = asyncio.ensure_future(awaited)
-        try:
-            await asyncio.wait([future, self.ended, self._broken], return_when=asyncio.FIRST_COMPLETED)
-            if future.done():
-                return future.result()
-            raise (self._broken if self._broken.done() else self.ended).result()
-        finally:
-            future.cancel()
+        outcome = await race(awaited, self._broken, self.ended)
+        if isinstance(outcome, Problem):
+            raise outcome
+        return outcome
 
     async def close(self) -> None:
         """Asked politely, each harness saves its conversation and ends its commands."""
@@ -103,17 +100,13 @@ class Channel:
         await asyncio.wait([self.ended], timeout=2)
 
     async def _serve(self) -> Problem:
-        readers = [asyncio.create_task(self._read()), asyncio.create_task(self._keep_stderr())]
-        try:
+        async with background(self._read()) as reading, background(self._keep_stderr()) as keeping:
             code = await self._process.wait()
             # Its last words are still in the pipes, which a command that outlived it may hold open for ever.
-            await asyncio.wait(readers, timeout=0.5)
+            await asyncio.wait([reading, keeping], timeout=0.5)
             async with self._handling:
                 last_words = self._stderr.decode(errors="replace").strip()
                 return Problem("crash", f"{self._name} ended: {describe_exit(code)}. {last_words}".strip())
-        finally:
-            for reader in readers:
-                reader.cancel()
 
     async def _read(self) -> None:
         async for message in objects(self._process.stdout):

@@ -30,7 +30,7 @@ def boot(options: dict[str, Any], first_environment: dict[str, str], bundle: str
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     async def run(links: AsyncIterator[Link]) -> None:
-        task = asyncio.ensure_future(runner.run(links, settings))
+        task = asyncio.create_task(runner.run(links, settings))
         for number in () if isolated else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
                 # Under `nohup`. A handler that does nothing, unlike ignoring, is not passed on to threads' processes.

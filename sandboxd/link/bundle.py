@@ -27,7 +27,7 @@ def packed(python: str) -> bytes:
 @cache
 def _sources() -> dict[str, bytes]:
     """Read once, so that an upgrade on disk does not change what a running server hands out."""
-    paths = [_PACKAGE / "__init__.py", _PACKAGE / "errors.py"]
+    paths = [_PACKAGE / "__init__.py", _PACKAGE / "errors.py", _PACKAGE / "tasks.py"]
     paths += (path for part in _PARTS for path in (_PACKAGE / part).rglob("*") if "__pycache__" not in path.parts)
     return {f"sandboxd/{path.relative_to(_PACKAGE)}": path.read_bytes() for path in sorted(paths) if path.is_file()}
 

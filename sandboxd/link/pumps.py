@@ -1,12 +1,13 @@
 """Joins a link's stream to a socket, or to a server that expects one."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from sandboxd.errors import Problem
 from sandboxd.link.stream import Stream
+from sandboxd.tasks import failure_of, race
 
 _CHUNK = 256 * 1024
 
@@ -32,7 +33,8 @@ async def pump(stream: Stream, reader: asyncio.StreamReader, writer: asyncio.Str
         await stream.wait_closed()
 
     try:
-        await _until_first(inward(), _then_wait(outward()))
+        with suppress(Problem, OSError):
+            await race(inward(), failure_of(outward()))
     finally:
         stream.abort()
         writer.close()
@@ -43,29 +45,11 @@ async def attach(stream: Stream, protocol_factory: Callable[[], asyncio.Protocol
     transport = _Transport(stream, protocol_factory())
     transport.protocol.connection_made(transport)
     try:
-        await _until_first(transport.flush(), _then_wait(transport.deliver()))
+        with suppress(Problem, OSError):
+            await race(transport.flush(), failure_of(transport.deliver()))
     finally:
         transport.abort()
         transport.protocol.connection_lost(None)
-
-
-async def _then_wait(work: Coroutine[None, None, None]) -> None:
-    await work
-    await asyncio.Event().wait()
-
-
-async def _until_first(*directions: Coroutine[None, None, None]) -> None:
-    """Run until one returns or loses its connection."""
-    tasks = [asyncio.create_task(direction) for direction in directions]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-            task.add_done_callback(lambda task: task.cancelled() or task.exception())
-    for task in done:
-        with suppress(Problem, OSError):
-            task.result()
 
 
 class _Transport(asyncio.Transport):

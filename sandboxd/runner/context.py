@@ -10,6 +10,7 @@ from sandboxd.runner.log.spool import Spool
 from sandboxd.runner.processes import Processes
 from sandboxd.runner.settings import Settings
 from sandboxd.runner.tunnels import Tunnels
+from sandboxd.tasks import TaskSet
 
 T = TypeVar("T")
 
@@ -26,11 +27,8 @@ class Context:
         self.idle_seconds = 300.0
         self.turns_running = 0
         self.oom_kills_named = 0
-        self.tasks: set[asyncio.Task[Any]] = set()
+        self.tasks = TaskSet()
 
     def background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that outlives the link that asked for it."""
-        task = asyncio.create_task(work)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
-        return task
+        return self.tasks.start(work)

@@ -142,8 +142,7 @@ class Runner:
         context, detail = self._context, "`sandboxd host` was ended during this turn."
         aborts = [thread.abort("sandbox_lost", detail) for thread in self._threads.values()]
         await asyncio.gather(*aborts, context.processes.end(set(self._jobs.marks), grace=0))
-        for task in context.tasks:
-            task.cancel()
+        context.tasks.cancel()
         context.tunnels.close()
         context.spool.close()
 

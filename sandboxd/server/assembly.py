@@ -30,6 +30,7 @@ from sandboxd.server import datadir
 from sandboxd.store import settings
 from sandboxd.store.base import Store, Tx
 from sandboxd.store.replicas import sign_off
+from sandboxd.tasks import TaskSet
 from sandboxd.telemetry import export_enabled, logs
 from sandboxd.telemetry.metrics import Metrics
 from sandboxd.workspaces import Workspaces
@@ -110,7 +111,10 @@ async def assembled(config: Config, directory: Path, address: tuple[str, int]) -
         await asyncio.to_thread(bundle.packed, sys.implementation.cache_tag)
         stack.push_async_callback(spares.remove_own, plane)
         stack.push_async_callback(plane.keepers.close)
-        stack.push_async_callback(_cancel, [asyncio.create_task(_keep_running(service, plane)) for service in services])
+        running = TaskSet()
+        stack.push_async_callback(running.close)
+        for service in services:
+            running.start(_keep_running(service, plane))
         yield plane
 
 
@@ -122,9 +126,3 @@ async def _keep_running(service: Service, plane: Plane) -> None:
             expected = isinstance(error, Problem)  # Such as a store that is down.
             logger.error("%s failed, and starts again: %s", service.__name__, error, exc_info=not expected)
             await asyncio.sleep(1)
-
-
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

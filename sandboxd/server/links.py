@@ -16,6 +16,13 @@ def draining_protocol(plane: Plane, seconds: float) -> type[WebSocketsSansIOProt
     """Closes a link at its first lull, or after `seconds`. Its sandbox then dials another replica."""
 
     class Protocol(WebSocketsSansIOProtocol):
+        _leaving: asyncio.Task[None] | None = None
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            if self._leaving:
+                self._leaving.cancel()
+            super().connection_lost(exc)
+
         def shutdown(self) -> None:
             link = self.handshake_complete and _LINK.fullmatch(self.scope["path"])
             if link:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from sandboxd.errors import Problem, Unavailable
+from sandboxd.tasks import background
 
 CHUNK = 2**18
 Input = bytes | AsyncIterable[bytes]
@@ -74,8 +75,6 @@ class Git:
             raise Unavailable("missing_git", "The server needs git on its PATH. Install git 2.32 or later.") from None
         assert process.stdin and process.stdout and process.stderr
         stdout = process.stdout
-        feeding = asyncio.create_task(_feed(process.stdin, stdin))
-        complaint = asyncio.create_task(_tail(process.stderr))
 
         async def chunks() -> AsyncIterator[bytes]:
             while chunk := await stdout.read(CHUNK):
@@ -86,16 +85,17 @@ class Git:
             if status:
                 raise GitFailed(await complaint or f"git ended with status {status}")
 
-        try:
-            yield chunks()
-        finally:
-            feeding.cancel()
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGTERM)  # on this signal git removes its lock files
-            await _tail(stdout)  # the pipes close only once they are empty
-            await complaint
-            await process.wait()
+        async with background(_feed(process.stdin, stdin)) as feeding, background(_tail(process.stderr)) as complaint:
+            try:
+                yield chunks()
+            finally:
+                feeding.cancel()
+                if process.returncode is None:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGTERM)  # on this signal git removes its lock files
+                await _tail(stdout)  # the pipes close only once they are empty
+                await complaint
+                await process.wait()
 
 
 async def _feed(pipe: asyncio.StreamWriter, data: Input) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 from sandboxd.control.links import turn_spec
 from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import lifecycle
-from sandboxd.errors import Problem
+from sandboxd.errors import Problem, internal_fault
 from sandboxd.link.session import Link, LinkClosed
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees import attempts
 from sandboxd.store import sandboxes, threads
 from sandboxd.store.base import Tx
+from sandboxd.tasks import TaskSet
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class CommandSender:
     def __init__(self, plane: Plane, sandbox: Sandbox, link: Link) -> None:
         self._plane, self._sandbox, self._link = plane, sandbox, link
         self._sent: set[int] = set()
-        self._calls: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
         self._lines: dict[str, list[_QueuedCommand]] = {}
         """Each thread's commands that have yet to leave."""
 
@@ -50,10 +51,8 @@ class CommandSender:
                 for earlier in line:
                     if earlier.order.op in ("turn", "steer"):
                         earlier.brief.cancel()
-            line.append(queued := _QueuedCommand(order, asyncio.create_task(self._brief(order)), asyncio.Event()))
-            call = asyncio.create_task(self._call(queued, line[-2] if len(line) > 1 else None))
-            self._calls.add(call)
-            call.add_done_callback(self._calls.discard)
+            line.append(queued := _QueuedCommand(order, self._tasks.start(self._brief(order)), asyncio.Event()))
+            self._tasks.start(self._call(queued, line[-2] if len(line) > 1 else None))
 
     async def _brief(self, order: turn_spec.StoredCommand) -> dict[str, Any] | Problem | None:
         try:
@@ -62,7 +61,7 @@ class CommandSender:
             return problem
         except Exception:
             logger.exception("briefing thread %s failed", order.thread_id)
-            return Problem("internal", "sandboxd has a fault; the server's log has the details")
+            return internal_fault()
 
     async def _call(self, queued: _QueuedCommand, ahead: _QueuedCommand | None) -> None:
         order, problem = queued.order, None
@@ -102,12 +101,7 @@ class CommandSender:
         sandboxes.finish_command(tx, self._sandbox.id, order.id, announce=order.op == "stop")
 
     async def drain(self, seconds: float) -> None:
-        if self._calls:
-            await asyncio.wait(self._calls, timeout=seconds)
+        await self._tasks.wait(seconds)
 
     def close(self) -> None:
-        for call in self._calls:
-            call.cancel()
-        for line in self._lines.values():
-            for queued in line:
-                queued.brief.cancel()
+        self._tasks.cancel()

@@ -1,6 +1,7 @@
 """One link to a sandbox's runner: the greeting, and what the runner may ask over it."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -20,6 +21,7 @@ from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store import projects
 from sandboxd.store.accounts import users
 from sandboxd.store.accounts.storage import record_volume
+from sandboxd.tasks import TaskSet
 
 _HELLO_SECONDS = 30
 _STATUS_SECONDS = 5
@@ -48,7 +50,9 @@ class Connection:
         self._telling = asyncio.Lock()
         self._following: asyncio.Task[None] | None = None
         self._volume_size = 0
-        self._measuring = asyncio.create_task(self._keep_measuring()) if sandbox.kind == "cloud" else None
+        self._tasks = TaskSet()
+        if sandbox.kind == "cloud":
+            self._tasks.start(self._keep_measuring())
         link.serve({"events": self._events}, {"tunnel": self._tunnel})
 
     async def greet(self, sandbox: Sandbox) -> tuple[Sandbox, Project | None]:
@@ -75,7 +79,7 @@ class Connection:
             sandbox = await plane.store.write(lifecycle.greet, plane, sandbox, hello.boot, hello.spool)
         self._greeted.set()
         if project and self._following is None:
-            self._following = asyncio.create_task(self._follow_secrets(project.id))
+            self._following = self._tasks.start(self._follow_secrets(project.id))
         return sandbox, project
 
     async def _follow_secrets(self, project_id: str) -> None:
@@ -127,7 +131,7 @@ class Connection:
                     await self.link.call("warm", {"provider": provider})
 
         if self._plane.config.sandbox.warm_harnesses and (self._warming is None or self._warming.done()):
-            self._warming = asyncio.create_task(start())
+            self._warming = self._tasks.start(start())
 
     async def _events(self, params: dict[str, Any]) -> None:
         await self._greeted.wait()
@@ -159,9 +163,11 @@ class Connection:
         else:
             raise Invalid("tunnel", "there is no such tunnel for this sandbox")
 
+    def when_closed(self, callback: Callable[[], None]) -> None:
+        self._tasks.start(self.link.wait_closed()).add_done_callback(lambda _: callback())
+
     def close(self) -> None:
         self.link.close()
         self.commands.close()
-        for task in filter(None, (self._warming, self._following, self._measuring)):
-            task.cancel()
+        self._tasks.cancel()
         self._greeted.set()

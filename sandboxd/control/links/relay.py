@@ -1,6 +1,5 @@
 """A link to a sandbox that another replica keeps: calls and streams cross to that replica over one WebSocket."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -16,6 +15,7 @@ from sandboxd.link.session import Link
 from sandboxd.link.stream import Stream
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import replicas
+from sandboxd.tasks import background, race
 
 
 class _Wire:
@@ -74,12 +74,9 @@ async def lend(held: Link, borrower: Link, loan: relay_access.Loan) -> None:
         {method: partial(held.call, method) for method in loan.calls},
         {kind: partial(_forward, held, kind) for kind in loan.streams},
     )
-    ends = [asyncio.ensure_future(link.wait_closed()) for link in (held, borrower)]
     try:
-        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        await race(held.wait_closed(), borrower.wait_closed())
     finally:
-        for end in ends:
-            end.cancel()
         borrower.close()
 
 
@@ -92,12 +89,11 @@ async def _forward(held: Link, kind: str, params: dict[str, Any], near: Stream) 
                 await far.write(data)
             far.end()
 
-    sending = asyncio.create_task(inward())
     try:
-        async for data in far:
-            await near.write(data)
-        near.end()
-        await far.wait_closed()
+        async with background(inward()):
+            async for data in far:
+                await near.write(data)
+            near.end()
+            await far.wait_closed()
     finally:
-        sending.cancel()
         far.abort()

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from sandboxd.errors import Problem
 from sandboxd.store import outbox
 from sandboxd.store.base import Store
+from sandboxd.tasks import background
 
 LEASE_SECONDS = 30
 
@@ -21,8 +22,5 @@ async def renewed(store: Store, ids: Collection[int], seconds: float = LEASE_SEC
             with suppress(Problem):  # At worst a row is sent twice.
                 await store.write(outbox.postpone, ids, seconds)
 
-    renewing = asyncio.create_task(renew())
-    try:
+    async with background(renew()):
         yield
-    finally:
-        renewing.cancel()

@@ -13,7 +13,7 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import lifecycle, machines, provision
 from sandboxd.control.waiting import until
 from sandboxd.control.work import saved_work
-from sandboxd.errors import Problem
+from sandboxd.errors import Problem, internal_fault
 from sandboxd.link import bundle
 from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes import capacity, sandbox_states
@@ -21,6 +21,7 @@ from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.runtimes import SandboxSpec
 from sandboxd.store import hub, sandboxes, threads
 from sandboxd.store.base import Tx
+from sandboxd.tasks import race
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +89,7 @@ class Keeper:
                     await self._recover(problem)
                 except Exception:
                     logger.exception("keeping sandbox %s failed", self.sandbox.id)
-                    await self._recover(Problem("internal", "sandboxd has a fault; the server's log has the details"))
+                    await self._recover(internal_fault())
             except lifecycle.Superseded:
                 return
             except Exception as error:
@@ -144,14 +145,7 @@ class Keeper:
             while not unwanted(await until(self._plane, [self._topic], self._current, unwanted, 3600)):
                 await asyncio.sleep(1)
 
-        doing, watching = asyncio.ensure_future(work), asyncio.create_task(discarded())
-        try:
-            await asyncio.wait((doing, watching), return_when=asyncio.FIRST_COMPLETED)
-            return doing.result() if doing.done() else watching.result()
-        finally:
-            for task in (doing, watching):
-                task.cancel()
-            await asyncio.gather(doing, watching, return_exceptions=True)
+        return await race(work, discarded())
 
     async def _serve(self, connection: Connection) -> None:
         """Returns when the link has ended, or the sandbox has no more use for one."""
@@ -162,8 +156,7 @@ class Keeper:
         def look(tx: Tx) -> tuple[Sandbox, list[turn_spec.StoredCommand]]:
             return self._current(tx), connection.commands.unsent(tx)
 
-        closed = asyncio.ensure_future(link.wait_closed())
-        closed.add_done_callback(lambda _: self.poke())
+        connection.when_closed(self.poke)
         with self._store.hub.watch(self._topic) as watch:
             while not link.closed:
                 self.sandbox, orders = await self._store.read(look)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from sandboxd.control.sandboxes.keeper import Keeper
 from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.tasks import cancel
 
 
 class Keepers:
@@ -41,6 +42,4 @@ class Keepers:
     async def close(self) -> None:
         """End every keeper. Their sandboxes run on, and whoever comes next adopts them."""
         self._closed = True
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        await cancel(*self._tasks.values())

@@ -23,6 +23,7 @@ from sandboxd.rules.users import scopes
 from sandboxd.store import projects, sandboxes, settings
 from sandboxd.store.base import Tx
 from sandboxd.store.work import blobs
+from sandboxd.tasks import background
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,12 @@ async def plan(
     git = request.git.model_dump() if request.git else {}
     if not git and parent and parent.sandbox_id:
         git = (await plane.store.read(sandboxes.get, parent.sandbox_id)).git
-    finding = asyncio.ensure_future(start_point.origin(plane, request, project, parent, carries))
-    try:
-        image_id, origin = await asyncio.gather(plane.runtime.check(image), finding)
-    finally:
-        finding.cancel()  # It must not go on packing work for a spawn that is refused.
+    # Neither goes on, perhaps packing work, once the other has refused the spawn.
+    async with (
+        background(start_point.origin(plane, request, project, parent, carries)) as finding,
+        background(plane.runtime.check(image)) as checking,
+    ):
+        image_id, origin = await asyncio.gather(checking, finding)
     git = git or (origin.git.model_dump() if origin.git else {})
     restricted = bool((parent and parent.restricted) or (origin.source and origin.source.restricted))
     return FreshSandbox(project, image, spares.key(plane, image_id, project), origin, git, plane.config, restricted)

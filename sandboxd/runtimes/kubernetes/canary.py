@@ -14,6 +14,7 @@ from sandboxd.errors import Problem, Unavailable
 from sandboxd.runtimes.kubernetes import objects, probe, status, tripwire
 from sandboxd.runtimes.kubernetes.api import Json
 from sandboxd.runtimes.kubernetes.pods import Pods
+from sandboxd.tasks import cancel
 
 LABEL = "sandboxd.canary"
 _TRUST_SECONDS = 3600
@@ -61,8 +62,7 @@ class Canary:
 
     async def close(self) -> None:
         if self._flight:
-            self._flight.cancel()
-            await asyncio.wait([self._flight])
+            await cancel(self._flight)
         await self._land()
 
     def _launch(self) -> asyncio.Task[Problem | None]:

@@ -16,6 +16,7 @@ from sandboxd.runtimes.kubernetes import canary, objects, status
 from sandboxd.runtimes.kubernetes.api import Json
 from sandboxd.runtimes.kubernetes.pods import Pods
 from sandboxd.runtimes.kubernetes.tripwire import Tripwire
+from sandboxd.tasks import TaskSet, race
 
 DIAL_SECONDS = 30
 _NEVER = 10**6  # the pod's own state ends the wait
@@ -31,6 +32,7 @@ class KubernetesRuntime:
         self._canary = canary.Canary(config, self._pods)
         self._tripwire = Tripwire(config.kubernetes)
         self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._changes = TaskSet()
         bundle.version()  # fixes what this server hands out
 
     async def check(self, image: str) -> str:
@@ -49,15 +51,7 @@ class KubernetesRuntime:
             await self._change(spec.id, lambda: self._make(spec))
 
     async def connect(self, id: str) -> Link:
-        dial = asyncio.create_task(self.dialins.connect(id, _NEVER))
-        failure = asyncio.create_task(self._failure(id))
-        try:
-            await asyncio.wait((dial, failure), return_when=asyncio.FIRST_COMPLETED)
-            return (dial if dial.done() else failure).result()
-        finally:
-            dial.cancel()
-            failure.cancel()
-            await asyncio.gather(dial, failure, return_exceptions=True)
+        return await race(self.dialins.connect(id, _NEVER), self._failure(id))
 
     async def guard(self, id: str, link: Link) -> None:
         await self._tripwire.guard(id, link)
@@ -102,6 +96,7 @@ class KubernetesRuntime:
         await self._api.patch(f"pods/{self._name(id)}", {"metadata": {"annotations": objects.busy_annotations(busy)}})
 
     async def close(self) -> None:
+        await self._changes.close()
         await self.dialins.close()
         await self._canary.close()
         await self._tripwire.close()
@@ -124,7 +119,7 @@ class KubernetesRuntime:
                 await work()
 
         # A cancelled `start` runs on, since its request may have left, and `remove` must come after it.
-        await asyncio.shield(locked())
+        await asyncio.shield(self._changes.start(locked()))
 
     async def _make(self, spec: SandboxSpec) -> None:
         pods, name = self._pods, self._name(spec.id)

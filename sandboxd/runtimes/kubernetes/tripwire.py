@@ -13,6 +13,7 @@ from sandboxd.config.kubernetes import KubernetesConfig
 from sandboxd.errors import Problem, Unavailable
 from sandboxd.link.session import Link, LinkClosed
 from sandboxd.runtimes.kubernetes import probe
+from sandboxd.tasks import TaskSet
 
 WATCH_SECONDS = 5
 _ANSWER_SECONDS = 30
@@ -28,7 +29,7 @@ class Tripwire:
         self._word = os.urandom(6).hex()
         self._listener: asyncio.Server | None = None
         self._opening = asyncio.Lock()
-        self._watching: set[asyncio.Task[None]] = set()
+        self._watching = TaskSet()
         self._tripped: set[str] = set()
 
     async def guard(self, id: str, link: Link) -> None:
@@ -42,13 +43,10 @@ class Tripwire:
             if time.monotonic() >= deadline:
                 cause = "the sandbox's pod reached a port that its NetworkPolicy should block, so it was ended"
                 raise Unavailable("network_policy", f"{cause}; check that the policy exists, and {FIX}")
-        task = asyncio.create_task(self._watch(id, link), name=f"tripwire {id}")
-        self._watching.add(task)
-        task.add_done_callback(self._watching.discard)
+        self._watching.start(self._watch(id, link), name=f"tripwire {id}")
 
     async def close(self) -> None:
-        for task in self._watching:
-            task.cancel()
+        await self._watching.close()
         if self._listener:
             self._listener.close()
 

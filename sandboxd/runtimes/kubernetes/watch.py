@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from sandboxd.errors import Unavailable
 from sandboxd.runtimes.kubernetes import status
 from sandboxd.runtimes.kubernetes.api import Api, Json, Refused
+from sandboxd.tasks import cancel
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +47,7 @@ class PodWatch:
 
     async def close(self) -> None:
         if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+            await cancel(self._task)
 
     def _start(self) -> None:
         self._task = self._task or asyncio.create_task(self._run(), name="pod watch")

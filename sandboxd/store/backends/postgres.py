@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -17,6 +16,7 @@ from sandboxd.errors import Invalid, NoRoom, Unavailable
 from sandboxd.store.base import Store, T, Tx
 from sandboxd.store.migrate import migrate
 from sandboxd.store.tables.housekeeping import blob_parts
+from sandboxd.tasks import cancel
 
 logger = logging.getLogger(__name__)
 
@@ -81,9 +81,7 @@ class PostgresStore(Store):
             await listening.wait(_OUTAGE_SECONDS)
 
     async def close(self) -> None:
-        self._listener.cancel()
-        with suppress(asyncio.CancelledError):
-            await self._listener
+        await cancel(self._listener)
         await asyncio.to_thread(self._writers.shutdown)
         await super().close()
 

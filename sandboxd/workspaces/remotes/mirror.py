@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from sandboxd.errors import Problem
+from sandboxd.tasks import TaskSet
 from sandboxd.workspaces.git import Git, GitFailed, lines
 from sandboxd.workspaces.remotes.git_hosts import retrying
 from sandboxd.workspaces.remotes.remote import HEADS, TAGS, Listing, Remote
@@ -52,7 +53,7 @@ class Mirror:
         self._tips: dict[str, frozenset[str]] = {}  # of recent states
         self._packs: dict[tuple[frozenset[str], frozenset[str]], Path] = {}
         self._fetching, self._packing = asyncio.Lock(), asyncio.Lock()
-        self._background: set[asyncio.Task[None]] = set()
+        self._background = TaskSet()
         self._fetches = 0
         self._opened = False
 
@@ -84,7 +85,7 @@ class Mirror:
                 await self.follow(listing)
 
         if not self._fetching.locked() and (self.held is None or self.held.state != listing.state):
-            self._start(asyncio.create_task(follow()))
+            self._background.start(follow())
 
     async def reach(self, state: str) -> Listing:
         """The mirror at `state`, or at a later one if the remote has moved on."""
@@ -187,7 +188,7 @@ class Mirror:
         await retrying()(attempt)
         self._fetches += 1
         if self._fetches % 50 == 0:
-            self._start(asyncio.create_task(self._tidy()))
+            self._background.start(self._tidy())
 
     async def _tidy(self) -> None:
         with suppress(GitFailed):
@@ -204,14 +205,9 @@ class Mirror:
             self._tips.clear()
             self.held, self._opened = None, True
 
-    def _start(self, task: asyncio.Task[None]) -> None:
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
-
     async def close(self) -> None:
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
+        await self._background.close()
+        await self.remote.close()
 
 
 @asynccontextmanager

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from yarl import URL
 
 from sandboxd.errors import Invalid, Problem
+from sandboxd.tasks import TaskSet
 from sandboxd.workspaces import pktline
 from sandboxd.workspaces.git import Git, GitFailed, lines
 from sandboxd.workspaces.remotes.git_hosts import ANSWER_SECONDS, Hosts, down, read_body, retrying
@@ -78,12 +79,16 @@ class Remote:
         self.folder = Path(unquote(url.removeprefix("file://"))) if url.startswith("file:") else None
         self._asking = asyncio.Lock()
         self._next: asyncio.Task[Listing] | None = None
+        self._listings = TaskSet()
 
     async def list(self) -> Listing:
         """Callers share a request only if it had not left when they came, so no answer is older than its question."""
         if self._next is None:
-            self._next = asyncio.create_task(self._list_in_turn())
+            self._next = self._listings.start(self._list_in_turn())
         return await asyncio.shield(self._next)
+
+    async def close(self) -> None:
+        await self._listings.close()
 
     async def _list_in_turn(self) -> Listing:
         async with self._asking:
