@@ -52,6 +52,12 @@ if TYPE_CHECKING:
         web_tools: bool
         submodules: list[str]
 
+    class ProjectChanges(ProjectOptions, total=False):
+        add_egress: list[str]
+        remove_egress: list[str]
+        add_submodules: list[str]
+        remove_submodules: list[str]
+
 
 class Sandbox(Record):
     id: str
@@ -149,7 +155,8 @@ class Client(Api):
     def add_project(self, **settings: Unpack[ProjectOptions]) -> Project:
         return Project(self.request("POST", "/projects", body=settings))
 
-    def set_project(self, project: str, /, **settings: Unpack[ProjectOptions]) -> Project:
+    def set_project(self, project: str, /, **settings: Unpack[ProjectChanges]) -> Project:
+        """`egress` and `submodules` replace a list. `add_` and `remove_` edit it, and keep others' edits."""
         return Project(self.request("PATCH", "/projects/{}", project, body=settings, repeatable=True))
 
     def projects(self, *, repo: str | None = None) -> Iterator[Project]:

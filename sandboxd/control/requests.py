@@ -8,6 +8,8 @@ from sandboxd.rules.thinking import Thinking
 from sandboxd.rules.trees.thread import Where
 
 Line = Annotated[str, StringConstraints(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f\x7f]*$")]
+MOST_LINES = 1000
+Lines = Annotated[list[Line], Field(max_length=MOST_LINES)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
 Text = Annotated[str, StringConstraints(min_length=1)]
 Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
@@ -77,7 +79,7 @@ class Spawn(NewSandbox):
     """The parent is about to wait on this child, so its notice is held from now."""
 
 
-class ProjectChange(Request):
+class ProjectSettings(Request):
     name: Name | None = None
     repo: Line | None = None
     """GitHub's `owner/name`, or a git URL."""
@@ -85,15 +87,26 @@ class ProjectChange(Request):
     image: Line | None = None
     setup: Annotated[Argument, StringConstraints(max_length=100_000)] | None = None
     """A shell command that runs in each new checkout, and may reach public hosts."""
-    egress: Annotated[list[Line], Field(max_length=1000)] | None = None
+    egress: Lines | None = None
     """The hosts that agents may reach, or `public`."""
     push: bool | None = None
     """Whether a sandbox may push its own branch."""
     web_tools: bool | None = None
     """Whether model calls may have the vendor search the web and fetch any URL."""
-    submodules: Annotated[list[Line], Field(max_length=1000)] | None = None
+    submodules: Lines | None = None
     """Repositories that sandboxes may fetch beside those that the default branch names."""
 
 
-class NewProject(ProjectChange):
+class ProjectChange(ProjectSettings):
+    """The `add_` and `remove_` fields edit a list as it is at that moment, so two edits at once both count."""
+
+    add_egress: Lines = []
+    remove_egress: Lines = []
+    """Hosts as the project lists them. They go before any are added."""
+    add_submodules: Lines = []
+    remove_submodules: Lines = []
+    """Repositories as the project lists them. They go before any are added."""
+
+
+class NewProject(ProjectSettings):
     repo: Line

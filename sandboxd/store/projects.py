@@ -21,6 +21,18 @@ def find(tx: Tx, id_or_name: str | None) -> Project | None:
     return Project(**row) if row else None
 
 
+def lock(tx: Tx, project_id: str) -> Project:
+    """The project as it now is, which nobody else can change until the commit."""
+    row = tx.execute(projects.select().where(projects.c.id == project_id).with_for_update()).mappings().first()
+    if row is None:
+        raise _just_removed()
+    return Project(**row)
+
+
+def _just_removed() -> NotFound:
+    return NotFound("unknown_project", "the project has just been removed")
+
+
 def every(tx: Tx) -> list[Project]:
     return [Project(**row) for row in tx.execute(projects.select()).mappings()]
 
@@ -53,7 +65,7 @@ def update(tx: Tx, project_id: str, /, **changes: object) -> Project:
         raise _taken(other.name)
     change = projects.update().where(projects.c.id == project_id).values(revision=projects.c.revision + 1, **changes)
     if (row := tx.execute(change.returning(projects)).mappings().first()) is None:
-        raise NotFound("unknown_project", "the project has just been removed")
+        raise _just_removed()
     tx.publish(hub.SANDBOXES)
     return Project(**row)
 

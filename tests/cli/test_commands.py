@@ -1,6 +1,7 @@
 import json
 import shlex
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -20,6 +21,26 @@ def test_projects_are_added_changed_and_listed(server):
     assert project("set", "shop", "--disallow", "a.example.test")["egress"] == ["b.example.test"]
     assert added["id"] in server.cli("project", "list").stdout
     server.delete("/projects/shop")
+
+
+def test_edits_of_one_project_at_once_all_count(server):
+    repo = "https://git.example.test/acme/{}.git".format
+    server.post("/projects", repo=repo("busy"), egress=["old.example.test"], submodules=[repo("old")])
+    edits = [["--allow", f"{name}.example.test", "--submodule", repo(name)] for name in "abcde"]
+    edits.append(["--disallow", "old.example.test", "--no-submodule", "acme/old"])
+    with ThreadPoolExecutor(len(edits)) as pool:
+        for done in pool.map(lambda edit: server.cli("project", "set", "busy", *edit), edits):
+            assert done.returncode == 0, done.stderr
+    project = server.get("/projects/busy")
+    assert sorted(project["egress"]) == [f"{name}.example.test" for name in "abcde"]
+    assert sorted(project["submodules"]) == [repo(name) for name in "abcde"]
+
+    too_many = server.http.patch("/projects/busy", json={"add_egress": [f"h{n}.example.test" for n in range(1000)]})
+    assert too_many.status_code == 422 and "at most 1000" in too_many.text
+    server.cli("project", "set", "busy", "--disallow", "all", "--allow", "f.example.test", "--submodule", "")
+    project = server.get("/projects/busy")
+    assert (project["egress"], project["submodules"]) == (["f.example.test"], [])
+    server.delete("/projects/busy")
 
 
 def test_providers_and_models_are_brief_with_prices_and_the_default(server):

@@ -2,11 +2,13 @@
 
 import re
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sandboxd.control.plane import Plane
-from sandboxd.control.requests import NewProject, ProjectChange
-from sandboxd.errors import Conflict
+from sandboxd.control.requests import MOST_LINES, NewProject, ProjectChange, ProjectSettings
+from sandboxd.errors import Conflict, Invalid
 from sandboxd.rules import access, host_patterns
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
@@ -18,9 +20,9 @@ from sandboxd.store.paging import Page
 from sandboxd.workspaces import repo_key
 
 
-def _clean(plane: Plane, change: ProjectChange) -> dict[str, Any]:
+def _clean(plane: Plane, change: ProjectSettings) -> dict[str, Any]:
     """The given fields in their stored form. A null clears a field that may be empty, and leaves any other."""
-    given = change.model_dump(exclude_unset=True)
+    given = change.model_dump(include=set(ProjectSettings.model_fields), exclude_unset=True)
     fields = {name: value for name, value in given.items() if value is not None or name in ("ref", "image", "setup")}
     if "repo" in fields:
         fields["repo"] = plane.workspaces.normalize(fields["repo"])
@@ -53,7 +55,28 @@ def listing(tx: Tx, plane: Plane, who: Principal, repo: str | None, limit: int, 
 async def change(plane: Plane, who: Principal, project: Project, request: ProjectChange) -> Project:
     access.require_admin(who, "change projects")
     changes = _clean(plane, request)
-    return await plane.store.write(projects.update, project.id, **changes)
+    added = _clean(plane, ProjectSettings(egress=request.add_egress, submodules=request.add_submodules))
+
+    def commit(tx: Tx) -> Project:
+        wanted = replace(projects.lock(tx, project.id), **changes)
+        lists = {
+            "egress": _edited(wanted.egress, request.remove_egress, added["egress"], str),
+            "submodules": _edited(wanted.submodules, request.remove_submodules, added["submodules"], repo_key),
+        }
+        return projects.update(tx, project.id, **changes | lists)
+
+    return await plane.store.write(commit)
+
+
+def _edited(listed: list[str], removed: list[str], added: list[str], key: Callable[[str], object]) -> list[str]:
+    """The list without `removed` and with `added`. An added entry replaces one that has the same `key`."""
+    if not (removed or added):
+        return listed
+    kept = [entry for entry in listed if entry not in removed]
+    result = list({key(entry): entry for entry in kept + added}.values())
+    if len(result) > MOST_LINES:
+        raise Invalid("invalid_request", f"a project lists at most {MOST_LINES} hosts, and as many submodules")
+    return result
 
 
 async def remove(plane: Plane, who: Principal, project: Project) -> None:

@@ -40,12 +40,14 @@ def add_project(client: Client, settings: dict[str, Any], proposed: list[dict[st
     return project
 
 
-def changed(named: list[str], added: list[str], removed: list[str]) -> list[str]:
-    """The list after `--submodule` and `--no-submodule`. An empty value clears it."""
+def edits(named: list[str], added: list[str], removed: list[str]) -> dict[str, list[str]]:
+    """The request's fields for `--submodule` and `--no-submodule`. An empty value clears the list."""
     if unknown := [given for given in removed if not any(_same(repo, given) for repo in named)]:
         raise Invalid("usage", f"{unknown[0]} is not among the submodules: {', '.join(named) or 'none'}")
-    kept = [] if "" in added else [repo for repo in named if not any(_same(repo, given) for given in removed)]
-    return kept + [repo for repo in added if repo]
+    if "" in added:
+        return {"submodules": [repo for repo in added if repo]}
+    gone = [repo for repo in named if any(_same(repo, given) for given in removed)]
+    return {"add_submodules": added, "remove_submodules": gone}
 
 
 def _same(url: str, given: str) -> bool:

@@ -34,11 +34,14 @@ def run(args: Namespace) -> None:
         allowed, removed = client.get("/projects/{}", args.project)["egress"], _settings.hosts(args.disallow)
         if unknown := set(removed) - {*allowed, "all"}:
             raise Invalid("usage", f"{min(unknown)} is not among the allowed hosts: {', '.join(allowed) or 'none'}")
-        kept = [] if "all" in removed else [host for host in allowed if host not in removed]
-        settings["egress"] = _settings.hosts(kept + args.allow)
+        if "all" in removed:
+            settings["egress"] = _settings.hosts(args.allow)
+        else:
+            settings |= {"add_egress": _settings.hosts(args.allow), "remove_egress": removed}
     if args.submodule or args.no_submodule:
         named = client.get("/projects/{}", args.project)["submodules"]
-        settings["submodules"] = _submodules.changed(named, args.submodule or [], args.no_submodule)
+        settings.pop("submodules", None)
+        settings |= _submodules.edits(named, args.submodule or [], args.no_submodule)
     if not settings:
         raise Invalid("usage", "name a setting to change; `sandboxd project set --help` lists them")
     project = client.set_project(args.project, **settings)
