@@ -20,6 +20,7 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
 from sandboxd.store.accounts import audit, sessions, users
+from sandboxd.tasks import TaskSet
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +128,8 @@ class TokenLimits:
         """When each token's allowance of requests is whole again."""
         self._open: dict[str, set[OpenRequest]] = {}
         self._reviewer: asyncio.Task[None] | None = None
-        self._recording: set[asyncio.Task[None]] = set()
+        """Checks the open streams' tokens again, for as long as any is open."""
+        self._recording = TaskSet()
         self.store, self.strangers = plane.store, Strangers()
 
     def record(self, entry: audit.Entry) -> asyncio.Task[None]:
@@ -139,14 +141,11 @@ class TokenLimits:
             except Problem as problem:
                 logger.error("the audit log has lost %s: %s", entry, problem.message)
 
-        self._recording.add(task := asyncio.create_task(write()))
-        task.add_done_callback(self._recording.discard)
-        return task
+        return self._recording.start(write())
 
     async def recorded(self) -> None:
         """Wait until the audit log has the outcome of every request that this replica has answered."""
-        if self._recording:
-            await asyncio.wait(self._recording)
+        await self._recording.wait()
 
     async def admit(self, opened: OpenRequest, token: str) -> Principal:
         """Authenticate a request, and count it against its token's limits."""
@@ -187,6 +186,9 @@ class TokenLimits:
             if not self._open[opened.token]:
                 del self._open[opened.token]
             opened.token = None
+        if self._reviewer and not self._open:
+            self._reviewer.cancel()
+            self._reviewer = None
 
     async def _review(self) -> None:
         with self._plane.store.hub.watch(users.CHANGED, sessions.ENDED) as watch:

@@ -5,12 +5,14 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 
 from sandboxd.config.telemetry import TelemetryConfig
 from sandboxd.control.observe import outbox_leases
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import hub, outbox, projects, threads, traces
 from sandboxd.store.base import Store, Tx
+from sandboxd.tasks import background
 from sandboxd.telemetry import SPAN_EVENTS
 from sandboxd.telemetry.spans import Span, build
 
@@ -40,15 +42,14 @@ class Exporter:
 
     async def run(self) -> None:
         """Until cancelled. It then takes a moment to send what is left; the rest waits for the next start."""
-        following = asyncio.create_task(self._follow())
-        try:
-            await asyncio.shield(following)
-        finally:
-            self._closing = True
-            self._store.hub.publish([hub.OUTBOX])
-            await asyncio.wait([following], timeout=0 if self._pause else _CLOSING_SECONDS)
-            following.cancel()
-            self._sender.close()
+        with closing(self._sender):
+            async with background(self._follow()) as following:
+                try:
+                    await asyncio.shield(following)
+                finally:
+                    self._closing = True
+                    self._store.hub.publish([hub.OUTBOX])
+                    await asyncio.wait([following], timeout=0 if self._pause else _CLOSING_SECONDS)
 
     async def _follow(self) -> None:
         with self._store.hub.watch(hub.OUTBOX) as watch:
