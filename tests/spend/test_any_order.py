@@ -38,6 +38,10 @@ class Sent:
     reserved: int
     noted: int
     charged: int | None = None
+    known: int | None = None
+    """Its first charge. More follows only for a replica that was taken for dead and was not."""
+    ended: bool = False
+    entries: int = 0
 
 
 class Spending(RuleBasedStateMachine):
@@ -100,8 +104,10 @@ class Spending(RuleBasedStateMachine):
         call = self.sent[pick % len(self.sent)]
         usd = call.reserved if cut_at is None else min(cut_at, call.reserved)
         charging.record(self.tx, self.planes[0], call.caller, costing(usd))
-        if call.charged is None:
-            call.charged = usd
+        first, call.ended = not call.ended, True
+        if first and (call.charged is None or usd > call.charged):
+            call.known = usd if call.charged is None else call.known
+            call.charged, call.entries = usd, call.entries + 1
             name = call.caller.thread_id
             if any(self.spent(holder) >= self.allowed[holder] for holder in HOLDERS[name] & self.allowed.keys()):
                 assert threads.get(self.tx, name).halted
@@ -119,7 +125,7 @@ class Spending(RuleBasedStateMachine):
             pass
         for call in self.sent:
             if call.replica == dead and call.charged is None:
-                call.charged = call.noted
+                call.known, call.charged, call.entries = call.noted, call.noted, 1
 
     @precondition(lambda self: len(self.sent) > 4)
     @rule(name=st.sampled_from(["a11", "a2", "b"]))
@@ -132,7 +138,7 @@ class Spending(RuleBasedStateMachine):
     def only_the_last_call_can_pass_a_limit(self):
         for holder, allowed in self.allowed.items():
             earlier = self.under(holder)[:-1]
-            assert sum(call.reserved if call.charged is None else call.charged for call in earlier) < allowed
+            assert sum(call.reserved if call.known is None else call.known for call in earlier) < allowed
 
     @invariant()
     def each_call_is_charged_once(self):
@@ -142,7 +148,7 @@ class Spending(RuleBasedStateMachine):
             assert thread.tree_cost_usd == self.spent(thread.id)
         log = all_tables().tables["events"]
         logged = Counter(row.thread_id for row in self.tx.execute(log.select().where(log.c.type == "model.call")))
-        assert logged == Counter(call.caller.thread_id for call in self.sent if call.charged is not None)
+        assert logged == Counter(call.caller.thread_id for call in self.sent for _ in range(call.entries))
 
     @invariant()
     def a_spent_budget_has_halted_its_work(self):

@@ -38,8 +38,9 @@ async def test_a_dead_replicas_call_is_charged_once_and_a_stalled_ones_is_left_t
         watching = asyncio.create_task(charging.charge_for_the_dead(watcher))
         await watch.wait()
     assert await store.read(spend.replicas_with_calls) == {"stalled"}
-    for caller in callers.values():
+    assert (await store.read(threads.get, "t")).cost_usd == 1
+    for caller in [*callers.values()] * 2:  # The dead one was only cut off, and each is retried.
         await store.write(charging.record, stalled, caller, costing(3))
-    assert (await store.read(threads.get, "t")).cost_usd == 1 + 3
+    assert (await store.read(threads.get, "t")).cost_usd == 3 + 3
     watching.cancel()
     await store.close()

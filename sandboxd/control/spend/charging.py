@@ -1,7 +1,8 @@
 """Charges each model call exactly once, also one whose server was killed under it, and halts work that is overspent."""
 
 import asyncio
-from dataclasses import asdict
+import time
+from dataclasses import asdict, replace
 
 from sandboxd.config.limits import LimitsConfig
 from sandboxd.control.links import replicas
@@ -27,8 +28,26 @@ _PATIENCE_ROUNDS = 10
 
 def record(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
     """Replace the call's reservation with its cost. A call that is no longer open has been charged already."""
-    if spend.close(tx, caller.call_id):
+    if not (closed := spend.close(tx, caller.call_id)):
+        return
+    if closed.charged is None:
         _charge(tx, plane, caller, call)
+    elif call.cost_usd > (estimate := ModelCall(**closed.charged)).cost_usd:
+        _charge(tx, plane, caller, _beyond(estimate, call))
+
+
+def _beyond(estimate: ModelCall, call: ModelCall) -> ModelCall:
+    """What a call used past the estimate that was charged while its replica was taken for dead."""
+    return replace(
+        call,
+        input_tokens=max(call.input_tokens - estimate.input_tokens, 0),
+        output_tokens=max(call.output_tokens - estimate.output_tokens, 0),
+        cache_read_tokens=max(call.cache_read_tokens - estimate.cache_read_tokens, 0),
+        cache_write_tokens=max(call.cache_write_tokens - estimate.cache_write_tokens, 0),
+        cost_usd=call.cost_usd - estimate.cost_usd,
+        duration=max(call.duration - estimate.duration, 0),
+        detail=call.detail or "the rest of a call that was estimated while its server was cut off from the database",
+    )
 
 
 def _charge(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
@@ -75,8 +94,8 @@ def halt_if_spent(tree: StoredTree, limits: LimitsConfig, thread: Thread) -> Pro
 
 def record_abandoned(tx: Tx, plane: Plane, replica: str) -> bool:
     """Charge one call that a dead server had in flight, as it stood at its last note. False if none is left."""
-    if found := spend.left_open(tx, replica):
-        record(tx, plane, Caller(**found[0]), ModelCall(**found[1]))
+    if found := spend.abandon(tx, replica, time.time()):
+        _charge(tx, plane, Caller(**found[0]), ModelCall(**found[1]))
     return bool(found)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import bindparam, or_, select
@@ -15,16 +16,25 @@ from sandboxd.store.tables.spend import TOKENS, daily_spend, open_calls, recent_
 RECENT_SECONDS = 3600
 FREED = "reservations"
 """The topic that says that a call has ended."""
+_ABANDONED_SECONDS = 7 * 86400
 
+_IN_FLIGHT = open_calls.c.abandoned_at.is_(None)
+_THE_CALL = open_calls.c.id == bindparam("call_id")
 _OPEN = open_calls.insert()
-_NOTE = open_calls.update().where(open_calls.c.id == bindparam("call_id"))
+_NOTE = open_calls.update().where(_THE_CALL, _IN_FLIGHT)
 _RESERVED = select(open_calls.c.reserved_usd, open_calls.c.lineage, open_calls.c.user, open_calls.c.project_id)
 _SAME_TREE = open_calls.c.root_id == bindparam("root")
 _IN_TREE = _RESERVED.where(_SAME_TREE)
 _IN_SCOPES = _RESERVED.where(
     _SAME_TREE | (open_calls.c.user == bindparam("who")) | (open_calls.c.project_id == bindparam("project"))
 )
-_CLOSE = open_calls.delete().where(open_calls.c.id == bindparam("call_id"))
+_CLOSE = open_calls.delete().where(_THE_CALL).returning(open_calls.c.abandoned_at, open_calls.c.call)
+
+
+@dataclass(frozen=True)
+class ClosedCall:
+    charged: Mapping[str, Any] | None
+    """The estimate that was charged for it, if it had been abandoned."""
 
 
 def day_of(at: float) -> str:
@@ -62,10 +72,11 @@ def note(tx: Tx, call_id: str, usd: float, call: Mapping[str, Any]) -> bool:
     return bool(tx.execute(_NOTE, {"call_id": call_id, "reserved_usd": usd, "call": call}).rowcount)
 
 
-def close(tx: Tx, call_id: str) -> bool:
-    """Whether the call was open. Only the transaction that gets True may charge it."""
+def close(tx: Tx, call_id: str) -> ClosedCall | None:
+    """None if it was closed already. Only the transaction that closes a call may charge it."""
     tx.publish(FREED)
-    return bool(tx.execute(_CLOSE, {"call_id": call_id}).rowcount)
+    row = tx.execute(_CLOSE, {"call_id": call_id}).first()
+    return ClosedCall(None if row.abandoned_at is None else row.call) if row else None
 
 
 def reservations(tx: Tx, thread: Thread, *, across_trees: bool) -> list[Reservation]:
@@ -76,15 +87,19 @@ def reservations(tx: Tx, thread: Thread, *, across_trees: bool) -> list[Reservat
 
 
 def replicas_with_calls(tx: Tx) -> set[str]:
-    return set(tx.execute(select(open_calls.c.replica).distinct()).scalars())
+    return set(tx.execute(select(open_calls.c.replica).where(_IN_FLIGHT).distinct()).scalars())
 
 
-def left_open(tx: Tx, replica: str) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """The caller and the last note of one of a dead replica's calls."""
-    query = open_calls.select().where(open_calls.c.replica == replica).limit(1).with_for_update(skip_locked=True)
-    row = tx.execute(query).first()
-    return (row.caller, row.call) if row else None
+def abandon(tx: Tx, replica: str, now: float) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """End the reservation of one of a dead replica's calls. Returns its caller, and its last note to charge."""
+    query = open_calls.select().where(open_calls.c.replica == replica, _IN_FLIGHT)
+    if not (row := tx.execute(query.limit(1).with_for_update(skip_locked=True)).first()):
+        return None
+    tx.execute(_NOTE, {"call_id": row.id, "reserved_usd": 0, "abandoned_at": now})
+    tx.publish(FREED)
+    return row.caller, row.call
 
 
 def forget_old(tx: Tx, now: float) -> None:
     tx.execute(recent_spend.delete().where(recent_spend.c.at < now - RECENT_SECONDS))
+    tx.execute(open_calls.delete().where(open_calls.c.abandoned_at < now - _ABANDONED_SECONDS))

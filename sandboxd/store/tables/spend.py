@@ -43,5 +43,7 @@ open_calls = Table(
     Column("reserved_usd", Double, nullable=False, server_default="0"),
     *(Column(name, Id) for name in ("root_id", "user", "project_id")),
     Column("lineage", Json),
+    # When `call` was charged because the replica seemed dead. The row stays, in case that replica has more to report.
+    Column("abandoned_at", Double),
     Index("open_calls_by_root", "root_id"),
 )
