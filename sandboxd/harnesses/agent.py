@@ -198,7 +198,12 @@ class Agent(Harness):
                     self._configured = True
                     spec = self.spec = replace(self.spec, takes_over=False)
                     await self.host.emit(
-                        "harness.started", provider=spec.provider, model=spec.model, thinking=spec.thinking
+                        {
+                            "type": "harness.started",
+                            "provider": spec.provider,
+                            "model": spec.model,
+                            "thinking": spec.thinking,
+                        }
                     )
         except TimeoutError:
             raise Problem("crash", f"{self.title} did not start within {_START_SECONDS} seconds.") from None
@@ -210,7 +215,7 @@ class Agent(Harness):
 
     async def _send(self, turn: Turn, ids: list[str], text: str) -> None:
         for id in ids:
-            await self.host.emit("message.sent", message_id=id)
+            await self.host.emit({"type": "message.sent", "message_id": id})
         await self.prompt(turn, ids, _whole_characters(text))
 
     # What follows is for subclasses.
@@ -240,7 +245,8 @@ class Agent(Harness):
             if kind not in self._unreadable:
                 self._unreadable.add(kind)
                 with contextlib.suppress(Exception):  # The error may be that the log cannot be written.
-                    await self.host.emit("harness.warning", message=f"{what}." if essential else f"{what}: skipped.")
+                    warning = f"{what}." if essential else f"{what}: skipped."
+                    await self.host.emit({"type": "harness.warning", "message": warning})
             if essential:
                 self.channel.give_up(Problem("crash", f"{what}. Use the version that sandboxd's images have."))
 
@@ -300,7 +306,7 @@ class Agent(Harness):
             return
         id = os.urandom(4).hex()
         self._permissions[id] = answer
-        await self.host.emit("permission.requested", request_id=id, tool=tool, input=input)
+        await self.host.emit({"type": "permission.requested", "request_id": id, "tool": tool, "input": input})
 
     def retrying(self, turn: Turn, reason: str, detail: str, delay: float = 0) -> None:
         """The harness is about to repeat a call that the provider refused: stop it if that is hopeless or too slow.
@@ -321,12 +327,13 @@ class Agent(Harness):
         """The gateway counts every call but those of a local thread on its own login. `input` includes the cache's."""
         if not self.spec.gateway and (input or output):
             await self.host.emit(
-                "model.call",
-                upstream=self.spec.upstream,
-                model=model or self.spec.model,
-                input_tokens=input,
-                output_tokens=output,
-                cache_read_tokens=read,
-                cache_write_tokens=written,
-                self_reported=True,
+                {
+                    "type": "model.call",
+                    "upstream": self.spec.upstream,
+                    "model": model or self.spec.model,
+                    "input_tokens": input,
+                    "output_tokens": output,
+                    "cache_read_tokens": read,
+                    "cache_write_tokens": written,
+                }
             )

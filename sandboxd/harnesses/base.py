@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypedDict
 
+from sandboxd.rules.event_types import RunnerEvent, TurnEnded
+
 
 class Abilities(TypedDict, total=False):
     """What a harness cannot tell from a model's name. The other keys win over `like`."""
@@ -59,6 +61,11 @@ class Outcome:
     reason: str | None = None
     detail: str | None = None
     answer: str | None = None
+
+    def event(self) -> TurnEnded:
+        return TurnEnded(
+            type="turn.ended", status=self.status, reason=self.reason, detail=self.detail, answer=self.answer
+        )
 
 
 class Process(Protocol):
@@ -120,7 +127,7 @@ class Host(Protocol):
     async def spawn(self, argv: list[str], env: dict[str, str]) -> Process:
         """Start a process of this thread in `cwd`. Raises FileNotFoundError if there is no such program."""
 
-    async def emit(self, type: str, **fields: Any) -> None:
+    async def emit(self, event: RunnerEvent) -> None:
         """Add an event to the thread's log. It waits while the log is behind."""
 
 

@@ -230,7 +230,7 @@ class Claude(Agent):
         if body.get("model") == "<synthetic>":  # an error, dressed as a reply
             self._error = "refusal" if body.get("stop_reason") == "refusal" else message.get("error") or ""
             if "was removed" in (text := text_of(body.get("content"))):  # It mends some refused images by itself.
-                await self.host.emit("history.mended", message=text.removeprefix("API Error: "))
+                await self.host.emit({"type": "history.mended", "message": text.removeprefix("API Error: ")})
             return
         own_reply = message["type"] == "assistant" and not message.get("parent_tool_use_id")
         for block in body["content"] if isinstance(body["content"], list) else []:

@@ -145,4 +145,4 @@ class Recovery:
         return (drop() for drop in drops)
 
     async def _log(self, message: str) -> None:
-        await self._agent.host.emit("history.mended", message=message)
+        await self._agent.host.emit({"type": "history.mended", "message": message})

@@ -7,6 +7,7 @@ from typing import Any
 
 from sandboxd.harnesses import read_only
 from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec, describe_exit
+from sandboxd.rules.event_types import OutputStream
 
 _CHUNK = 256 * 1024
 _MOST_BUFFERED = 4 * 1024 * 1024  # more than a pipe and its reader hold together
@@ -18,13 +19,13 @@ _discarding: set[asyncio.Task[None]] = set()  # Each ends with its pipe, which c
 class _Output:
     """Copies one pipe into the log until its turn ends, then discards what background jobs still write to it."""
 
-    def __init__(self, host: Host, name: str, pipe: asyncio.StreamReader) -> None:
+    def __init__(self, host: Host, name: OutputStream, pipe: asyncio.StreamReader) -> None:
         self.host, self.name, self.pipe = host, name, pipe
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     async def log(self, data: bytes, final: bool = False) -> None:
         if text := self.decoder.decode(data, final):
-            await self.host.emit("output", stream=self.name, text=text)
+            await self.host.emit({"type": "output", "stream": self.name, "text": text})
 
     async def copy(self, exited: asyncio.Future[int]) -> None:
         while not exited.done():
@@ -81,10 +82,10 @@ class Shell(Harness):
             file.write_bytes(script)
         try:
             for id in ids:
-                await self.host.emit("message.sent", message_id=id)
+                await self.host.emit({"type": "message.sent", "message_id": id})
             if why := read_only.refusal(self.host, text):
                 for id in ids:
-                    await self.host.emit("message.consumed", message_id=id)
+                    await self.host.emit({"type": "message.consumed", "message_id": id})
                 return Outcome("failed", "read_only", why)
             code = await self._execute([str(file)] if file else ["-c", "--", script.decode()], ids)
         finally:
@@ -99,7 +100,7 @@ class Shell(Harness):
         outputs = [_Output(self.host, "stdout", process.stdout), _Output(self.host, "stderr", process.stderr)]
         try:
             for id in ids:
-                await self.host.emit("message.consumed", message_id=id)
+                await self.host.emit({"type": "message.consumed", "message_id": id})
             async with asyncio.TaskGroup() as copies:
                 for output in outputs:
                     copies.create_task(output.copy(exited))

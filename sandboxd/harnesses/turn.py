@@ -34,7 +34,7 @@ class Turn:
     async def consumed(self, key: str) -> None:
         for id in self.unread.pop(key, []):
             self._cut_part = ""  # The reply to a steer is a new one.
-            await self._host.emit("message.consumed", message_id=id)
+            await self._host.emit({"type": "message.consumed", "message_id": id})
 
     def next_message(self) -> None:
         self._new_message = True
@@ -54,12 +54,12 @@ class Turn:
         gap = "\n" if self._new_message and self._line_open else ""
         self.answer = (self._cut_part if self._new_message else self.answer) + text
         self._new_message, self._line_open = False, not text.endswith("\n")
-        await self._host.emit("output", stream="assistant", text=gap + text)
+        await self._host.emit({"type": "output", "stream": "assistant", "text": gap + text})
 
     async def think(self, text: object) -> None:
         if text and isinstance(text, str):
             self.progress += 1
-            await self._host.emit("output", stream="thinking", text=text)
+            await self._host.emit({"type": "output", "stream": "thinking", "text": text})
 
     async def tool_started(self, id: str, name: str, input: Any) -> None:
         self.next_message()
@@ -67,14 +67,20 @@ class Turn:
             self.progress += 1
             self.cuts, self._cut_part = 0, ""
             self._tools[id] = name, time.monotonic()
-            await self._host.emit("tool.started", call_id=id, name=name, input=input)
+            await self._host.emit({"type": "tool.started", "call_id": id, "name": name, "input": input})
 
     async def tool_finished(self, id: str, output: str, is_error: bool) -> None:
         if id in self._tools:
             name, since = self._tools.pop(id)
-            duration = time.monotonic() - since
             await self._host.emit(
-                "tool.finished", call_id=id, name=name, output=output, is_error=is_error, duration=duration
+                {
+                    "type": "tool.finished",
+                    "call_id": id,
+                    "name": name,
+                    "output": output,
+                    "is_error": is_error,
+                    "duration": time.monotonic() - since,
+                }
             )
 
     async def end(self) -> Outcome:

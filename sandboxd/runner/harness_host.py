@@ -5,9 +5,9 @@ import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from sandboxd.errors import Problem
+from sandboxd.rules.event_types import RunnerEvent
 from sandboxd.runner import memory
 from sandboxd.runner.context import Context
 from sandboxd.runner.log.journal import Journal
@@ -97,9 +97,9 @@ class HarnessHost:
             )
         return await asyncio.shield(Piped.of(child))
 
-    async def emit(self, type: str, **fields: Any) -> None:
+    async def emit(self, event: RunnerEvent) -> None:
         if self.journal:
-            self.journal.write(type, self.tools.annotate(type, fields) if self.tools else fields)
+            self.journal.write(self.tools.annotate(event) if self.tools else event)
             await self.journal.room()
 
     def harness_processes(self) -> tuple[list[Entry], list[Entry]]:

@@ -216,7 +216,7 @@ async def _listen(stream: Stream, job: Job) -> None:
 
 def _masking(secrets: Secrets, sinks: list[Sink]) -> list[Sink]:
     """Sinks that mask secrets across chunks, and across each other. An empty chunk flushes them."""
-    masker, in_order = OutputMasker(), asyncio.Lock()
+    masker, in_order = OutputMasker[str](), asyncio.Lock()
     named = {str(number): sink for number, sink in enumerate(sinks)}
     decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in named}
 

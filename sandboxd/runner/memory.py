@@ -5,8 +5,8 @@ The kernel counts its kills for the whole sandbox and does not say whom it hit, 
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from sandboxd.rules.event_types import RunnerEvent
 from sandboxd.runner.system import System
 
 NOTE = (
@@ -34,14 +34,14 @@ class ToolWatch:
         self._system, self._tell_agent = system, tell_agent
         self._kills_at_start: dict[str, int] = {}
 
-    def annotate(self, type: str, fields: dict[str, Any]) -> dict[str, Any]:
-        """The fields of a thread's event, for the log."""
-        if type == "tool.started":
-            self._kills_at_start[fields["call_id"]] = self._system.oom_kills()
-        elif type == "tool.finished":
-            before = self._kills_at_start.pop(fields["call_id"], None)
-            untold = before is not None and fields["is_error"] and NOTE not in str(fields["output"])
+    def annotate(self, event: RunnerEvent) -> RunnerEvent:
+        """A thread's event as it goes to the log."""
+        if event["type"] == "tool.started":
+            self._kills_at_start[event["call_id"]] = self._system.oom_kills()
+        elif event["type"] == "tool.finished":
+            before = self._kills_at_start.pop(event["call_id"], None)
+            untold = before is not None and event["is_error"] and NOTE not in str(event["output"])
             if untold and self._system.oom_kills() != before:
-                self._tell_agent(f"About your `{fields['name']}` call that has just failed. {NOTE}")
-                return fields | {"output": f"{fields['output']}\n{NOTE}".lstrip()}
-        return fields
+                self._tell_agent(f"About your `{event['name']}` call that has just failed. {NOTE}")
+                return event | {"output": f"{event['output']}\n{NOTE}".lstrip()}
+        return event

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 from sandboxd import harnesses
@@ -74,7 +73,7 @@ class Thread:
             running = self.running
             await self._stop()
             if running:
-                self._journal.write("turn.ended", asdict(Outcome("failed", reason, detail)))
+                self._journal.write(Outcome("failed", reason, detail).event())
 
     @property
     def _position(self) -> tuple[int, int]:
@@ -102,7 +101,7 @@ class Thread:
             while self._steers:
                 self._steers.pop().cancel()
         if not self._stopping:
-            self._journal.write("turn.ended", asdict(outcome))
+            self._journal.write(outcome.event())
             self._rest()
 
     async def _converse(self, command: Mapping[str, Any]) -> Outcome:

@@ -91,8 +91,8 @@ class Thread:
         self.processes.append(process)
         return process
 
-    async def emit(self, type, **fields):
-        self.events.append({"type": type, **fields})
+    async def emit(self, event):
+        self.events.append(event)
         async with self._changed:
             self._changed.notify_all()
 

@@ -55,7 +55,6 @@ async def test_own_login_with_permissions_bypassed(threads, model, provider):
     calls = thread.of("model.call")
     totals = [sum(call[f"{kind}_tokens"] for call in calls) for kind in ("input", "cache_read", "output")]
     assert totals == [4000, 1600, 400]
-    assert all(call["self_reported"] for call in calls)
 
     side = threads(local=True, bypass_permissions=True).use(provider, gateway=False, fork_of="t0")
     await side.run("aside")

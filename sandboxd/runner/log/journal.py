@@ -2,11 +2,12 @@
 
 import time
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
+from sandboxd.rules.event_types import OutputStream, Report, RunnerEvent
 from sandboxd.runner.context import Context
 from sandboxd.runner.log.masking import OutputMasker
-from sandboxd.runner.log.spool import CHUNK
+from sandboxd.runner.log.spool import CHUNK, SpooledEvent
 
 # What ends a run of text, so that none of it is held back past the event.
 _BREAKS = {"tool.started", "tool.finished", "turn.ended"}
@@ -17,7 +18,7 @@ class Journal:
         self._context = context
         self._thread = thread
         self._sent = context.settings.spool / "sent" / thread
-        self._masker = OutputMasker()
+        self._masker = OutputMasker[OutputStream]()
         self.turn = self.attempt = 0
 
     def begin(self, turn: int, attempt: int) -> None:
@@ -30,19 +31,19 @@ class Journal:
             return self._sent.read_text() == f"{self.turn} {self.attempt}"
         return False
 
-    def write(self, type: str, fields: dict[str, Any]) -> None:
+    def write(self, event: RunnerEvent) -> None:
         secrets = self._context.environment.secrets
-        if type == "output":
-            stream, text = fields["stream"], fields["text"]
+        if event["type"] == "output":
+            stream, text = event["stream"], event["text"]
             text = text if text.isascii() else text.encode(errors="replace").decode()
             self._output(self._masker.write(secrets, stream, text))
             return
-        if type in _BREAKS:
+        if event["type"] in _BREAKS:
             self.flush()
-        elif type == "message.sent":
+        elif event["type"] == "message.sent":
             with suppress(OSError):
                 self._sent.write_text(f"{self.turn} {self.attempt}")
-        self._add(type, secrets.clean(fields))
+        self._add(secrets.clean(event))
 
     def flush(self) -> None:
         self._output(self._masker.flush(self._context.environment.secrets))
@@ -50,11 +51,11 @@ class Journal:
     async def room(self) -> None:
         await self._context.spool.room(self._thread)
 
-    def _output(self, ready: list[tuple[str, str]]) -> None:
+    def _output(self, ready: list[tuple[OutputStream, str]]) -> None:
         for stream, text in ready:
             for start in range(0, len(text), CHUNK):
-                self._add("output", {"stream": stream, "text": text[start : start + CHUNK]})
+                self._add({"type": "output", "stream": stream, "text": text[start : start + CHUNK]})
 
-    def _add(self, type: str, fields: dict[str, Any]) -> None:
-        place = {"thread": self._thread, "turn": self.turn, "attempt": self.attempt, "type": type, "at": time.time()}
-        self._context.spool.add(fields | place)
+    def _add(self, event: RunnerEvent) -> None:
+        report = Report(thread=self._thread, turn=self.turn, attempt=self.attempt, type=event["type"], at=time.time())
+        self._context.spool.add(cast(SpooledEvent, {**event, **report}))

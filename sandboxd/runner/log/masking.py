@@ -1,9 +1,11 @@
 """Masks secrets and tokens in output that arrives in pieces, on one stream or several."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from sandboxd.runner.log.scrub import MASK, Secrets, Span, merged
+
+Name = TypeVar("Name", bound=str)
 
 
 @dataclass(eq=False)
@@ -78,17 +80,17 @@ class _Reading:
         return found
 
 
-class OutputMasker:
+class OutputMasker(Generic[Name]):
     """Looks for secrets in each stream alone and in all of them together, since logs are read both ways.
 
     Text that may be the start of a secret is held back. Both methods return what can go out now, as (stream, text).
     """
 
     def __init__(self) -> None:
-        self._streams: dict[str, tuple[_Stream, _Reading]] = {}
+        self._streams: dict[Name, tuple[_Stream, _Reading]] = {}
         self._together = _Reading()
 
-    def write(self, secrets: Secrets, name: str, text: str) -> list[tuple[str, str]]:
+    def write(self, secrets: Secrets, name: Name, text: str) -> list[tuple[Name, str]]:
         stream, alone = self._streams.pop(name) if name in self._streams else (_Stream(), _Reading())
         self._streams[name] = stream, alone  # The latest writer goes out last.
         piece = _Piece(stream, stream.sent + len(stream.unsent), text)
@@ -97,12 +99,12 @@ class OutputMasker:
         self._together.add(secrets, piece)
         return self._release()
 
-    def flush(self, secrets: Secrets) -> list[tuple[str, str]]:
+    def flush(self, secrets: Secrets) -> list[tuple[Name, str]]:
         for reading in (self._together, *(alone for _, alone in self._streams.values())):
             reading.pause(secrets)
         return self._release()
 
-    def _release(self) -> list[tuple[str, str]]:
+    def _release(self) -> list[tuple[Name, str]]:
         ready = []
         for name, (stream, alone) in self._streams.items():
             held = (piece.start for piece in alone.doubtful + self._together.doubtful if piece.stream is stream)

@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
+
+from sandboxd.rules.event_types import RunnerEvent
 
 MASK = "***"
 LARGEST_EVENT = 8 * 2**20  # characters of text in one event
@@ -66,7 +68,7 @@ class Secrets:
         ends_a_word = "_" not in token[0] and text[token.start() - 1 : token.start()].isalpha()
         return token.start(), hold if ends_a_word else token.start()
 
-    def clean(self, event: dict[str, Any]) -> dict[str, Any]:
+    def clean(self, event: RunnerEvent) -> RunnerEvent:
         """An event with no secret and no lone surrogate in it, and no larger than the limit."""
         room = LARGEST_EVENT
 
@@ -83,7 +85,7 @@ class Secrets:
             room -= len(text)
             return text if len(text) <= keep else f"{text[:keep]}\n[sandboxd cut {len(text) - keep} more characters]"
 
-        return {key: value if key in _NAMES else visit(value) for key, value in event.items()}
+        return cast(RunnerEvent, {key: value if key in _NAMES else visit(value) for key, value in event.items()})
 
 
 def _forms(value: str) -> set[str]:

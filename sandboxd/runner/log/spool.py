@@ -6,9 +6,10 @@ import os
 from collections import Counter, deque
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Final, NamedTuple
 
 from sandboxd.link.session import Link, LinkClosed
+from sandboxd.rules.event_types import OutputStream, Report
 
 THREAD_WINDOW = 2**20  # uncommitted bytes at which a thread waits
 TOTAL_WINDOW = 16 * 2**20  # past this, so does every thread that has anything uncommitted
@@ -17,14 +18,20 @@ BATCH_EVENTS = 2000
 CHUNK = 256 * 1024  # characters at which merged output becomes an event
 LINGER = 0.05  # longest time for which output stays off the disk, to be merged with what follows
 SLACK = 16 * 2**20  # committed bytes that the file may hold
+_SAME_RUN: Final = ("stream", "turn", "attempt")  # output is merged while these stay the same
 
-Event = dict[str, Any]
+
+class SpooledEvent(Report, total=False):
+    """A runner's event with its report. Of its own fields, the spool reads only those of output, to merge it."""
+
+    stream: OutputStream
+    text: str
 
 
 class Record(NamedTuple):
     seq: int
     size: int
-    event: Event
+    event: SpooledEvent
 
 
 class Spool:
@@ -42,7 +49,7 @@ class Spool:
         self._whole = True  # false once a write has failed: what follows a gap is not written
         self._records: deque[Record] = deque()
         self._next = 1
-        self._merging: dict[str, Event] = {}
+        self._merging: dict[str, SpooledEvent] = {}
         self._linger: asyncio.TimerHandle | None = None
         self._sizes: Counter[str] = Counter()
         self._total = 0
@@ -58,11 +65,11 @@ class Spool:
                 self._written = file.tell()
         self._file.truncate(self._written)
 
-    def add(self, event: Event) -> None:
+    def add(self, event: SpooledEvent) -> None:
         """Never waits. Any event but output is on disk when this returns."""
         thread = event["thread"]
         last = self._merging.get(thread)
-        if last and event["type"] == "output" and all(last[key] == event[key] for key in ("stream", "turn", "attempt")):
+        if last and event["type"] == "output" and all(last[key] == event[key] for key in _SAME_RUN):
             last["text"] += event["text"]
         else:
             self._seal(thread)
@@ -133,7 +140,7 @@ class Spool:
         while True:
             self._added.clear()
             self._seal_all()
-            batch: list[Event] = []
+            batch: list[SpooledEvent] = []
             size = 0
             for record in self._records:
                 if batch and (size + record.size > BATCH or len(batch) == BATCH_EVENTS):
