@@ -166,3 +166,18 @@ async def test_http_needs_a_token_and_a_threads_token_keeps_its_bounds(server, p
         child = (await call(client, "spawn", provider="shell", prompt="true"))["thread"]
         assert server.thread(child)["parent_id"] == caller["id"]
         assert (await client.call_tool("stop", {"id": parent})).is_error
+
+
+async def test_a_tools_request_is_audited_with_its_callers_address(server, parent):
+    caller = server.spawn(parent_id=parent)
+    headers = {"Authorization": f"Bearer {server.token_of(caller)}", "X-Forwarded-For": "192.0.2.7"}
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=150, trust_env=False) as http,
+        Client(streamable_http_client(f"{server.url}/v1/mcp", http_client=http)) as client,
+    ):
+        child = (await call(client, "spawn", provider="shell", prompt="true"))["thread"]
+        refused = await client.call_tool("output", {"id": "th-0"})
+    assert refused.is_error and "unknown_thread: there is no thread th-0" in refused.content[0].text
+    (entry,) = server.get("/audit", target=child["id"])["items"]
+    assert (entry["action"], entry["status"], entry["thread_id"]) == ("spawn", 201, caller["id"])
+    assert entry["address"] == "192.0.2.7"

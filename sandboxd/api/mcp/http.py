@@ -9,8 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from sandboxd.api.mcp import tools
-from sandboxd.client import Client
+from sandboxd.api.mcp import in_process, tools
 from sandboxd.client.delegator import Delegator
 
 _SESSION = "mcp-session-id"
@@ -29,12 +28,9 @@ _SECURITY = TransportSecuritySettings(enable_dns_rebinding_protection=False)
 
 
 class Exchange(Response):
-    def __init__(
-        self, address: tuple[str, int], token: str, own_thread: str | None, root: str | None, limit: int
-    ) -> None:
+    def __init__(self, token: str, own_thread: str | None, root: str | None, limit: int) -> None:
         super().__init__()
-        host, port = address
-        self._client = Client(f"http://{f'[{host}]' if ':' in host else host}:{port}", token, retry_seconds=0)
+        self._token = token
         self._own_thread, self._root, self._limit = own_thread, root, limit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -49,7 +45,7 @@ class Exchange(Response):
         def delegator(conversation: str | None) -> Delegator:
             if needs_session and not conversation:
                 raise ToolError(f"no_root: this request belongs to no conversation. {_NO_ROOT}")
-            return Delegator(self._client, None, self._own_thread, key=self._root, conversation=conversation or session)
+            return Delegator(client, None, self._own_thread, key=self._root, conversation=conversation or session)
 
         async def offer_session(message: Message) -> None:
             if needs_session and message["type"] == "http.response.start":
@@ -60,6 +56,5 @@ class Exchange(Response):
             stateless_http=True, transport_security=_SECURITY, max_request_body_size=self._limit
         )
         manager = _SERVER.session_manager
-        with self._client:
-            async with manager.run():
-                await manager.handle_request({**scope, "sandboxd.delegator": delegator}, receive, offer_session)
+        async with in_process.client_for(scope, self._token) as client, manager.run():
+            await manager.handle_request({**scope, "sandboxd.delegator": delegator}, receive, offer_session)

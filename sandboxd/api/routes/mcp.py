@@ -7,7 +7,6 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from sandboxd.api.deps import ThePlane, Who, bearer
-from sandboxd.control.auth import thread_tokens
 from sandboxd.control.requests import Name
 
 router = APIRouter()
@@ -21,7 +20,4 @@ async def mcp(request: Request, plane: ThePlane, who: Who, root: Annotated[Name 
     from sandboxd.api.mcp.http import Exchange
 
     own_thread = who.thread.id if who.thread else None
-    token = bearer(request)
-    if who.thread:  # The tools' own requests come from outside its sandbox, where only its current token works.
-        token = thread_tokens.mint(plane.signer, who.thread.id, await plane.store.read(thread_tokens.stamp, who.thread))
-    return Exchange(plane.address, token, own_thread, root, plane.config.limits.request)
+    return Exchange(bearer(request), own_thread, root, plane.config.limits.request)
