@@ -29,6 +29,8 @@ _ENV = {
 }
 # Or it would put another model in the place of an old one, or of one that fails.
 _EXACT_MODEL_ENV = {"CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1", "CLAUDE_CODE_NO_MODEL_FALLBACK": "1"}
+# A call may wait long for its reservation, and the gateway ends one whose upstream has gone silent.
+_PATIENT_ENV = {"API_TIMEOUT_MS": str(2**31 - 1), "API_FORCE_IDLE_TIMEOUT": "0"}
 _SANDBOX_ENV = {
     "IS_SANDBOX": "1",
     "DISABLE_AUTOUPDATER": "1",
@@ -76,7 +78,8 @@ class Claude(Agent):
         if not self.spec.gateway:
             return {}
         url = self.upstream_url if self.spec.upstream else self.host.gateway_url
-        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": self.spec.token or "unclaimed"} | self._models_env()
+        login = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": self.spec.token or "unclaimed"}
+        return login | _PATIENT_ENV | self._models_env()
 
     def _models_env(self) -> dict[str, str]:
         """Its subagents and side calls ask for a family. One that the upstream lacks becomes the thread's own model."""

@@ -25,6 +25,7 @@ _SESSION = "pi-session.jsonl"  # At start, Pi moves away any session that lies i
 _SETTINGS = {
     "cacheWarming": "off",  # It makes paid calls while idle.
     "steeringMode": "all",
+    "httpIdleTimeoutMs": 0,  # A call may wait long for its reservation, and the gateway notices a silent upstream.
     "retry": {"maxRetries": RETRIES, "baseDelayMs": int(FIRST_DELAY * 1000)},
 }
 _KEEP_LITTLE = {"compaction": {"keepRecentTokens": 1}}

@@ -81,3 +81,10 @@ async def test_models_go_by_their_exact_name(threads, model, provider, upstream,
     assert [event["is_error"] for event in thread.of("tool.finished")] == [False, True]
     assert upstream != "acme" or "store" not in model.requests[0].body
     assert {(request.model, request.path) for request in model.requests} == {(name, f"/models/{upstream}{path}")}
+
+
+@pytest.mark.parametrize("provider", ["claude", "pi"])
+async def test_a_harness_waits_as_long_as_the_gateway_holds_its_call(threads, model, provider):
+    """Their SDKs say how many seconds they will wait. Codex waits for ever."""
+    await threads().use(provider).run("hello")
+    assert int(model.requests[0].headers["x-stainless-timeout"]) > 7 * 86400
