@@ -1,9 +1,11 @@
 """The store's interface: plain functions of a transaction, run off the event loop."""
 
 import asyncio
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Engine, Executable, Table
@@ -29,12 +31,23 @@ class Tx:
     def execute(self, statement: Executable, params: Params = None) -> CursorResult[Any]:
         return self.connection.execute(statement, params)
 
+    def rows(self, statement: Executable, params: Params = None) -> list[dict[str, Any]]:
+        """For wide rows that become keyword arguments, which Python matches far faster under interned names."""
+        result = self.execute(statement, params)
+        names = _interned(tuple(result.keys()))
+        return [dict(zip(names, row, strict=True)) for row in result.all()]
+
     def upsert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
         return (sqlite if self.connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
 
     def publish(self, *topics: str) -> None:
         self.topics.update(topics)
+
+
+@cache
+def _interned(names: tuple[str, ...]) -> list[str]:
+    return [sys.intern(str(name)) for name in names]
 
 
 class Store(ABC):
@@ -55,7 +68,14 @@ class Store(ABC):
 
     async def write(self, change: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `change`, and return once it is durable. It may be run again, so it touches nothing but the store."""
-        result, afterwards = await self._write(lambda tx: (change(tx, *args, **kwargs), tx.afterwards))
+        return await self._change(lambda tx: change(tx, *args, **kwargs), sync=True)
+
+    async def write_unsynced(self, change: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Like `write`, for what may be lost if this process's machine loses power. It may not wait for the disk."""
+        return await self._change(lambda tx: change(tx, *args, **kwargs), sync=False)
+
+    async def _change(self, change: Callable[[Tx], T], *, sync: bool) -> T:
+        result, afterwards = await self._write(lambda tx: (change(tx), tx.afterwards), sync)
         for callback in afterwards:
             callback()
         return result
@@ -73,7 +93,7 @@ class Store(ABC):
     def _read(self, query: Callable[[Tx], T]) -> T: ...
 
     @abstractmethod
-    async def _write(self, change: Callable[[Tx], T]) -> T: ...
+    async def _write(self, change: Callable[[Tx], T], sync: bool) -> T: ...
 
     @abstractmethod
     async def open(self) -> None:

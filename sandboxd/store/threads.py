@@ -40,8 +40,7 @@ def _among(among: Among) -> list[ColumnElement[bool]]:
 
 
 def find(tx: Tx, thread_id: str) -> Thread | None:
-    row = tx.execute(_ONE, {"id": thread_id}).mappings().first()
-    return Thread(**row) if row else None
+    return next((Thread(**row) for row in tx.rows(_ONE, {"id": thread_id})), None)
 
 
 def get(tx: Tx, thread_id: str) -> Thread:

@@ -45,8 +45,8 @@ class StoredTree(Tree):
         self.root_id = root_id
         self._flushed = 0
         lock(tx, root_id)
-        rows = tx.execute(_SOME, {"ids": list(only)}) if only else tx.execute(_LIVE, {"root": root_id})
-        self._threads: dict[str, dict[str, Any]] = {row.id: row._asdict() for row in rows}
+        rows = tx.rows(_SOME, {"ids": list(only)}) if only else tx.rows(_LIVE, {"root": root_id})
+        self._threads: dict[str, dict[str, Any]] = {row["id"]: row for row in rows}
         self._messages: dict[tuple[str, int], str] = {}
         super().__init__((Thread(**row) for row in self._threads.values()), (), limits, context, now)
         if not only and self.threads:

@@ -144,3 +144,13 @@ async def test_a_replica_that_goes_silent_loses_its_locks_and_its_change_happens
     await frozen
     assert await other.read(settings.get, "test", "count") == 2
     await asyncio.gather(silent.close(), other.close())
+
+
+async def test_sqlite_waits_for_the_disk_unless_told_that_it_need_not(tmp_path):
+    def level(tx):
+        return tx.execute(text("PRAGMA synchronous")).scalar_one()
+
+    store = SqliteStore(tmp_path / "store.db")
+    await store.open()
+    assert [await write(level) for write in [store.write_unsynced, store.write] * 2] == [1, 2, 1, 2]
+    await store.close()

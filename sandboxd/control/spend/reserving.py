@@ -67,7 +67,7 @@ class WaitingCalls:
         store = self._plane.store
 
         async def attempt() -> str | None:
-            asking = asyncio.create_task(store.write(try_reserve, self._plane, caller, usd, so_far))
+            asking = asyncio.create_task(store.write_unsynced(try_reserve, self._plane, caller, usd, so_far))
             self._attempts[caller.call_id] = asking
             outcome = await asyncio.shield(asking)
             if isinstance(outcome, Problem):

@@ -118,7 +118,8 @@ class PostgresStore(Store):
 
         return self._retrying(attempt)
 
-    async def _write(self, change: Callable[[Tx], T]) -> T:
+    async def _write(self, change: Callable[[Tx], T], sync: bool) -> T:
+        """It always syncs, since this process outlives a crash of the database."""
         loop = asyncio.get_running_loop()
         sealed: list[tuple[str | None, T, set[str]]] = []
 

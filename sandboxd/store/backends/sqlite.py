@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import URL, Connection, create_engine, event
 
@@ -19,8 +19,13 @@ from sandboxd.store.migrate import migrate
 _GROUP = 32
 _PAGES_FREED_AT_ONCE = 256
 _PAGES_LEFT_FREE = 256
-_Job = tuple[Callable[[Tx], Any], asyncio.Future[Any]]
 _Outcome = tuple[Any, Exception | None]
+
+
+class _Job(NamedTuple):
+    change: Callable[[Tx], Any]
+    result: asyncio.Future[Any]
+    sync: bool
 
 
 class SqliteStore(Store):
@@ -100,9 +105,9 @@ class SqliteStore(Store):
         finally:
             driver.rollback()
 
-    async def _write(self, change: Callable[[Tx], T]) -> T:
+    async def _write(self, change: Callable[[Tx], T], sync: bool) -> T:
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put((change, result))
+        self._jobs.put(_Job(change, result, sync))
         return await result
 
     def _write_groups(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -121,8 +126,9 @@ class SqliteStore(Store):
     ) -> tuple[list[_Outcome], set[str]]:
         topics: set[str] = set()
         try:
+            driver.execute(f"PRAGMA synchronous={'FULL' if any(job.sync for job in jobs) else 'NORMAL'}")
             driver.execute("BEGIN IMMEDIATE")
-            outcomes = [self._apply(connection, driver, change, topics) for change, _ in jobs]
+            outcomes = [self._apply(connection, driver, job.change, topics) for job in jobs]
             driver.execute("COMMIT")
         except sqlite3.Error as error:
             driver.rollback()
@@ -152,7 +158,7 @@ class SqliteStore(Store):
 
     def _finish(self, jobs: list[_Job], outcomes: list[_Outcome], topics: set[str]) -> None:
         self.hub.publish(topics)
-        for (_, future), (result, error) in zip(jobs, outcomes, strict=True):
+        for (_, future, _), (result, error) in zip(jobs, outcomes, strict=True):
             if future.cancelled():
                 continue
             if error:
