@@ -12,6 +12,7 @@ from sandboxd.harnesses.channel import Json, Refused
 from sandboxd.harnesses.rpc import RpcAgent
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import classify
+from sandboxd.rules.link_messages import AcpAgent
 
 _STOPS = {"refusal": "refusal", "max_tokens": "output_limit", "max_turn_requests": "exit", "cancelled": "crash"}
 _MOST_RECALLED = 200_000
@@ -30,8 +31,13 @@ class Acp(RpcAgent):
     can_steer = False
     hides_statuses = True
 
+    @property
+    def _agent(self) -> AcpAgent:
+        assert self.spec.acp
+        return self.spec.acp
+
     async def launch(self) -> None:
-        spec, acp = self.spec, self.spec.acp or {}
+        spec, acp = self.spec, self._agent
         self.title = spec.provider
         if self.host.off_limits:
             fix = "Use claude, codex or pi"
@@ -109,7 +115,7 @@ class Acp(RpcAgent):
         return None
 
     def _configuration(self) -> list[str]:
-        acp = self.spec.acp or {}
+        acp = self._agent
         return [*acp["command"], *(acp.get("env") or {}).values()]
 
     async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:

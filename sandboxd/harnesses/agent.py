@@ -12,11 +12,12 @@ from typing import Any
 
 from sandboxd.errors import Problem
 from sandboxd.harnesses import read_only
-from sandboxd.harnesses.base import Abilities, Harness, Host, Outcome, Process, Spec
+from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec
 from sandboxd.harnesses.channel import Channel, Json
 from sandboxd.harnesses.files import repository_instructions
 from sandboxd.harnesses.recovery import Recovery
 from sandboxd.harnesses.turn import Turn
+from sandboxd.rules.link_messages import Abilities
 from sandboxd.rules.retries import should_retry
 from sandboxd.rules.thinking import THINKING_LEVELS
 

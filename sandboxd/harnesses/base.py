@@ -6,19 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Literal, Protocol
 
 from sandboxd.rules.event_types import RunnerEvent, TurnEnded
-
-
-class Abilities(TypedDict, total=False):
-    """What a harness cannot tell from a model's name. The other keys win over `like`."""
-
-    like: str  # a model that harnesses know, as `vendor/id`
-    context_tokens: int
-    output_tokens: int
-    images: bool
-    thinking: list[str]
+from sandboxd.rules.link_messages import Abilities, AcpAgent, SpecFields
 
 
 @dataclass(frozen=True)
@@ -45,12 +36,14 @@ class Spec:
     fork_of: str | None = None
     can_fail_over: bool = False  # another model is waiting, so a failing one is not worth many retries
     takes_over: bool = False  # the thread's last model has failed, and the prompt tells of all that was done
-    acp: dict[str, Any] | None = None
+    acp: AcpAgent | None = None
 
     @classmethod
-    def from_wire(cls, wire: Mapping[str, Any]) -> "Spec":
+    def from_wire(cls, wire: SpecFields) -> "Spec":
         """Unknown fields are skipped, so that a newer server can drive a runner that has not been replaced yet."""
-        return cls(**{f.name: wire[f.name] for f in fields(cls) if wire.get(f.name) is not None})
+        known = {each.name for each in fields(cls)}
+        given = {name: value for name, value in wire.items() if name in known and value is not None}
+        return cls(**given)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

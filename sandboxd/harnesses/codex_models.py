@@ -5,8 +5,8 @@ Codex takes each model's tools and limits from that list, and its subagents may 
 
 from collections.abc import Mapping
 
-from sandboxd.harnesses.base import Abilities
 from sandboxd.harnesses.channel import Json
+from sandboxd.rules.link_messages import Abilities
 
 
 def catalog(bundled: list[Json], models: Mapping[str, Abilities]) -> Json:

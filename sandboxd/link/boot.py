@@ -8,17 +8,20 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sandboxd.link.session import Link
 
+if TYPE_CHECKING:
+    from sandboxd.link.launch import Options
 
-def boot(options: dict[str, Any], first_environment: dict[str, str], bundle: str, unread: bytes) -> None:
+
+def boot(options: "Options", first_environment: dict[str, str], bundle: str, unread: bytes) -> None:
     runner = import_module("sandboxd.runner.main")  # by name, as the runner is the layer above
     isolated = options["workspace"] is not None
     settings = runner.Settings(
         root=Path(options["root"]),
-        workspace=Path(options["workspace"]) if isolated else None,
+        workspace=Path(options["workspace"]) if options["workspace"] else None,
         isolated=isolated,
         bundle=Path(bundle),
         bypass_permissions=options["bypass_permissions"],

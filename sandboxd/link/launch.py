@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import TypedDict
 
 USER = 1000
 """The uid and gid of everything in a container."""
@@ -12,6 +13,18 @@ ROOT = "/sandbox"
 COMMAND = ("python3", "-IS", "-X", "utf8", "-c", "import os; exec(os.environ['SANDBOXD_LOADER'])", "sandboxd-runner")
 CREDENTIAL = "SANDBOXD_CREDENTIAL"
 """The variable that a runtime adds to `environment`, so that it can come from a secret store."""
+
+
+class Options(TypedDict):
+    """What the loader finds in SANDBOXD_LINK."""
+
+    url: str | None
+    ca: str | None
+    proxy: str | None
+    root: str
+    workspace: str | None
+    folders: Sequence[str]
+    bypass_permissions: bool
 
 
 def environment(
@@ -28,7 +41,7 @@ def environment(
     `ca` is the path, inside the sandbox, of a PEM file with further authorities to trust.
     """
     isolated = folders is None
-    options = {
+    options: Options = {
         "url": url,
         "ca": ca,
         "proxy": proxy,

@@ -71,8 +71,9 @@ async def run(
     on_stderr: Sink | None = None,
 ) -> int:
     """The exit status: 128 plus the signal if killed, 127 for a missing program. Cancelling kills the process."""
-    params = {"argv": list(argv), "env": dict(env or {}), "cwd": cwd, "proxy": proxy, "stdin": stdin is not None}
-    stream = await link.open("process", params)
+    stream = await link.open(
+        "process", {"argv": list(argv), "env": dict(env or {}), "cwd": cwd, "proxy": proxy, "stdin": stdin is not None}
+    )
     reading = asyncio.ensure_future(_collect(stream, {Frame.STDOUT: on_stdout, Frame.STDERR: on_stderr}))
     feeding = asyncio.ensure_future(_feed(stream, stdin))
     try:

@@ -9,21 +9,22 @@ import json
 import logging
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any
+from typing import Any, Literal, TypedDict, cast, overload
 
 from sandboxd import errors
 from sandboxd.errors import Problem
-from sandboxd.link import frames
+from sandboxd.link import frames, results
 from sandboxd.link.frames import Violation
 from sandboxd.link.stream import Room, Stream, StreamClosed
 from sandboxd.link.wire import Wire
+from sandboxd.rules import link_messages as m
 
-__all__ = ["MAX_MESSAGE", "CallHandler", "Link", "LinkClosed", "Stream", "StreamClosed", "StreamHandler"]
+__all__ = ["MAX_MESSAGE", "Calls", "Link", "LinkClosed", "Stream", "StreamClosed", "Streams", "Unchecked"]
 
 log = logging.getLogger(__name__)
 
-CallHandler = Callable[[dict[str, Any]], Awaitable[Any]]
-StreamHandler = Callable[[dict[str, Any], Stream], Awaitable[None]]
+Unchecked = Mapping[str, object]
+"""Parameters as a runner sent them. Their handler checks them."""
 
 MAX_MESSAGE = 64 * 2**20
 """The largest call, reply or set of stream parameters, as JSON."""
@@ -40,6 +41,26 @@ _CALLS, _LARGE_REPLIES = 0, -1
 # A runner may choose among these, and never the status that would tell a user that their token is bad.
 _KINDS = (errors.Forbidden, errors.NotFound, errors.Conflict, errors.TooLarge, errors.Invalid, errors.TooMany)
 _BY_STATUS: dict[int, type[Problem]] = {kind.status: kind for kind in (*_KINDS, errors.Unavailable)}
+
+
+class Calls(TypedDict, total=False):
+    """The handler of each call that one end answers. The control plane has `events`, and a runner the others."""
+
+    hello: Callable[[m.HelloParams], Awaitable[m.HelloResult]]
+    command: Callable[[m.CommandParams], Awaitable[m.CommandResult]]
+    exec: Callable[[m.ExecParams], Awaitable[m.ExecResult]]
+    status: Callable[[m.NoParams], Awaitable[m.StatusResult]]
+    warm: Callable[[m.WarmParams], Awaitable[m.WarmResult]]
+    reaches: Callable[[m.ReachesParams], Awaitable[bool]]
+    events: Callable[[Unchecked], Awaitable[None]]
+
+
+class Streams(TypedDict, total=False):
+    """The handler of each stream that one end accepts. The control plane has `tunnel`, and a runner the others."""
+
+    process: Callable[[m.ProcessParams, Stream], Awaitable[None]]
+    connect: Callable[[m.ConnectParams, Stream], Awaitable[None]]
+    tunnel: Callable[[Unchecked, Stream], Awaitable[None]]
 
 
 class LinkClosed(errors.Unavailable):
@@ -71,26 +92,50 @@ class Link:
     def closed(self) -> bool:
         return self.why_closed is not None
 
-    def serve(self, calls: Mapping[str, CallHandler], streams: Mapping[str, StreamHandler]) -> None:
+    def serve(self, calls: Calls, streams: Streams) -> None:
         """Start reading; until then no reply arrives either.
 
         Each handler is its own task. A call's handler always runs to its end. A stream's is cancelled when the peer
         aborts or the link ends; its return ends the stream, and its Problem is raised in the peer's `read`.
         """
-        self._on_call, self._on_stream = calls, streams
+        self._on_call = cast(Mapping[str, Callable[[Unchecked], Awaitable[object]]], calls)
+        self._on_stream = cast(Mapping[str, Callable[[Unchecked, Stream], Awaitable[None]]], streams)
         if not self.closed:
             self._loops.append(self._run(self._read()))
 
-    async def call(self, method: str, params: dict[str, Any]) -> Any:
+    @overload
+    async def call(self, method: Literal["hello"], params: m.HelloParams) -> m.HelloResult: ...
+    @overload
+    async def call(self, method: Literal["command"], params: m.CommandParams) -> m.CommandResult: ...
+    @overload
+    async def call(self, method: Literal["exec"], params: m.ExecParams) -> m.ExecResult: ...
+    @overload
+    async def call(self, method: Literal["status"], params: m.NoParams) -> m.StatusResult: ...
+    @overload
+    async def call(self, method: Literal["warm"], params: m.WarmParams) -> m.WarmResult: ...
+    @overload
+    async def call(self, method: Literal["reaches"], params: m.ReachesParams) -> bool: ...
+    @overload
+    async def call(self, method: Literal["events"], params: m.EventsParams) -> None: ...
+    async def call(self, method: str, params: Mapping[str, object]) -> object:
         """The handler's result, or its Problem. Calls start in the order in which they were made."""
         id = self._request(frames.CALL, method, params)
         reply = self._replies[id] = asyncio.get_running_loop().create_future()
         try:
-            return await reply
+            result = await reply
         finally:
             del self._replies[id]
+        if self._server:
+            results.check(method, result)
+        return result
 
-    async def open(self, kind: str, params: dict[str, Any]) -> Stream:
+    @overload
+    async def open(self, kind: Literal["process"], params: m.ProcessParams) -> Stream: ...
+    @overload
+    async def open(self, kind: Literal["connect"], params: m.ConnectParams) -> Stream: ...
+    @overload
+    async def open(self, kind: Literal["tunnel"], params: m.TunnelParams) -> Stream: ...
+    async def open(self, kind: str, params: Mapping[str, object]) -> Stream:
         """A new stream, with no round trip. Unless both ends have ended it, `abort` it when done."""
         return self._stream(self._request(frames.OPEN, kind, params))
 
@@ -112,7 +157,7 @@ class Link:
         for id in list(self._streams):
             self._cut(id, LinkClosed(why))
 
-    def _request(self, kind: int, name: str, params: dict[str, Any]) -> int:
+    def _request(self, kind: int, name: str, params: Mapping[str, object]) -> int:
         if self.why_closed is not None:
             raise LinkClosed(self.why_closed)
         message = _dump([name, params])
@@ -225,7 +270,7 @@ class Link:
         self._handlers[id] = asyncio.create_task(work)
         self._handlers[id].add_done_callback(done)
 
-    async def _answer(self, id: int, method: str, params: dict[str, Any]) -> None:
+    async def _answer(self, id: int, method: str, params: Unchecked) -> None:
         message = _cause(errors.Unavailable("cancelled", "the call was cancelled at the other end of the link"))
         try:
             if method not in self._on_call:
@@ -237,7 +282,7 @@ class Link:
             reply = frames.split(frames.REPLY, id, message)
             self._put(None if len(reply) == 1 else _LARGE_REPLIES, reply)
 
-    async def _feed(self, stream: Stream, kind: str, params: dict[str, Any]) -> None:
+    async def _feed(self, stream: Stream, kind: str, params: Unchecked) -> None:
         try:
             if kind not in self._on_stream:
                 raise errors.NotFound("unknown_method", f"this end of the link has no stream {kind!r}")

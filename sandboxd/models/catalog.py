@@ -5,15 +5,14 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
 
 from sandboxd.config import Config
 from sandboxd.config.providers import ProviderConfig
 from sandboxd.config.upstreams import UpstreamConfig
 from sandboxd.errors import Invalid, Problem
-from sandboxd.harnesses.base import Abilities
 from sandboxd.models.prices import family
 from sandboxd.models.upstreams import ENDPOINTS, MODEL_ID, VENDORS, Upstream
+from sandboxd.rules.link_messages import Abilities, AcpAgent
 
 _HOMES = {"claude": "anthropic", "codex": "openai"}
 _SPEAKS = {"claude": "messages", "codex": "responses"}
@@ -58,7 +57,7 @@ class Route:
     upstream: str | None = None
     upstreams: dict[str, str] = field(default_factory=dict)
     """The protocol of each upstream that the harness may call."""
-    acp: dict[str, Any] | None = None
+    acp: AcpAgent | None = None
 
 
 class Catalog:
@@ -199,7 +198,7 @@ class Catalog:
                 raise Invalid("unknown_model", f"the {provider} provider runs no model; leave the model out")
             return Route(provider)
         config = self._providers[provider]
-        acp = {"command": config.command, "env": config.env} if config.command else None
+        acp: AcpAgent | None = {"command": config.command, "env": config.env} if config.command else None
         name = (model != "default" and model) or config.model or self._default(provider, reach)
         if name and not MODEL_ID.fullmatch(name):
             raise Invalid(

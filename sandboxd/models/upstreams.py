@@ -8,8 +8,8 @@ from yarl import URL
 from sandboxd.config.base import read_secret
 from sandboxd.config.upstreams import ModelConfig, UpstreamConfig
 from sandboxd.errors import Invalid
-from sandboxd.harnesses.base import Abilities
 from sandboxd.models.prices import UNKNOWN, Known, Price, Rates, bundled, family
+from sandboxd.rules.link_messages import Abilities
 
 
 @dataclass(frozen=True)

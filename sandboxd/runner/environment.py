@@ -1,12 +1,11 @@
 """The variables and git settings that make tools work in a sandbox with no set-up."""
 
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
+from sandboxd.rules.link_messages import GitSettings, HelloParams
 from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.settings import Settings
 from sandboxd.runner.tunnels import Tunnels
@@ -53,7 +52,7 @@ class Environment:
             self._base.setdefault("TMPDIR", "/tmp")
             self._base.pop("SANDBOXD_TOKEN", None)  # the user's own, which is worth more than a thread's
 
-    def configure(self, hello: Mapping[str, Any]) -> None:
+    def configure(self, hello: HelloParams) -> None:
         secrets = hello.get("env") or {}
         self.secrets = Secrets([*self.secrets.values, *secrets.values()])  # live processes still hold the old ones
         self._project = {**secrets, "SANDBOXD_PROJECT_ID": hello.get("project_id") or ""}
@@ -83,7 +82,7 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-def _gitconfig(git: Mapping[str, Any], gateway: str) -> str:
+def _gitconfig(git: GitSettings, gateway: str) -> str:
     """Git's system level, so that a repository's own settings still win."""
     entries = [("include.path", "/etc/gitconfig")]
     entries += [("user.name", git.get("name") or "sandboxd"), ("user.email", git.get("email") or "sandboxd@localhost")]

@@ -3,14 +3,15 @@
 import asyncio
 import socket
 from contextlib import ExitStack, suppress
-from typing import Any
+
+from sandboxd.rules.link_messages import ReachesParams
 
 _CONNECT_SECONDS = 0.25
 _WORD_SECONDS = 5
 _ATTEMPTS = 3  # so that one lost packet does not pass for a firewall
 
 
-async def reaches(params: dict[str, Any]) -> bool:
+async def reaches(params: ReachesParams) -> bool:
     """Whether the server's listener at `host` and `port` answers with `word`. A mesh's proxy accepts any connection."""
     host, word = params["host"], params["word"].encode()
     with ExitStack() as stack:

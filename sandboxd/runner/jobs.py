@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 import termios
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any
 from sandboxd.errors import Invalid, Unavailable
 from sandboxd.link.remote import SIZE, Frame, Sink, abandon, frames, send
 from sandboxd.link.session import Stream
+from sandboxd.rules.link_messages import ExecParams, ExecResult, JobParams, ProcessParams
 from sandboxd.runner import memory
 from sandboxd.runner.context import Context
 from sandboxd.runner.log.masking import OutputMasker
@@ -59,9 +60,9 @@ class Jobs:
         self.marks: set[int] = set()  # of those that are running
 
     @asynccontextmanager
-    async def _job(self, params: Mapping[str, Any], stdin: bool) -> AsyncIterator[Job]:
+    async def _job(self, params: JobParams, stdin: bool, tty: Sequence[int] | None = None) -> AsyncIterator[Job]:
         """Leaving by an exception kills all that it started."""
-        context, tty = self._context, params.get("tty")
+        context = self._context
         cwd = context.settings.folder(params.get("cwd"))
         mark = context.system.mark_of(os.urandom(12).hex())
         given = dict(params.get("env") or {})
@@ -91,7 +92,7 @@ class Jobs:
                 pipe.discard()
 
     def _start(
-        self, argv: list[str], mark: int, start: Callable[..., Child], stdin: bool, tty: list[int] | None
+        self, argv: list[str], mark: int, start: Callable[..., Child], stdin: bool, tty: Sequence[int] | None
     ) -> Job:
         if not argv:
             raise Invalid("invalid_request", "`argv` is empty. Name a program to run.")
@@ -123,7 +124,7 @@ class Jobs:
         pipes = [Pipe(fd) for fd in ours]
         return Job(child, mark, pipes.pop() if tty or stdin else None, pipes)
 
-    async def exec(self, params: dict[str, Any]) -> dict[str, Any]:
+    async def exec(self, params: ExecParams) -> ExecResult:
         stdout, stderr = bytearray(), bytearray()
         text = params.get("stdin")
 
@@ -153,7 +154,7 @@ class Jobs:
             "truncated": max(len(stdout), len(stderr)) > LARGEST_OUTPUT,
         }
 
-    async def process(self, params: dict[str, Any], stream: Stream) -> None:
+    async def process(self, params: ProcessParams, stream: Stream) -> None:
         async def pass_on(kind: Frame, data: bytes) -> None:
             if data:
                 await send(stream, kind, data)
@@ -162,7 +163,7 @@ class Jobs:
         setup = params.get("proxy") == "setup"  # its output goes into a thread's log
         kills = self._context.system.oom_kills()
         try:
-            async with self._job(params, bool(params.get("stdin"))) as job:
+            async with self._job(params, bool(params.get("stdin")), params.get("tty")) as job:
                 if setup:
                     sinks = _masking(self._context.environment.secrets, sinks)
                 finishing = asyncio.ensure_future(job.finish(*sinks))

@@ -7,9 +7,21 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sandboxd.link.session import Link
+from sandboxd.link.session import Calls, Link, Streams
+from sandboxd.rules.link_messages import (
+    CommandParams,
+    CommandResult,
+    ExecParams,
+    ExecResult,
+    HelloParams,
+    HelloResult,
+    NoParams,
+    StatusResult,
+    WarmParams,
+    WarmResult,
+)
 from sandboxd.runner.context import Context
 from sandboxd.runner.disk import Disk
 from sandboxd.runner.isolation import reaches
@@ -36,7 +48,7 @@ class Runner:
         self._jobs = Jobs(context)
         self._disk = Disk(context)
         self._threads: dict[str, Thread] = {}
-        self._results: dict[int, asyncio.Task[dict[str, Any]]] = {}
+        self._results: dict[int, asyncio.Task[CommandResult]] = {}
         self._sending: asyncio.Task[None] | None = None
         self._stopped = False  # a stop has left no thread that could use a spare
         self._used = False  # since the last `status`
@@ -51,14 +63,16 @@ class Runner:
         return WarmHarnesses(self._context)
 
     def serve(self, link: Link) -> None:
-        async def hello(params: dict[str, Any]) -> dict[str, Any]:
+        async def hello(params: HelloParams) -> HelloResult:
             return self._hello(link, params)
 
-        calls = {"hello": hello, "command": self._command, "exec": self._exec, "status": self._status}
-        ports = {"connect": self._context.tunnels.connect} if self._context.settings.isolated else {}
-        link.serve({**calls, "warm": self._warm, "reaches": reaches}, {"process": self._jobs.process, **ports})
+        calls: Calls = {"hello": hello, "command": self._command, "exec": self._exec, "status": self._status}
+        streams: Streams = {"process": self._jobs.process}
+        if self._context.settings.isolated:
+            streams["connect"] = self._context.tunnels.connect
+        link.serve({**calls, "warm": self._warm, "reaches": reaches}, streams)
 
-    def _hello(self, link: Link, params: dict[str, Any]) -> dict[str, Any]:
+    def _hello(self, link: Link, params: HelloParams) -> HelloResult:
         from sandboxd.harnesses import installed
 
         context = self._context
@@ -89,7 +103,7 @@ class Runner:
         finally:
             sending.cancel()
 
-    async def _command(self, command: dict[str, Any]) -> dict[str, Any]:
+    async def _command(self, command: CommandParams) -> CommandResult:
         self._used = True
         if command["id"] not in self._results:
             self._results[command["id"]] = self._context.background(self._obey(command))
@@ -97,7 +111,7 @@ class Runner:
                 del self._results[next(iter(self._results))]
         return await asyncio.shield(self._results[command["id"]])
 
-    async def _obey(self, command: dict[str, Any]) -> dict[str, Any]:
+    async def _obey(self, command: CommandParams) -> CommandResult:
         from sandboxd.runner.threads import Thread
 
         if (id := command["thread"]) not in self._threads:
@@ -111,16 +125,16 @@ class Runner:
             await self._spares.clear()
         return result
 
-    async def _exec(self, params: dict[str, Any]) -> dict[str, Any]:
+    async def _exec(self, params: ExecParams) -> ExecResult:
         self._used = True
         return await self._jobs.exec(params)
 
-    async def _warm(self, params: dict[str, Any]) -> dict[str, Any]:
+    async def _warm(self, params: WarmParams) -> WarmResult:
         if self._stopped:
             return {"ready": False}
         return {"ready": await asyncio.shield(self._context.background(self._spares.warm(params["provider"])))}
 
-    async def _status(self, params: dict[str, Any]) -> dict[str, Any]:
+    async def _status(self, params: NoParams) -> StatusResult:
         busy = self._busy()
         stale, self._used = busy or self._used, busy
         return {"busy": busy, "disk_bytes": await self._disk.size(stale) if self._context.settings.isolated else 0}
@@ -162,7 +176,9 @@ async def run(links: AsyncIterator[Link], settings: Settings) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
     tunnels = Tunnels()
-    await tunnels.listen("api", "gateway", *(["proxy"] if settings.isolated else []))
+    await tunnels.listen("api", "gateway")
+    if settings.isolated:
+        await tunnels.listen("proxy")
     context = Context(settings, tunnels)
     # Confined processes cannot add to the root, only to what it holds when they start.
     for folder in (settings.homes, settings.copies, settings.spool / "sent", "cache", "local"):

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Any
 
 from sandboxd import harnesses
 from sandboxd.errors import Invalid
 from sandboxd.harnesses import Harness, Outcome, Spec
+from sandboxd.rules.link_messages import CommandParams, CommandResult, MessageText, TurnCommand
 from sandboxd.runner.context import Context
 from sandboxd.runner.harness_host import HarnessHost
 from sandboxd.runner.limit_failures import LimitFailures, failure
@@ -46,7 +46,7 @@ class Thread:
     def running(self) -> bool:
         return self._turn is not None and not self._turn.done()
 
-    async def command(self, command: Mapping[str, Any]) -> dict[str, Any]:
+    async def command(self, command: CommandParams) -> CommandResult:
         """Nothing here waits on a harness or on the log without a deadline, so a stop is never held up."""
         async with self._order:
             match command["op"]:
@@ -79,14 +79,14 @@ class Thread:
     def _position(self) -> tuple[int, int]:
         return self._journal.turn, self._journal.attempt
 
-    def _begin(self, command: Mapping[str, Any]) -> None:
+    def _begin(self, command: TurnCommand) -> None:
         if self._idle:
             self._idle.cancel()
         self._journal.begin(command["turn"], command["attempt"])
         self._prompted.clear()
         self._turn = self._context.background(self._run(command))
 
-    async def _run(self, command: Mapping[str, Any]) -> None:
+    async def _run(self, command: TurnCommand) -> None:
         causes = LimitFailures(self._context)
         self._context.turns_running += 1
         try:
@@ -104,7 +104,7 @@ class Thread:
             self._journal.write(outcome.event())
             self._rest()
 
-    async def _converse(self, command: Mapping[str, Any]) -> Outcome:
+    async def _converse(self, command: TurnCommand) -> Outcome:
         if self._journal.was_sent():
             return Outcome("failed", "sandbox_lost", "The sandbox restarted during this turn, which is not run again.")
         spec = Spec.from_wire(command["spec"])
@@ -137,14 +137,14 @@ class Thread:
                 await self.host.child.wait()
         self._project = project
 
-    def _queue_steer(self, message: Mapping[str, str]) -> None:
+    def _queue_steer(self, message: MessageText) -> None:
         self._steers.append(self._context.background(self._steer(message, self._steers[-1:])))
 
     def _tell_agent(self, text: str) -> None:
         """A message of the runner's own, whose id means nothing to the control plane."""
         self._queue_steer({"id": f"runner-{os.urandom(6).hex()}", "text": text})
 
-    async def _steer(self, message: Mapping[str, str], earlier: list[asyncio.Task[None]]) -> None:
+    async def _steer(self, message: MessageText, earlier: list[asyncio.Task[None]]) -> None:
         await self._prompted.wait()
         if earlier:
             await asyncio.wait(earlier)

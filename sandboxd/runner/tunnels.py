@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from sandboxd.errors import Conflict, Problem
 from sandboxd.link.pumps import pump
 from sandboxd.link.remote import CONNECTED
 from sandboxd.link.session import Link, Stream
+from sandboxd.rules.link_messages import ConnectParams, TunnelTarget
 
 
 class Tunnels:
@@ -17,7 +17,7 @@ class Tunnels:
         self.link: Link | None = None
         self._up = asyncio.Event()
 
-    async def listen(self, *targets: str) -> None:
+    async def listen(self, *targets: TunnelTarget) -> None:
         for to in targets:
             self._servers[to] = await asyncio.start_server(partial(self._carry, to), "127.0.0.1", 0, backlog=1024)
 
@@ -32,7 +32,7 @@ class Tunnels:
         else:
             self._up.clear()
 
-    async def _carry(self, to: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _carry(self, to: TunnelTarget, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             with suppress(Problem, OSError, asyncio.CancelledError):
                 while not (link := self.link):
@@ -41,7 +41,7 @@ class Tunnels:
         finally:
             writer.close()
 
-    async def connect(self, params: dict[str, Any], stream: Stream) -> None:
+    async def connect(self, params: ConnectParams, stream: Stream) -> None:
         """The other direction: a connection from the control plane to something that listens in here."""
         for address in ("127.0.0.1", "::1"):
             try:

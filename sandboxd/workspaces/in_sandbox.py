@@ -1,11 +1,11 @@
 """Running steps inside a sandbox, and the git settings that send them through the gateway."""
 
 from collections.abc import AsyncIterable, Sequence
-from typing import Any
 
 from sandboxd.errors import Problem
 from sandboxd.link import remote
 from sandboxd.link.session import Link
+from sandboxd.rules.link_messages import GitSettings
 from sandboxd.workspaces.remotes.urls import GITHUB, origin
 
 # Submodules may be on any host, so in our own steps every address goes to the gateway, which decides.
@@ -25,7 +25,7 @@ _CONFIG = {
 }
 
 
-def git_settings(repo: str | None, hosts: Sequence[str]) -> dict[str, Any]:
+def git_settings(repo: str | None, hosts: Sequence[str]) -> GitSettings:
     """The `git` of the runner's `hello`, less the user's identity."""
     if repo is None:
         return {"rewrites": [], "config": _CONFIG}

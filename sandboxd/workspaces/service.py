@@ -3,13 +3,13 @@
 import shutil
 from collections.abc import AsyncIterable
 from pathlib import Path
-from typing import Any
 
 from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Problem, TooLarge
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
+from sandboxd.rules.link_messages import GitSettings
 from sandboxd.workspaces import checking_out, in_sandbox, saving
 from sandboxd.workspaces.git import Git
 from sandboxd.workspaces.remotes import resolving
@@ -51,7 +51,7 @@ class Workspaces:
         mirror = self.mirror(repo)
         return await (resolving.from_pull_request(mirror, pr) if pr else resolving.from_ref(mirror, ref))
 
-    def git_settings(self, repo: str | None) -> dict[str, Any]:
+    def git_settings(self, repo: str | None) -> GitSettings:
         return in_sandbox.git_settings(repo, self._urls)
 
     async def checkout(

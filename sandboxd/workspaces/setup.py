@@ -93,7 +93,7 @@ def _digest(command: str) -> str:
 async def is_current(link: Link, command: str) -> bool:
     """Whether the command has already run on all that it depends on."""
     check = ["sh", "-c", _CHECK, "setup", _digest(command), _BUILDS, *(inputs(command) or ())]
-    return bool((await link.call("exec", {"argv": check}))["exit_code"] == 0)
+    return (await link.call("exec", {"argv": check}))["exit_code"] == 0
 
 
 async def manifests_differ(link: Link, command: str, base: str) -> bool:

@@ -17,6 +17,7 @@ async def test_a_slow_briefing_holds_up_only_its_own_thread_and_no_stop(monkeypa
 
     async def call(method, params):
         sent.put_nowait(params["id"])
+        return {}
 
     async def next_ids(count):
         return [await asyncio.wait_for(sent.get(), 30) for _ in range(count)]

@@ -32,13 +32,14 @@ class Runner:
         self.link.serve({"hello": self._hello, "command": self._command}, {})
 
     async def _hello(self, _):
-        return {"boot": "boot", "spool": "spool", "version": "any"}
+        return {"boot": "boot", "spool": "spool", "version": "any", "providers": [], "landlock": False}
 
     async def _command(self, command):
         if self.refusal:
             raise self.refusal
         if command["op"] == "turn":
             self.turns.put_nowait(command)
+        return {}
 
     async def spawn(self, **body):
         return await asyncio.to_thread(self.server.spawn, "true", sandbox_id=self.joined["id"], cwd="/", **body)

@@ -167,7 +167,9 @@ async def process(
         except TimeoutError:
             raise Invalid("invalid_request", "no command was sent") from None
         env = sandbox_actions.command_env(traceparent) | start.env
-        stream = await link.open("process", start.model_dump() | {"env": env})
+        stream = await link.open(
+            "process", {"argv": start.argv, "cwd": start.cwd, "env": env, "stdin": start.stdin, "tty": start.tty}
+        )
         try:
             await _relay(socket, outward(), inward())
         finally:

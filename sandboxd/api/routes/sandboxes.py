@@ -14,6 +14,7 @@ from sandboxd.control.requests import Argument, NewSandbox, Request, Seconds
 from sandboxd.control.sandboxes import sandbox_actions
 from sandboxd.errors import Problem
 from sandboxd.rules.access import Principal
+from sandboxd.rules.link_messages import ExecParams
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 
 router = APIRouter()
@@ -92,5 +93,6 @@ async def delete_sandbox(
 async def execute(
     plane: ThePlane, sandbox: UsedSandbox, body: Exec, traceparent: Annotated[str | None, Header()] = None
 ) -> ExecResult:
-    params = body.model_dump(exclude_none=True) | {"env": sandbox_actions.command_env(traceparent) | body.env}
+    env = sandbox_actions.command_env(traceparent) | body.env
+    params = ExecParams(argv=body.argv, cwd=body.cwd, env=env, stdin=body.stdin, timeout=body.timeout)
     return ExecResult.model_validate(await sandbox_actions.execute(plane, sandbox, params))

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from dataclasses import dataclass
-from typing import Any
 
 from sandboxd.control.links import turn_spec
 from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.errors import Problem, internal_fault
 from sandboxd.link.session import Link, LinkClosed
+from sandboxd.rules.link_messages import CommandParams
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees import attempts
 from sandboxd.store import sandboxes, threads
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True, eq=False)
 class _QueuedCommand:
     order: turn_spec.StoredCommand
-    brief: asyncio.Task[dict[str, Any] | Problem | None]
+    brief: asyncio.Task[CommandParams | Problem | None]
     gone: asyncio.Event
 
 
@@ -54,7 +54,7 @@ class CommandSender:
             line.append(queued := _QueuedCommand(order, self._tasks.start(self._brief(order)), asyncio.Event()))
             self._tasks.start(self._call(queued, line[-2] if len(line) > 1 else None))
 
-    async def _brief(self, order: turn_spec.StoredCommand) -> dict[str, Any] | Problem | None:
+    async def _brief(self, order: turn_spec.StoredCommand) -> CommandParams | Problem | None:
         try:
             return await turn_spec.brief(self._plane, order)
         except Problem as problem:
@@ -77,9 +77,8 @@ class CommandSender:
             params = None if queued.brief.cancelled() else queued.brief.result()
             if isinstance(params, Problem):
                 raise params
-            result = params and await self._link.call("command", params)
-            if isinstance(result, dict) and result.get("left"):
-                problem = Problem("stop", f"these processes could not be ended: {str(result['left'])[:200]}")
+            if params and (left := (await self._link.call("command", params)).get("left")):
+                problem = Problem("stop", f"these processes could not be ended: {str(left)[:200]}")
         except LinkClosed:
             return
         except Problem as refusal:
@@ -95,7 +94,7 @@ class CommandSender:
                 thread = tree.threads.get(order.thread_id)
                 if thread and order.op == "stop":
                     tree.log(thread, "stop.failed", message=problem.message)
-                elif thread and attempts.is_current(thread, order.body["attempt"]):
+                elif thread and "attempt" in order.body and attempts.is_current(thread, order.body["attempt"]):
                     attempts.attempt_ended(tree, thread, False, problem.code, problem.message, None)
             lifecycle.lock_as_keeper(tx, self._sandbox)
         sandboxes.finish_command(tx, self._sandbox.id, order.id, announce=order.op == "stop")

@@ -1,11 +1,11 @@
 """One link to a sandbox's runner: the greeting, and what the runner may ask over it."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from sandboxd.control.links import ingest
 from sandboxd.control.links.commands import CommandSender
@@ -15,8 +15,10 @@ from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.spend import storage
 from sandboxd.errors import Invalid, Problem, Unavailable
 from sandboxd.link import pumps
-from sandboxd.link.session import Link, LinkClosed
+from sandboxd.link.results import Malformed
+from sandboxd.link.session import Link, LinkClosed, Unchecked
 from sandboxd.link.stream import Stream
+from sandboxd.rules.link_messages import HelloParams, StatusResult
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store import projects
 from sandboxd.store.accounts import users
@@ -27,13 +29,8 @@ _HELLO_SECONDS = 30
 _STATUS_SECONDS = 5
 _MEASURE_SECONDS = 120
 _WARM_AFTER_SECONDS = 1
-_Token = Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
-
-
-class Hello(BaseModel):
-    boot: _Token
-    spool: _Token
-    version: str
+_NO_GREETING = "the runner did not answer its greeting"
+_RUNNER_ID = re.compile(r"[\w.-]{1,100}")
 
 
 class Connection:
@@ -46,7 +43,7 @@ class Connection:
         self._plane, self._sandbox, self._committing = plane, sandbox, committing
         self._greeted = asyncio.Event()
         self._warming: asyncio.Task[None] | None = None
-        self._told: dict[str, Any] = {}
+        self._told: HelloParams = {}
         self._telling = asyncio.Lock()
         self._following: asyncio.Task[None] | None = None
         self._volume_size = 0
@@ -59,7 +56,7 @@ class Connection:
         """Tell the runner whose it is. A spare is greeted again when it is claimed."""
         plane = self._plane
         project = await plane.store.read(projects.find, sandbox.project_id) if sandbox.project_id else None
-        params = {
+        params: HelloParams = {
             "sandbox_id": sandbox.id,
             "project_id": sandbox.project_id,
             "acked": {"spool": sandbox.spool, "seq": sandbox.acked} if sandbox.spool else None,
@@ -71,12 +68,14 @@ class Connection:
             async with asyncio.timeout(_HELLO_SECONDS), self._telling:
                 env = await plane.store.read(secrets.environment, plane, sandbox) if project else {}
                 self._told = {**params, "env": env}
-                hello = Hello.model_validate(await self.link.call("hello", self._told))
-        except (TimeoutError, ValidationError) as error:
-            raise Unavailable("link_closed", "the runner did not answer its greeting") from error
-        self.version, self.greeted_as = hello.version, sandbox
-        if (hello.boot, hello.spool) != (sandbox.boot, sandbox.spool):
-            sandbox = await plane.store.write(lifecycle.greet, plane, sandbox, hello.boot, hello.spool)
+                hello = await self.link.call("hello", self._told)
+        except (TimeoutError, Malformed) as error:
+            raise Unavailable("link_closed", _NO_GREETING) from error
+        if not (_RUNNER_ID.fullmatch(hello["boot"]) and _RUNNER_ID.fullmatch(hello["spool"])):
+            raise Unavailable("link_closed", _NO_GREETING)
+        self.version, self.greeted_as = hello["version"], sandbox
+        if (hello["boot"], hello["spool"]) != (sandbox.boot, sandbox.spool):
+            sandbox = await plane.store.write(lifecycle.greet, plane, sandbox, hello["boot"], hello["spool"])
         self._greeted.set()
         if project and self._following is None:
             self._following = self._tasks.start(self._follow_secrets(project.id))
@@ -97,17 +96,16 @@ class Connection:
 
     async def is_busy(self) -> bool:
         """Whether anything runs in the sandbox. Its keeper waits for this, so a runner cannot take long over it."""
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, Malformed):
             async with asyncio.timeout(_STATUS_SECONDS):
-                status = await self._status()
-            return not isinstance(status, dict) or bool(status.get("busy"))
+                return (await self._status())["busy"]
         return True
 
-    async def _status(self) -> object:
+    async def _status(self) -> StatusResult:
         """The runner's answer. The size of its volume is noted, since that counts towards its user's storage."""
         status = await self.link.call("status", {})
-        size = status.get("disk_bytes") if isinstance(status, dict) else None
-        if isinstance(size, int) and 0 < size < 2**50 and size != self._volume_size:
+        size = status["disk_bytes"]
+        if 0 < size < 2**50 and size != self._volume_size:
             self._volume_size = size
             await self._plane.store.write(record_volume, self._sandbox.id, size)
         return status
@@ -133,7 +131,7 @@ class Connection:
         if self._plane.config.sandbox.warm_harnesses and (self._warming is None or self._warming.done()):
             self._warming = self._tasks.start(start())
 
-    async def _events(self, params: dict[str, Any]) -> None:
+    async def _events(self, params: Unchecked) -> None:
         await self._greeted.wait()
         await storage.wait_for_room(self._plane, self.link)
         async with self._committing:
@@ -145,7 +143,7 @@ class Connection:
                 self.link.close(f"its events could not be committed: {error}")  # The next link resends them.
                 raise LinkClosed from error
 
-    async def _tunnel(self, params: dict[str, Any], stream: Stream) -> None:
+    async def _tunnel(self, params: Unchecked, stream: Stream) -> None:
         to = params.get("to")
         if to == "api":
             try:

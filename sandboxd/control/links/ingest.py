@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes.lifecycle import lock_as_keeper
 from sandboxd.errors import Conflict
+from sandboxd.link.session import Unchecked
 from sandboxd.models.prices import UNKNOWN, Usage
 from sandboxd.models.upstreams import same_model
 from sandboxd.rules.sandboxes.sandbox import Sandbox
@@ -82,7 +83,7 @@ _REPORT, _BATCH = TypeAdapter(_Report), TypeAdapter(_Batch)
 _LOG_ONLY = ("output", "tool.started", "tool.finished")
 
 
-def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: dict[str, Any]) -> None:
+def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: Unchecked) -> None:
     """Apply the part of a batch that is new, and move the sandbox's acknowledgement past it."""
     batch = _BATCH.validate_python(params)
     acked = sandboxes.get(tx, keeper.id).acked

@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
-from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
@@ -11,8 +9,9 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from sandboxd.control.links import relay_access
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Problem
-from sandboxd.link.session import Link
+from sandboxd.link.session import Link, Streams
 from sandboxd.link.stream import Stream
+from sandboxd.rules.link_messages import ConnectParams, ProcessParams
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import replicas
 from sandboxd.tasks import background, race
@@ -70,19 +69,26 @@ async def borrow(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Link | None]:
 
 async def lend(held: Link, borrower: Link, loan: relay_access.Loan) -> None:
     """Pass a borrower's calls and streams on, until it lets go or the sandbox's link ends."""
-    borrower.serve(
-        {method: partial(held.call, method) for method in loan.calls},
-        {kind: partial(_forward, held, kind) for kind in loan.streams},
-    )
+
+    async def process(params: ProcessParams, near: Stream) -> None:
+        await _forward(near, await held.open("process", params))
+
+    async def port(params: ConnectParams, near: Stream) -> None:
+        await _forward(near, await held.open("connect", params))
+
+    streams: Streams = {}
+    if "process" in loan.streams:
+        streams["process"] = process
+    if "connect" in loan.streams:
+        streams["connect"] = port
+    borrower.serve({"exec": lambda params: held.call("exec", params)} if "exec" in loan.calls else {}, streams)
     try:
         await race(held.wait_closed(), borrower.wait_closed())
     finally:
         borrower.close()
 
 
-async def _forward(held: Link, kind: str, params: dict[str, Any], near: Stream) -> None:
-    far = await held.open(kind, params)
-
+async def _forward(near: Stream, far: Stream) -> None:
     async def inward() -> None:
         with suppress(Problem):  # The other direction reports why.
             async for data in near:

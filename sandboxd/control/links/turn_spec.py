@@ -11,6 +11,7 @@ from sandboxd.control.projects import preferences
 from sandboxd.control.threads import agent_definitions
 from sandboxd.errors import Problem
 from sandboxd.rules.ids import span_id
+from sandboxd.rules.link_messages import CommandBody, CommandHead, CommandOp, CommandParams, MessageText, SpecFields
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.rules.trees import attempts, prompts
 from sandboxd.rules.trees.thread import Thread
@@ -26,12 +27,12 @@ class StoredCommand:
     """A stored command, with all that the store knows about it."""
 
     id: int
-    op: str
-    body: dict[str, Any]
+    op: CommandOp
+    body: CommandBody
     thread_id: str
     thread: Thread | None = None
     """Set for a turn or a steer whose attempt still runs."""
-    messages: tuple[dict[str, str], ...] = ()
+    messages: tuple[MessageText, ...] = ()
     project: Project | None = None
     builtin_subagents: bool = True
     takes_over: bool = False
@@ -42,9 +43,8 @@ class StoredCommand:
         return self.op == "turn" and self.thread is not None and self.thread.is_agent and not self.thread.leaf
 
 
-def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]) -> StoredCommand:
-    thread = threads.get(tx, thread_id) if op in ("turn", "steer") else None
-    if thread is None or not attempts.is_current(thread, body["attempt"]):
+def order(tx: Tx, command_id: int, op: CommandOp, thread_id: str, body: CommandBody) -> StoredCommand:
+    if "attempt" not in body or not attempts.is_current(thread := threads.get(tx, thread_id), body["attempt"]):
         return StoredCommand(command_id, op, body, thread_id)
     logged = events.at(tx, thread_id, body["messages"])
     seqs = sorted(body["messages"], key=lambda seq: logged[seq]["type"] not in _RETOLD)
@@ -52,7 +52,7 @@ def order(tx: Tx, command_id: int, op: str, thread_id: str, body: dict[str, Any]
     for seq in body.get("kept", ()):
         if thread.is_agent and logged[seq]["type"] == "message":
             texts[seq] = prompts.kept(texts[seq])
-    messages = tuple({"id": str(seq), "text": text} for seq, text in texts.items())
+    messages = tuple(MessageText(id=str(seq), text=text) for seq, text in texts.items())
     stamp = thread_tokens.stamp(tx, thread)
     if op == "steer" or not thread.is_agent:
         return StoredCommand(command_id, op, body, thread_id, thread, messages, token_stamp=stamp)
@@ -70,23 +70,32 @@ def _text(tx: Tx, thread: Thread, event: dict[str, Any], beside: list[int]) -> s
     return prompts.handover(history) if event["type"] == "failover" else prompts.rebuilt(event["message"], history)
 
 
-async def brief(plane: Plane, order: StoredCommand) -> dict[str, Any] | None:
+async def brief(plane: Plane, order: StoredCommand) -> CommandParams | None:
     """The call's parameters, or None if the command has been overtaken."""
-    head = {"id": order.id, "op": order.op, "thread": order.thread_id}
-    if order.op not in ("turn", "steer"):
-        return {**order.body, **head}
+    head, body = CommandHead(id=order.id, thread=order.thread_id), order.body
+    if "request_id" in body:
+        return {**head, "op": "permission", **body}
+    if "attempt" not in body:
+        return {**head, "op": "stop"}
     if (thread := order.thread) is None:
         return None
-    head |= {"turn": order.body["turn"], "attempt": order.body["attempt"]}
     if order.op == "steer":
-        return {**head, "message": order.messages[0]}
+        return {**head, "op": "steer", "turn": body["turn"], "attempt": body["attempt"], "message": order.messages[0]}
     traceparent = f"00-{thread.trace_id}-{span_id(thread.id, 'turn', thread.turn)}-01"
-    return {**head, "messages": order.messages, "spec": await _spec(plane, thread, order), "traceparent": traceparent}
+    return {
+        **head,
+        "op": "turn",
+        "turn": body["turn"],
+        "attempt": body["attempt"],
+        "messages": order.messages,
+        "spec": await _spec(plane, thread, order),
+        "traceparent": traceparent,
+    }
 
 
-async def _spec(plane: Plane, thread: Thread, order: StoredCommand) -> dict[str, Any]:
+async def _spec(plane: Plane, thread: Thread, order: StoredCommand) -> SpecFields:
     local = thread.where == "local"
-    spec: dict[str, Any] = {
+    spec: SpecFields = {
         "provider": thread.provider,
         "token": thread_tokens.mint(plane.signer, thread.id, order.token_stamp),
         "project_id": thread.project_id,
@@ -122,7 +131,7 @@ async def _spec(plane: Plane, thread: Thread, order: StoredCommand) -> dict[str,
         "upstreams": route.upstreams,
         "models": models,
         "aliases": aliases,
-        "tools": role and role.tools,
+        "tools": role.tools if role else None,
         "skills": skills,
         "builtin_subagents": order.builtin_subagents and not thread.leaf,
         "web_tools": bool(order.project and order.project.web_tools and not local and (role and role.tools) is None),

@@ -86,7 +86,7 @@ def _is_all_trusted(sandbox: Sandbox, source: Source) -> bool:
 
 async def _is_empty(link: Link) -> bool:
     """The sandbox's own word. A false yes costs it its volume, and a false no its set-up."""
-    return bool((await link.call("exec", {"argv": ["sh", "-c", 'all=$(ls -A) && [ -z "$all" ]']}))["exit_code"] == 0)
+    return (await link.call("exec", {"argv": ["sh", "-c", 'all=$(ls -A) && [ -z "$all" ]']}))["exit_code"] == 0
 
 
 def _branch(sandbox: Sandbox) -> str:

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from sandboxd.control.auth import authorize
 from sandboxd.control.plane import Plane
@@ -18,6 +17,7 @@ from sandboxd.link.session import Link
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import caller_span
+from sandboxd.rules.link_messages import ExecParams, ExecResult
 from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.stopping import evict
@@ -114,7 +114,7 @@ def command_env(traceparent: str | None) -> dict[str, str]:
     return {"TRACEPARENT": given or f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"}
 
 
-async def execute(plane: Plane, sandbox: Sandbox, params: dict[str, Any]) -> Any:
+async def execute(plane: Plane, sandbox: Sandbox, params: ExecParams) -> ExecResult:
     async with use(plane, sandbox) as link:
         return await link.call("exec", params)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from sandboxd.config import Config
+from sandboxd.control import requests
 from sandboxd.control.auth import authorize
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox, Spawn
@@ -16,6 +17,7 @@ from sandboxd.control.threads import start_point
 from sandboxd.errors import Conflict, Forbidden, Invalid
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
+from sandboxd.rules.link_messages import GitIdentity
 from sandboxd.rules.sandboxes import capacity, sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.trees.thread import Thread, Where
@@ -34,16 +36,20 @@ class FreshSandbox:
     image: str
     spare_key: str
     origin: start_point.StartPoint
-    git: dict[str, str]
+    git: GitIdentity
     config: Config
     restricted: bool
+
+
+def _identity(given: requests.GitIdentity | None) -> GitIdentity:
+    return {"name": given.name, "email": given.email} if given else {}
 
 
 async def plan(
     plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
 ) -> FreshSandbox:
     image = spares.image_of(plane, project)
-    git = request.git.model_dump() if request.git else {}
+    git = _identity(request.git)
     if not git and parent and parent.sandbox_id:
         git = (await plane.store.read(sandboxes.get, parent.sandbox_id)).git
     # Neither goes on, perhaps packing work, once the other has refused the spawn.
@@ -52,7 +58,7 @@ async def plan(
         background(plane.runtime.check(image)) as checking,
     ):
         image_id, origin = await asyncio.gather(checking, finding)
-    git = git or (origin.git.model_dump() if origin.git else {})
+    git = git or _identity(origin.git)
     restricted = bool((parent and parent.restricted) or (origin.source and origin.source.restricted))
     return FreshSandbox(project, image, spares.key(plane, image_id, project), origin, git, plane.config, restricted)
 

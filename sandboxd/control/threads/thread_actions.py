@@ -105,7 +105,7 @@ async def permit(plane: Plane, who: Principal, thread: Thread, request_id: str, 
         if "permission.requested" not in latest.values():
             current.waiting = None
         tree.log(current, "permission.answered", request_id=request_id, allow=allow, user=who.user)
-        tree.command(current, "permission", request_id=request_id, allow=allow, message=message)
+        tree.command(current, "permission", {"request_id": request_id, "allow": allow, "message": message})
 
     await plane.change(thread.root_id, answer)
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from sandboxd.rules.link_messages import GitIdentity
+
 SandboxState = Literal["pending", "starting", "ready", "sleeping", "asleep", "failed", "removed"]
 OFFLINE = "host_offline"
 """The reason of a ready machine that is not connected."""
@@ -36,7 +38,7 @@ class Sandbox:
 
     source: dict[str, Any] | None = None
     branch: str | None = None
-    git: dict[str, str] = field(default_factory=dict)
+    git: GitIdentity = field(default_factory=GitIdentity)
     carry: str | None = None
     """The blob of work that it starts with."""
     restricted: bool = False

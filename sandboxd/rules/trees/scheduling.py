@@ -145,4 +145,4 @@ def _hand_over(tree: Tree, thread: Thread, op: Literal["turn", "steer"], message
         if message.kind in ("notice", "question") and cause not in thread.causes:
             thread.causes = [*thread.causes, cause]
     seqs = [message.seq for message in sorted(messages, key=lambda message: message.kind != "handover")]
-    tree.command(thread, op, turn=thread.turn, attempt=thread.attempt, messages=seqs, kept=kept)
+    tree.command(thread, op, {"turn": thread.turn, "attempt": thread.attempt, "messages": seqs, "kept": kept})

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
+from sandboxd.rules.link_messages import CommandBody, CommandOp
+
 Status = Literal["idle", "queued", "running", "completed", "failed", "stopped", "archived"]
 Ending = Literal["completed", "failed", "stopped"]
 Where = Literal["shared", "fresh", "local"]
@@ -179,5 +181,5 @@ class Command:
 
     sandbox_id: str
     thread_id: str
-    op: Literal["turn", "steer", "stop", "permission"]
-    body: dict[str, Any]
+    op: CommandOp
+    body: CommandBody

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, overload
 
 from sandboxd.errors import Conflict
+from sandboxd.rules.link_messages import CommandBody, CommandOp, DeliveryBody, PermissionBody
 from sandboxd.rules.trees.thread import EXTERNAL, Command, Event, Message, MessageKind, PoolEntry, Thread, Turn
 
 _CUTTABLE = ("output", "tool.started", "tool.finished")
@@ -144,6 +145,12 @@ class Tree:
         self.inbox[thread.id].remove(message)
         self.log(thread, "message.undelivered", message_id=message.id, cause=cause)
 
-    def command(self, thread: Thread, op: Literal["turn", "steer", "stop", "permission"], **body: Any) -> None:
+    @overload
+    def command(self, thread: Thread, op: Literal["turn", "steer"], body: DeliveryBody) -> None: ...
+    @overload
+    def command(self, thread: Thread, op: Literal["permission"], body: PermissionBody) -> None: ...
+    @overload
+    def command(self, thread: Thread, op: Literal["stop"]) -> None: ...
+    def command(self, thread: Thread, op: CommandOp, body: CommandBody | None = None) -> None:
         assert thread.sandbox_id
-        self.commands.append(Command(thread.sandbox_id, thread.id, op, body))
+        self.commands.append(Command(thread.sandbox_id, thread.id, op, body or {}))

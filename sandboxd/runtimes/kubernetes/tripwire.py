@@ -67,7 +67,7 @@ class Tripwire:
         host, port = self._listener.sockets[0].getsockname()[:2]
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                return await link.call("reaches", {"host": host, "port": port, "word": self._word}) is not False
+                return await link.call("reaches", {"host": host, "port": port, "word": self._word})
         except TimeoutError:
             raise LinkClosed("the runner did not test its network") from None
         except Problem as problem:
