@@ -9,15 +9,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Protocol
 
+from sandboxd.harnesses.base import Host, Spec
 from sandboxd.harnesses.history import History, fingerprint
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import quoted_status
 from sandboxd.rules.retries import CONTINUATIONS, TRANSIENT, retry_delay, should_retry
-
-if TYPE_CHECKING:
-    from sandboxd.harnesses.agent import Agent
 
 CONTINUE = (
     "[sandboxd] Your reply was cut at the output limit. Go on exactly where it stopped, with no preface, and repeat "
@@ -29,10 +28,26 @@ _LONG_PROMPT = 20_000  # Characters. Past this, a harness may cut an unread prom
 _ABOUT_REASONING = re.compile(r"thinking|reasoning|signature|encrypted", re.I)
 
 
+class Recoverable(Protocol):
+    """What recovery asks of a harness. `agent.py` describes each."""
+
+    spec: Spec
+    host: Host
+    hides_statuses: bool
+
+    @property
+    def has_earlier_turns(self) -> bool: ...
+    async def start(self) -> None: ...
+    async def close(self) -> None: ...
+    async def compact(self) -> bool: ...
+    def history_files(self) -> list[Path] | None: ...
+    def start_over(self) -> Callable[[], None]: ...
+
+
 class Recovery:
     """The attempts to save one turn."""
 
-    def __init__(self, agent: "Agent", turn: Turn, prompt: str) -> None:
+    def __init__(self, agent: Recoverable, turn: Turn, prompt: str) -> None:
         self._agent, self._turn, self._prompt = agent, turn, prompt
         self._refused_prompts = agent.host.state / "refused-prompts"
         self._repairs = 0

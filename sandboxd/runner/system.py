@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -95,11 +94,3 @@ class System:
     def free_memory(self) -> int:
         """Bytes that can be used without pressing on the sandbox's limit or the machine's; 0 if unknown."""
         return 0
-
-
-def load(isolated: bool) -> System:
-    if sys.platform != "linux":
-        return System()
-    from sandboxd.runner.linux import Linux
-
-    return Linux(isolated)

@@ -10,7 +10,7 @@ import pytest
 
 from sandboxd.errors import Forbidden
 from sandboxd.link import remote
-from sandboxd.runner import main, system
+from sandboxd.runner import context, main, system
 from tests.runner.plane import Plane
 from tests.support.links import link_pair
 
@@ -18,7 +18,7 @@ from tests.support.links import link_pair
 @pytest.fixture(params=["linux", "portable"])
 async def local(request, tmp_path, monkeypatch):
     if request.param == "portable":
-        monkeypatch.setattr(system, "load", lambda isolated: system.System())
+        monkeypatch.setattr(context, "load_system", lambda isolated: system.System())
     folder = tmp_path / "code"
     (folder / ".git").mkdir(parents=True)
     (folder / "src").mkdir()
