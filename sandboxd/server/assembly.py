@@ -18,7 +18,7 @@ from sandboxd.control.projects import submodules
 from sandboxd.control.sandboxes import reconcile, spares, supervisor
 from sandboxd.control.sandboxes.keeper import Keeper
 from sandboxd.control.sandboxes.keepers import Keepers
-from sandboxd.control.spend import charging, quota_actions, storage
+from sandboxd.control.spend import charging, quota_actions, storage, unmeasured_volumes
 from sandboxd.control.spend.gateway_policy import StoredGatewayPolicy
 from sandboxd.control.work import saved_work
 from sandboxd.errors import Problem
@@ -47,6 +47,7 @@ SERVICES: list[Service] = [
     reconcile.reconcile,
     reconcile.retain,
     storage.keep_measuring,
+    unmeasured_volumes.measure_near_quota,
     storage.keep_tidy,
     saved_work.secure_older_saves,
     submodules.adopt_all,

@@ -77,6 +77,19 @@ def test_logs_volumes_and_saves_count_and_a_full_quota_loses_no_work(server):
     user.spawn(provider="external")
 
 
+def test_a_volume_that_was_never_measured_counts_once_it_could_pass_the_quota(server):
+    user = person(server)
+    path = f"/sandboxes/{user.run('head -c 3000000 /dev/urandom > large')['sandbox_id']}"
+    eventually(lambda: user.get(path)["state"] == "asleep")
+    set_quota(server, user, "2MiB")
+    server.terminate()
+    with closing(sqlite3.connect(server.data_dir / "sandboxd.db")) as database, database:
+        database.execute("DELETE FROM volume_sizes")  # As after an upgrade.
+    server.start()
+    eventually(lambda: set_quota(server, user, "2MiB")["stored_bytes"] > 3_000_000)
+    eventually(lambda: user.get(path)["state"] == "asleep")
+
+
 def test_a_token_has_a_few_uploads_at_once_and_a_broken_one_leaves_nothing(server):
     user, other = person(server), person(server)
     head = f"POST /v1/uploads HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {user.token}\r\n"

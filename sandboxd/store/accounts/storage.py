@@ -37,6 +37,16 @@ def used(tx: Tx, user: str | None = None, *, volumes: bool = True) -> Counter[st
     return found
 
 
+def unmeasured_volumes(tx: Tx) -> dict[str, list[str]]:
+    """Each user's sleeping sandboxes whose volume has no recorded size."""
+    has_volume = (sandboxes.c.kind == "cloud", sandboxes.c.state == "asleep", sandboxes.c.used, ~sandboxes.c.released)
+    unmeasured = sandboxes.c.id.not_in(select(volume_sizes.c.sandbox_id))
+    found: dict[str, list[str]] = {}
+    for row in tx.execute(select(sandboxes.c.user, sandboxes.c.id).where(*has_volume, unmeasured)):
+        found.setdefault(row.user, []).append(row.id)
+    return found
+
+
 def measure_logs(tx: Tx) -> tuple[list[LogSize], bool]:
     """Some logs that have grown, and whether there are more. Only their new events are read."""
     seq, size = func.coalesce(log_sizes.c.seq, 0), func.coalesce(log_sizes.c.bytes, 0)
