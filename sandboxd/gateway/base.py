@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from sandboxd.rules.event_types import ModelCalled
     from sandboxd.workspaces import GitGrant
 
 
@@ -31,7 +32,7 @@ class Caller:
 
 @dataclass(frozen=True)
 class ModelCall:
-    """One call through the gateway. The fields are those of the `model.call` event."""
+    """One call through the gateway."""
 
     upstream: str
     protocol: str
@@ -52,6 +53,26 @@ class ModelCall:
     detail: str | None = None
     duration: float = 0.0
     self_reported: bool = False
+
+    def event(self) -> ModelCalled:
+        return {
+            "type": "model.call",
+            "upstream": self.upstream,
+            "protocol": self.protocol,
+            "model": self.model,
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "cache_read_tokens": self.cache_read_tokens,
+            "cache_write_tokens": self.cache_write_tokens,
+            "cost_usd": self.cost_usd,
+            "estimated": self.estimated,
+            "cut": self.cut,
+            "http_status": self.http_status,
+            "failure": self.failure,
+            "detail": self.detail,
+            "duration": self.duration,
+            "self_reported": self.self_reported,
+        }
 
 
 @dataclass(frozen=True)

@@ -50,4 +50,4 @@ def show_wait(tree: Tree, thread: Thread, allowance: Allowance | None) -> None:
             thread.waiting = None
     elif thread.status == "running" and thread.waiting != (why := _WAITS + allowance.name):
         thread.waiting = why
-        tree.log(thread, "turn.waiting", why=why)
+        tree.log(thread, {"type": "turn.waiting", "why": why})

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, bindparam, func, select, text
 
+from sandboxd.rules.event_types import LogEvent
 from sandboxd.rules.ids import timestamp
 from sandboxd.rules.trees.thread import Event
 from sandboxd.store import hub
@@ -29,6 +30,15 @@ class Line(NamedTuple):
     seq: int
     type: str
     json: str
+
+    def event(self) -> LogEvent:
+        return decode(self.json)
+
+
+def decode(line: str) -> LogEvent:
+    """A stored event. It was checked when it was written, and is not checked again."""
+    event: LogEvent = json.loads(line)
+    return event
 
 
 def append(tx: Tx, new: Sequence[Event]) -> None:
@@ -76,15 +86,15 @@ def lines_before(tx: Tx, thread_id: str, before: int, limit: int) -> list[Line]:
     return _page(tx, _BACKWARDS, thread_id, 0, before, limit)[::-1]
 
 
-def read(tx: Tx, thread_id: str, after: int = 0, before: int = END, step: int = 1000) -> Iterator[dict[str, Any]]:
+def read(tx: Tx, thread_id: str, after: int = 0, before: int = END, step: int = 1000) -> Iterator[LogEvent]:
     while found := lines(tx, thread_id, after, before, step):
-        yield from (json.loads(line.json) for line in found)
+        yield from (line.event() for line in found)
         after = found[-1].seq
 
 
-def at(tx: Tx, thread_id: str, seqs: Collection[int]) -> dict[int, dict[str, Any]]:
+def at(tx: Tx, thread_id: str, seqs: Collection[int]) -> dict[int, LogEvent]:
     query = select(events.c.seq, events.c.line).where(events.c.thread_id == thread_id, events.c.seq.in_(seqs))
-    return {row.seq: json.loads(row.line) for row in tx.execute(query)}
+    return {row.seq: decode(row.line) for row in tx.execute(query)}
 
 
 def size(tx: Tx, thread_id: str, seqs: Collection[int]) -> int:
@@ -93,14 +103,14 @@ def size(tx: Tx, thread_id: str, seqs: Collection[int]) -> int:
     return int(tx.execute(query).scalar() or 0)
 
 
-def of_types(tx: Tx, thread_id: str, types: Collection[str], after: int = 0, before: int = END) -> list[dict[str, Any]]:
+def of_types(tx: Tx, thread_id: str, types: Collection[str], after: int = 0, before: int = END) -> list[LogEvent]:
     """Events of any types but `output`, without reading past the others."""
     query = _RANGE.where(text(NOT_OUTPUT), events.c.type.in_(types))
     rows = tx.execute(query, {"thread": thread_id, "after": after, "before": before})
-    return [json.loads(row.line) for row in sorted(rows, key=lambda row: row.seq)]
+    return [decode(row.line) for row in sorted(rows, key=lambda row: row.seq)]
 
 
-def words(found: Iterable[dict[str, Any]], turn: int, last: str = BREAK) -> Iterator[str]:
+def words(found: Iterable[LogEvent], turn: int, last: str = BREAK) -> Iterator[str]:
     """The pieces of what a turn wrote. `last` is the piece before these events."""
     for event in found:
         if event["type"] == "output" and event["turn"] == turn and event["stream"] in ("stdout", "stderr", "assistant"):

@@ -1,6 +1,5 @@
 """Reads the parts of the log that spans are built from. No query here touches an `output` event."""
 
-import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import datetime
@@ -11,6 +10,7 @@ from sqlalchemy import ColumnElement, Select, and_, func, select, text
 from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.store import threads as thread_queries
 from sandboxd.store.base import Tx
+from sandboxd.store.events import decode
 from sandboxd.store.tables.threads import NOT_OUTPUT, events, threads
 
 _TOOLS = ("tool.started", "tool.finished")
@@ -19,9 +19,9 @@ _ROWS = select(events.c.thread_id, events.c.line)
 
 def _events(tx: Tx, query: Select[Any]) -> Iterator[Event]:
     for row in tx.execute(query):
-        fields = json.loads(row.line)
+        fields = decode(row.line)
         at = datetime.fromisoformat(fields["at"]).timestamp()
-        yield Event(row.thread_id, fields["seq"], fields["type"], at, fields["turn"], fields)
+        yield Event(row.thread_id, fields["seq"], at, fields["turn"], fields)
 
 
 def _typed(types: Collection[str]) -> ColumnElement[bool]:
@@ -58,7 +58,10 @@ def of_subtree(tx: Tx, top: Thread, types: Collection[str], tool_calls: int) -> 
     found: dict[str, list[Event]] = defaultdict(list)
     for query in (_ROWS.where(ours, _typed({*types} - {*_TOOLS})), tools):
         for event in _events(tx, query):
-            event.fields.update(input=None, output=None)
+            if event.fields["type"] == "tool.started":
+                event.fields["input"] = None
+            elif event.fields["type"] == "tool.finished":
+                event.fields["output"] = None
             found[event.thread_id].append(event)
     for log in found.values():
         log.sort(key=lambda event: event.seq)

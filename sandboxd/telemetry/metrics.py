@@ -5,6 +5,7 @@ A label that an agent or a sandbox can influence, such as the model, takes a bou
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Final
 
 from prometheus_client import (
     CollectorRegistry,
@@ -16,13 +17,14 @@ from prometheus_client import (
     generate_latest,
 )
 
+from sandboxd.rules.event_types import ModelCalled
 from sandboxd.rules.retries import FAILOVER
 from sandboxd.rules.trees.thread import Event, Thread
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _VALUES_PER_LABEL = 100
 _REMEMBERED = 10_000
-_TOKENS = ("input", "output", "cache_read", "cache_write")
+_TOKENS: Final = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,12 @@ class Metrics:
         """Take in events that were just committed."""
         for event in events:
             fields, thread = event.fields, threads[event.thread_id]
-            match event.type:
+            match fields["type"]:
                 case "turn.settled":
                     self._begun.pop((thread.id, event.turn), None)
                     self._turns.labels(thread.provider, fields["status"], self._label("reason", fields["reason"])).inc()
                 case "model.call":
-                    self._count_call(event)
+                    self._count_call(fields)
                 case "failover":
                     self._failovers.labels(fields["reason"]).inc()
                 case "sandbox.step":
@@ -93,10 +95,10 @@ class Metrics:
                 case "notice" if thread.is_agent:
                     _remember(self._notices, (thread.id, fields["message_id"]), event.at)
                 case "message.consumed":
-                    self._count_taking(event, thread)
+                    self._count_taking(event, fields["message_id"], thread)
 
-    def _count_taking(self, event: Event, thread: Thread) -> None:
-        message_id, turn = event.fields["message_id"], (thread.id, event.turn)
+    def _count_taking(self, event: Event, message_id: str, thread: Thread) -> None:
+        turn = thread.id, event.turn
         if posted := self._notices.pop((thread.id, message_id), None):
             self._notice.observe(event.at - posted)
         opened_the_turn = event.turn == thread.turn and int(message_id) < thread.turn_seq
@@ -104,16 +106,15 @@ class Metrics:
             _remember(self._begun, turn, event.at)
             self._start.observe(event.at - thread.turn_at)
 
-    def _count_call(self, event: Event) -> None:
-        call = event.fields
-        upstream, model = self._label("upstream", call.get("upstream")), self._label("model", call.get("model"))
+    def _count_call(self, call: ModelCalled) -> None:
+        upstream, model = self._label("upstream", call.get("upstream")), self._label("model", call["model"])
         self._calls.labels(upstream, self._label("outcome", call.get("failure") or "ok")).inc()
-        if call.get("duration"):
+        if call["duration"]:
             self._call_time.labels(upstream).observe(call["duration"])
         if call["input_tokens"] or call["output_tokens"]:
             self._cost.labels(upstream, model).inc(call["cost_usd"])
             for kind in _TOKENS:
-                self._tokens.labels(upstream, model, kind).inc(call[f"{kind}_tokens"])
+                self._tokens.labels(upstream, model, kind.removesuffix("_tokens")).inc(call[kind])
 
     def _label(self, label: str, value: object) -> str:
         text, seen = str(value or "")[:100].encode(errors="replace").decode(), self._seen.setdefault(label, set())

@@ -7,8 +7,9 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
+from sandboxd.rules.event_types import Failover, ModelCalled, ThreadCreated, ToolFinished, ToolStarted, TurnSettled
 from sandboxd.rules.ids import span_id
 from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.telemetry import SPAN_EVENTS
@@ -21,6 +22,7 @@ _NAME_CHARACTERS = 200
 
 Kind = Literal["spawn", "turn", "model", "tool", "sandbox", "failover"]
 Attributes = dict[str, str | int | float | bool]
+_MaybeAttributes = Mapping[str, str | int | float | bool | None]
 
 
 @dataclass
@@ -76,35 +78,35 @@ class _Builder:
         }
 
     def take(self, event: Event) -> None:
-        match event.type:
+        fields = event.fields
+        match fields["type"]:
             case "thread.created":
-                self._spawned(event)
+                self._spawned(event, fields)
             case "turn.queued":
                 self._turn(event)
             case "turn.started":
                 span = self._turn(event)
                 span.attributes["sandboxd.turn.queued_seconds"] = round(event.at - span.start, 6)
-                self._name_agent(span, "invoke_agent", event.fields.get("provider"), event.fields.get("model"))
+                self._name_agent(span, "invoke_agent", fields["provider"], fields["model"])
             case "turn.settled":
-                self._settled(event)
+                self._settled(event, fields)
             case "model.call":
-                self._model_call(event)
+                self._model_call(event, fields)
             case "tool.started" | "tool.finished":
-                self._tool(event)
+                self._tool(event, fields)
             case "sandbox.step":
-                step = _word(event.fields.get("step"))
-                span = self._add(event, "sandbox", f"sandbox {step}", {})
-                if error := event.fields.get("error"):
+                span = self._add(event, "sandbox", f"sandbox {_word(fields['step'])}", {}, fields["duration"])
+                if error := fields["error"]:
                     self._fail(span, error)
             case "failover":
-                self._failover(event)
+                self._failover(event, fields)
             case "message.consumed":
-                if text := self._texts.pop(str(event.fields.get("message_id")), None):
+                if text := self._texts.pop(fields["message_id"], None):
                     self._prompts[event.turn].append(text)
-            case _ if "message_id" in event.fields and "text" in event.fields:
-                self._texts[str(event.fields["message_id"])] = event.fields["text"]
+            case "message" | "notice" | "question" | "limit.warning" | "setup.outdated":
+                self._texts[fields["message_id"]] = fields["text"]
 
-    def _add(self, event: Event, kind: Kind, name: str, attributes: Mapping[str, Any]) -> Span:
+    def _add(self, event: Event, kind: Kind, name: str, attributes: _MaybeAttributes, duration: float = 0) -> Span:
         """A span that ends with `event`, under that event's turn."""
         thread = self._thread
         known = {**self._common, "sandboxd.turn": event.turn or None, **attributes}
@@ -116,7 +118,7 @@ class _Builder:
             parent_span_id=span_id(thread.id, "turn", event.turn) if event.turn else span_id(thread.id, "spawn"),
             thread_id=thread.id,
             seq=event.seq,
-            start=max(event.at - _amount(event.fields.get("duration")), 0),
+            start=max(event.at - _amount(duration), 0),
             end=event.at,
             ended_by=event.seq,
             attributes={key: value for key, value in known.items() if value is not None},
@@ -146,28 +148,29 @@ class _Builder:
             span.attributes["gen_ai.request.model"] = _word(model)
         self._keep(span, "sandboxd.thread.title", self._thread.title)
 
-    def _spawned(self, event: Event) -> None:
+    def _spawned(self, event: Event, fields: ThreadCreated) -> None:
         span = self._add(event, "spawn", "", {"sandboxd.parent.id": self._thread.parent_id})
         span.span_id, span.parent_span_id = span_id(self._thread.id, "spawn"), self._thread.parent_span_id
         span.start = min(span.start, self._thread.created_at)
-        self._name_agent(span, "create_agent", event.fields.get("provider"), event.fields.get("model"))
+        self._name_agent(span, "create_agent", fields["provider"], fields["model"])
 
     def _turn(self, event: Event) -> Span:
         if event.turn not in self._turns:
-            span = self._turns[event.turn] = self._add(event, "turn", "", {})
+            duration = event.fields["duration"] if event.fields["type"] == "turn.settled" else 0
+            span = self._turns[event.turn] = self._add(event, "turn", "", {}, duration)
             span.span_id = span_id(self._thread.id, "turn", event.turn)
             span.parent_span_id = span_id(self._thread.id, "spawn")
             span.end = span.ended_by = None
             self._name_agent(span, "invoke_agent", None, None)
         return self._turns[event.turn]
 
-    def _settled(self, event: Event) -> None:
-        span, fields = self._turn(event), event.fields
+    def _settled(self, event: Event, fields: TurnSettled) -> None:
+        span = self._turn(event)
         span.end, span.ended_by = event.at, event.seq
         span.attributes["sandboxd.turn.status"] = fields["status"]
-        span.links = [span_id(cause["thread_id"], "turn", cause["turn"]) for cause in fields.get("cause") or ()]
+        span.links = [span_id(cause["thread_id"], "turn", cause["turn"]) for cause in fields["cause"]]
         if fields["status"] == "failed":
-            self._fail(span, fields.get("reason"), fields.get("detail"))
+            self._fail(span, fields["reason"], fields["detail"])
         for tool in self._open_tools.pop(event.turn, {}).values():
             tool.end, tool.ended_by = max(event.at, tool.start), event.seq
             tool.attributes["sandboxd.tool.unfinished"] = True
@@ -180,55 +183,54 @@ class _Builder:
                 reply = {**_message("assistant", answer[:CONTENT_CHARACTERS]), "finish_reason": finish}
                 span.content["gen_ai.output.messages"] = json.dumps([reply])
 
-    def _model_call(self, event: Event) -> None:
-        call = event.fields
-        model, written = _word(call.get("model")), int(_amount(call.get("cache_write_tokens")))
-        attributes = {
+    def _model_call(self, event: Event, call: ModelCalled) -> None:
+        model, written = _word(call["model"]), int(_amount(call["cache_write_tokens"]))
+        attributes: _MaybeAttributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": _word(call.get("upstream")),
             "gen_ai.request.model": model,
-            "gen_ai.usage.input_tokens": int(_amount(call.get("input_tokens"))),
-            "gen_ai.usage.output_tokens": int(_amount(call.get("output_tokens"))),
-            "gen_ai.usage.cache_read.input_tokens": int(_amount(call.get("cache_read_tokens"))),
+            "gen_ai.usage.input_tokens": int(_amount(call["input_tokens"])),
+            "gen_ai.usage.output_tokens": int(_amount(call["output_tokens"])),
+            "gen_ai.usage.cache_read.input_tokens": int(_amount(call["cache_read_tokens"])),
             "gen_ai.usage.cache_write.input_tokens": written,
             "gen_ai.usage.cache_creation.input_tokens": written,  # Its former name, the only one that Phoenix reads.
             "http.response.status_code": int(_amount(call.get("http_status"))) or None,
-            "sandboxd.cost_usd": _amount(call.get("cost_usd")),
+            "sandboxd.cost_usd": _amount(call["cost_usd"]),
             **{f"sandboxd.usage.{flag}": True for flag in ("estimated", "cut", "self_reported") if call.get(flag)},
         }
-        span = self._add(event, "model", f"chat {model}", attributes)
+        span = self._add(event, "model", f"chat {model}", attributes, call["duration"])
         if call.get("failure"):
             self._fail(span, call["failure"], call.get("detail"))
 
-    def _tool(self, event: Event) -> None:
+    def _tool(self, event: Event, fields: ToolStarted | ToolFinished) -> None:
         turn = self._turns.get(event.turn)
         if turn and turn.end is not None:
             return  # The turn's end has already ended its tools, and a span is exported once.
-        name, call_id = _word(event.fields.get("name")), _word(event.fields.get("call_id"))
+        name, call_id = _word(fields["name"]), _word(fields["call_id"])
         span = self._open_tools[event.turn].pop(call_id, None)
         if span is None:
             facts = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.id": call_id}
             span = self._add(event, "tool", f"execute_tool {name}", facts)
-        if event.type == "tool.started":
+        if fields["type"] == "tool.started":
             span.end = span.ended_by = None
             self._open_tools[event.turn][call_id] = span
-            self._keep(span, "gen_ai.tool.call.arguments", event.fields.get("input"))
+            self._keep(span, "gen_ai.tool.call.arguments", fields.get("input"))
             return
         # Id and times come from this event alone, so that the exporter need not search the log for the start.
         span.span_id, span.ended_by = span_id(self._thread.id, "tool", event.seq), event.seq
-        span.start, span.end = max(event.at - _amount(event.fields.get("duration")), 0), event.at
-        self._keep(span, "gen_ai.tool.call.result", event.fields.get("output"))
-        if event.fields.get("is_error"):
+        span.start, span.end = max(event.at - _amount(fields["duration"]), 0), event.at
+        self._keep(span, "gen_ai.tool.call.result", fields["output"])
+        if fields["is_error"]:
             self._fail(span, "tool_error")
 
-    def _failover(self, event: Event) -> None:
-        failed, successor = _word(event.fields.get("from")), _word(event.fields.get("to"))
+    def _failover(self, event: Event, fields: Failover) -> None:
+        failed, successor = _word(fields["from"]), _word(fields["to"])
         attributes = {"sandboxd.failover.from": failed, "sandboxd.failover.to": successor}
-        span = self._add(event, "failover", f"failover {failed}", attributes)
-        self._fail(span, event.fields.get("reason"), event.fields.get("detail"))
+        span = self._add(event, "failover", f"failover {failed}", attributes, fields["duration"])
+        self._fail(span, fields["reason"], fields["detail"])
 
 
-def _message(role: str, text: str) -> dict[str, Any]:
+def _message(role: str, text: str) -> dict[str, object]:
     return {"role": role, "parts": [{"type": "text", "content": text}]}
 
 

@@ -13,6 +13,7 @@ from sandboxd.rules.trees.thread import Event
 from sandboxd.store import events, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.threads import threads as table
+from tests.support.events import whole
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def with_log(server, title, log, **fields):
     root = server.spawn(provider="external", title=title)
     now, first = time.time(), root["last_seq"] + 1
     with _transaction(server) as tx:
-        events.append(tx, [Event(root["id"], seq, one["type"], now, 1, one) for seq, one in enumerate(log, first)])
+        events.append(tx, [Event(root["id"], seq, now, 1, whole(**one)) for seq, one in enumerate(log, first)])
         tx.execute(table.update().where(table.c.id == root["id"]).values(last_seq=first + len(log) - 1, **fields))
     return root["id"]
 

@@ -260,5 +260,5 @@ def test_a_logs_limit_is_marked_once():
     tree = make_tree(log=100)
     thread = add(tree, None)
     for _ in range(9):
-        tree.log_reported(thread, "output", tree.now, 1, {"text": "x" * 40}, 40)
+        tree.log_reported(thread, {"type": "output", "stream": "stdout", "text": "x" * 40}, tree.now, 1, 40)
     assert (len(logged(tree, thread, "output")), len(logged(tree, thread, "log.cut"))) == (3, 1)

@@ -16,6 +16,7 @@ from sandboxd.store.backends.postgres import PostgresStore
 from sandboxd.store.backends.sqlite import SqliteStore
 from sandboxd.store.tables import all_tables
 from sandboxd.store.work import blobs
+from tests.support.events import whole
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -78,7 +79,7 @@ async def test_a_refused_change_leaves_nothing_and_harms_none_beside_it(store):
 
 async def test_events_come_back_exactly_in_pages_of_bounded_size(store):
     texts = ["\0\u2028\n€", "\ud800", *["x" * 2**20] * 5]
-    new = [Event("th-1", seq, "output", 1.0, 1, {"stream": "stdout", "text": t}) for seq, t in enumerate(texts, 1)]
+    new = [Event("th-1", seq, 1.0, 1, whole("output", text=text)) for seq, text in enumerate(texts, 1)]
     await store.write(events.append, new)
     assert [line.seq for line in await store.read(events.lines, "th-1", 0)] == [1, 2, 3, 4]
     assert [line.seq for line in await store.read(events.lines_before, "th-1", 3, 10)] == [1, 2]
@@ -87,7 +88,7 @@ async def test_events_come_back_exactly_in_pages_of_bounded_size(store):
 
 async def test_an_outbox_row_goes_to_one_taker_until_its_lease_ends(store):
     store.routes["asked"] = ["hook"]
-    await store.write(events.append, [Event("th-1", seq, "asked", 1.0, 1, {}) for seq in range(1, 21)])
+    await store.write(events.append, [Event("th-1", seq, 1.0, 1, whole("asked")) for seq in range(1, 21)])
     taken = await asyncio.gather(*(store.write(outbox.lease, "hook", 5, 60) for _ in range(8)))
     assert sorted(row.seq for rows in taken for row in rows) == list(range(1, 21))
 

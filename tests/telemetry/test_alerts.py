@@ -8,6 +8,7 @@ import yaml
 
 from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.telemetry.metrics import Levels, Metrics
+from tests.support.events import whole
 
 HERE = Path(__file__).parent
 DOCS = HERE.parents[1] / "docs"
@@ -22,7 +23,7 @@ def promtool(*args, stdin=None):
 
 def scrape(*log):
     metrics = Metrics()
-    events = [Event("t", seq, type, seq, 1, fields) for seq, (type, fields) in enumerate(log, 1)]
+    events = [Event("t", seq, seq, 1, whole(type, **fields)) for seq, (type, fields) in enumerate(log, 1)]
     metrics.count(events, {"t": Thread("t", "t", "ada", "claude", "", 0, turn=1, turn_seq=3, turn_at=3)})
     return metrics.render(Levels({"queued": 0}, {"ready": 0}, 0, 0)).decode()
 

@@ -11,6 +11,7 @@ from sandboxd.telemetry import export_enabled
 from sandboxd.telemetry.otlp import Sender
 from sandboxd.telemetry.spans import build
 from tests.support.collector import Collector
+from tests.support.events import whole
 from tests.support.server import eventually
 
 THREAD = Thread("t", "t", "ada", "claude", "ab" * 16, 1, title="SECRET")
@@ -31,7 +32,7 @@ def collector(monkeypatch):
 
 
 def send(log, *, content):
-    events = [Event("t", seq, type, 5, 1, fields) for seq, (type, fields) in enumerate(log, 1)]
+    events = [Event("t", seq, 5, 1, whole(type, **fields)) for seq, (type, fields) in enumerate(log, 1)]
     sender = Sender("installation", content=content)
     assert asyncio.run(sender.send(build(THREAD, events, answers={1: "SECRET"})))
     sender.close()

@@ -12,6 +12,7 @@ from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.trees.tree import Limits, Tree
 from sandboxd.telemetry import SPAN_EVENTS
 from sandboxd.telemetry.spans import build
+from tests.support.events import whole
 
 CALL = {"upstream": "anthropic", "model": "m", "input_tokens": 7, "output_tokens": 3, "cost_usd": 0.5, "duration": 0.5}
 TOOL = {"call_id": "same", "name": "Bash", "input": {"command": "SECRET"}, "output": "SECRET", "duration": 1}
@@ -45,7 +46,7 @@ class Story:
 
     def log(self, thread, type, **fields):
         self.tree.now += 1
-        self.tree.log(thread, type, **fields)
+        self.tree.log(thread, whole(type, **fields))
 
     def spans(self, thread, answers=None):
         return build(thread, [event for event in self.tree.events if event.thread_id == thread.id], "shop", answers)

@@ -1,26 +1,29 @@
 """Waiting for results, notices and answers, and saying that they have been read."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi import Request as HttpRequest
-from pydantic import Field, StringConstraints
+from pydantic import Field, GetPydanticSchema, StringConstraints
 
 from sandboxd.api.deps import IdempotencyKey, ReadThread, ThePlane, Timeout, Who, once, thread_to, while_connected
 from sandboxd.api.views import Items, ThreadView, View, thread_facts
+from sandboxd.control.event_schema import for_pydantic
 from sandboxd.control.requests import Request, Text
 from sandboxd.control.threads import thread_actions, waits
+from sandboxd.rules.event_types import UnreadMessage
 from sandboxd.rules.trees.thread import Thread
 
 router = APIRouter()
 
 OwnThread = Annotated[Thread, thread_to("act")]
+Unread = Annotated[UnreadMessage, GetPydanticSchema(lambda _, make: make(for_pydantic(UnreadMessage, extra="allow")))]
 
 
 class WaitResult(ThreadView):
     needs_answer: list[str]
     """The caller's children whose questions it has not seen yet."""
-    notices: list[dict[str, Any]] | None
+    notices: list[Unread] | None
     """An external thread's unread notices, questions and messages."""
 
 
@@ -63,7 +66,7 @@ async def acknowledge(plane: ThePlane, who: Who, thread: ReadThread, body: Ack) 
 
 
 @router.get("/threads/{id}/inbox")
-async def inbox(plane: ThePlane, thread: ReadThread) -> Items[dict[str, Any]]:
+async def inbox(plane: ThePlane, thread: ReadThread) -> Items[Unread]:
     """An external thread's oldest 100 unread messages."""
     return Items(items=await plane.store.read(waits.inbox, thread.id))
 

@@ -93,7 +93,7 @@ class CommandSender:
             with self._plane.tree(tx, threads.get(tx, order.thread_id).root_id) as tree:
                 thread = tree.threads.get(order.thread_id)
                 if thread and order.op == "stop":
-                    tree.log(thread, "stop.failed", message=problem.message)
+                    tree.log(thread, {"type": "stop.failed", "message": problem.message})
                 elif thread and "attempt" in order.body and attempts.is_current(thread, order.body["attempt"]):
                     attempts.attempt_ended(tree, thread, False, problem.code, problem.message, None)
             lifecycle.lock_as_keeper(tx, self._sandbox)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from sandboxd.agents import Definition, enforceable, instructions
 from sandboxd.control.auth import thread_tokens
@@ -10,6 +9,7 @@ from sandboxd.control.plane import Plane
 from sandboxd.control.projects import preferences
 from sandboxd.control.threads import agent_definitions
 from sandboxd.errors import Problem
+from sandboxd.rules.event_types import LogEvent
 from sandboxd.rules.ids import span_id
 from sandboxd.rules.link_messages import CommandBody, CommandHead, CommandOp, CommandParams, MessageText, SpecFields
 from sandboxd.rules.sandboxes.sandbox import Project
@@ -63,11 +63,16 @@ def order(tx: Tx, command_id: int, op: CommandOp, thread_id: str, body: CommandB
     )
 
 
-def _text(tx: Tx, thread: Thread, event: dict[str, Any], beside: list[int]) -> str:
-    if event["type"] not in _RETOLD:
-        return str(event["text"])
+def _text(tx: Tx, thread: Thread, event: LogEvent, beside: list[int]) -> str:
     history = (earlier for earlier in events.read(tx, thread.id, before=event["seq"]) if earlier["seq"] not in beside)
-    return prompts.handover(history) if event["type"] == "failover" else prompts.rebuilt(event["message"], history)
+    match event["type"]:
+        case "failover":
+            return prompts.handover(history)
+        case "sandbox.rebuilt":
+            return prompts.rebuilt(event["message"], history)
+        case "message" | "notice" | "question" | "limit.warning" | "setup.outdated":
+            return event["text"]
+    raise AssertionError(f"a {event['type']} event is not a message")
 
 
 async def brief(plane: Plane, order: StoredCommand) -> CommandParams | None:

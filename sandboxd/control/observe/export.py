@@ -112,7 +112,8 @@ def _spans_ended_by(tx: Tx, thread: Thread, project: str | None, seqs: set[int],
             window += traces.in_turn(tx, thread, number, types, last["turn.settled"], None)
             if content:
                 taken = traces.in_turn(tx, thread, number, ["message.consumed"], last["turn.settled"], 100)
-                window += taken + traces.at(tx, thread.id, [int(event.fields["message_id"]) for event in taken])
+                ids = [event.fields["message_id"] for event in taken if event.fields["type"] == "message.consumed"]
+                window += taken + traces.at(tx, thread.id, [int(id) for id in ids])
                 turn = threads.turn(tx, thread.id, number)
                 answers[number] = turn.answer if turn else None
         elif "tool.finished" in last:

@@ -5,11 +5,11 @@ The transitions themselves are in `rules/sandboxes/sandbox_states.py`.
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
 
 from sandboxd.control.plane import Plane
 from sandboxd.control.waiting import until
 from sandboxd.errors import Problem
+from sandboxd.rules.event_types import SandboxStep, SetupOutput
 from sandboxd.rules.sandboxes import capacity, sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Removal, Sandbox
 from sandboxd.rules.trees.settling import fail_sandbox, lose_sandbox, lose_volume
@@ -57,12 +57,13 @@ def in_trees(tx: Tx, plane: Plane, sandbox_id: str, rule: Callable[[Tree], objec
                 rule(tree)
 
 
-def log_to_waiting(tx: Tx, plane: Plane, sandbox_id: str, type: str, **fields: Any) -> None:
+def log_to_waiting(tx: Tx, plane: Plane, sandbox_id: str, event: SandboxStep | SetupOutput) -> None:
     """Show the threads that wait for a sandbox how its start is going."""
+    size = len(event["text"]) if event["type"] == "output" else 0
     for waiting in sorted(threads.active_in(tx, sandbox_id), key=lambda thread: thread.root_id):
         with plane.tree(tx, waiting.root_id, [waiting.id]) as tree:
             thread = tree.threads[waiting.id]
-            tree.log_reported(thread, type, tree.now, thread.turn, fields, len(fields.get("text", "")))
+            tree.log_reported(thread, event, tree.now, thread.turn, size)
 
 
 def greet(tx: Tx, plane: Plane, kept: Sandbox, boot: str, spool: str) -> Sandbox:

@@ -12,6 +12,7 @@ from sandboxd.control.work import carried, restoring, trust
 from sandboxd.control.work.saved_work import source_of
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
+from sandboxd.rules.event_types import SandboxStep
 from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store.work import blobs
@@ -27,8 +28,8 @@ async def step(plane: Plane, sandbox: Sandbox, name: str, *, quiet: bool = False
     began = time.monotonic()
 
     async def log(error: str | None) -> None:
-        fields = {"step": name, "duration": time.monotonic() - began, "error": error}
-        await plane.store.write(lambda tx: lifecycle.log_to_waiting(tx, plane, sandbox.id, "sandbox.step", **fields))
+        event = SandboxStep(type="sandbox.step", step=name, duration=time.monotonic() - began, error=error)
+        await plane.store.write(lambda tx: lifecycle.log_to_waiting(tx, plane, sandbox.id, event))
 
     try:
         yield

@@ -8,6 +8,7 @@ from sandboxd.control.projects import secrets
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.errors import Invalid, Problem
 from sandboxd.link.session import Link
+from sandboxd.rules.event_types import SetupOutdated, SetupOutput
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.tree import Tree
 from sandboxd.workspaces import setup
@@ -64,13 +65,15 @@ class SetUp:
             raise Invalid("setup", f"set-up ran for over {limit:g} seconds (sandbox.setup_timeout_seconds)") from None
 
     async def _show(self, text: str) -> None:
-        plane, fields = self._plane, {"stream": "setup", "text": text}
-        await plane.store.write(lambda tx: lifecycle.log_to_waiting(tx, plane, self._sandbox.id, "output", **fields))
+        plane, output = self._plane, SetupOutput(type="output", stream="setup", text=text)
+        await plane.store.write(lambda tx: lifecycle.log_to_waiting(tx, plane, self._sandbox.id, output))
 
     async def _warn(self, message: str) -> None:
+        warning = SetupOutdated(type="setup.outdated", message=message, text=f"[sandboxd] {message}")
+
         def post(tree: Tree) -> None:
             for thread in tree.threads.values():
                 if thread.sandbox_id == self._sandbox.id and thread.active:
-                    tree.post(thread, "warning", "setup.outdated", None, message=message, text=f"[sandboxd] {message}")
+                    tree.post(thread, "warning", None, warning)
 
         await self._plane.store.write(lifecycle.in_trees, self._plane, self._sandbox.id, post)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from sandboxd.config.limits import LimitsConfig
 from sandboxd.control.links import replicas
@@ -51,7 +51,7 @@ def _beyond(estimate: ModelCall, call: ModelCall) -> ModelCall:
 
 
 def _charge(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
-    known, fields = threads.find(tx, caller.thread_id), asdict(call)
+    known, event = threads.find(tx, caller.thread_id), call.event()
     if known is None:
         return
     # A call that was cut by archiving has still cost money.
@@ -60,10 +60,10 @@ def _charge(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
         if known.id not in tree.threads:  # It was archived while this waited for the tree's lock.
             return _charge(tx, plane, caller, call)
         thread = tree.threads[known.id]
-        budgets.charge(tree, thread, fields)
-        spend.record(tx, thread, fields, tree.now)
+        budgets.charge(tree, thread, event)
+        spend.record(tx, thread, event, tree.now)
         stored_quotas.charge(tx, scopes(thread.user, thread.project_id), call.cost_usd)
-        tree.log_reported(thread, "model.call", tree.now, caller.turn, fields, 0)
+        tree.log_reported(thread, event, tree.now, caller.turn, 0)
         if not archived:
             halt_if_spent(tree, plane.config.limits, thread)
         # A harness's side calls on a smaller model say nothing about the pool's entry.

@@ -11,6 +11,7 @@ from sandboxd.control.work import push_policy
 from sandboxd.control.work.trust import StoredPushLog
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
+from sandboxd.rules.event_types import EgressRefused
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.trees.thread import Thread
@@ -88,8 +89,8 @@ class StoredGatewayPolicy:
         def log(tx: Tx, thread_id: str) -> None:
             with self._plane.tree(tx, threads.get(tx, thread_id).root_id, [thread_id]) as tree:
                 thread = tree.threads[thread_id]
-                fields = {"host": host, "port": port, "message": message}
-                tree.log_reported(thread, "egress.refused", tree.now, thread.turn, fields, len(message))
+                event = EgressRefused(type="egress.refused", host=host, port=port, message=message)
+                tree.log_reported(thread, event, tree.now, thread.turn, len(message))
 
         if grant.thread_id:
             await self._plane.store.write(log, grant.thread_id)

@@ -14,6 +14,7 @@ from sandboxd.errors import Problem
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.trees import budgets
+from sandboxd.rules.trees.messages import tell_as_system
 from sandboxd.rules.users import ADMIN, EVERYONE, scopes
 from sandboxd.store import hub, projects, threads
 from sandboxd.store.accounts import quotas as stored
@@ -121,7 +122,7 @@ async def resume(plane: Plane, who: Principal, target: Pause) -> str:
                 quotas.admit(tree.tx, plane.config.limits, thread.user, thread.project_id, spends=False)
             except Problem:  # Another pause still covers it.
                 continue
-            tree.post(thread, "message", "message", None, text=_GO_ON, sender="system", sender_id=None)
+            tell_as_system(tree, thread, _GO_ON)
 
     scope, roots = await plane.store.write(commit)
     for root_id in roots:

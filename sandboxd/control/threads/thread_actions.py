@@ -1,6 +1,5 @@
 """What callers do to a thread that exists."""
 
-import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
@@ -96,15 +95,18 @@ async def permit(plane: Plane, who: Principal, thread: Thread, request_id: str, 
     def answer(tree: StoredTree) -> None:
         current = tree.live(thread.id)
         history = events.of_types(tree.tx, thread.id, ("permission.requested", "permission.answered"), current.turn_seq)
-        about = [event["type"] for event in history if event["request_id"] == request_id]
-        if not about:
+        latest = {
+            event["request_id"]: event["type"]
+            for event in history
+            if event["type"] == "permission.requested" or event["type"] == "permission.answered"
+        }
+        if request_id not in latest:
             raise NotFound("unknown_request", f"thread {thread.id} has no open permission request {request_id}")
-        if about[-1] == "permission.answered" or current.status != "running":
+        if latest.pop(request_id) == "permission.answered" or current.status != "running":
             raise Conflict("answered", f"permission request {request_id} is no longer open")
-        latest = {event["request_id"]: event["type"] for event in history if event["request_id"] != request_id}
         if "permission.requested" not in latest.values():
             current.waiting = None
-        tree.log(current, "permission.answered", request_id=request_id, allow=allow, user=who.user)
+        tree.log(current, {"type": "permission.answered", "request_id": request_id, "allow": allow, "user": who.user})
         tree.command(current, "permission", {"request_id": request_id, "allow": allow, "message": message})
 
     await plane.change(thread.root_id, answer)
@@ -152,11 +154,11 @@ async def _processes_left(plane: Plane, members: list[Thread]) -> dict[str, str]
 
     def survivors(tx: Tx) -> dict[str, str]:
         found = ((member.id, events.of_types(tx, member.id, ["stop.failed"], member.last_seq)) for member in members)
-        return {thread_id: failures[-1]["message"] for thread_id, failures in found if failures}
+        return {id: event["message"] for id, logged in found for event in logged if event["type"] == "stop.failed"}
 
     def log_silence(tree: StoredTree) -> None:
         for thread_id in tree.threads.keys() & unfinished:
-            tree.log(tree.threads[thread_id], "stop.failed", message=_NO_ANSWER)
+            tree.log(tree.threads[thread_id], {"type": "stop.failed", "message": _NO_ANSWER})
 
     left = await plane.store.read(survivors)
     if unfinished:
@@ -231,7 +233,7 @@ async def long_output(plane: Plane, thread: Thread) -> AsyncIterator[str]:
 
     def page(tx: Tx, after: int, last: str) -> tuple[int, list[str]]:
         lines = events.lines(tx, thread.id, after, end)
-        pieces = events.words((json.loads(line.json) for line in lines), thread.turn, last)
+        pieces = events.words((line.event() for line in lines), thread.turn, last)
         return lines[-1].seq if lines else end, list(pieces)
 
     turn = await plane.store.read(threads.turn, thread.id, thread.turn)

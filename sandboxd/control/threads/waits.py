@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import cast
 
 from sandboxd.control.plane import Plane
 from sandboxd.control.threads.thread_actions import is_parent, mark_read
 from sandboxd.control.waiting import until
 from sandboxd.errors import Conflict, Invalid, Problem
 from sandboxd.rules.access import Principal
+from sandboxd.rules.event_types import LogEvent, UnreadMessage
 from sandboxd.rules.trees import messages
 from sandboxd.rules.trees.scheduling import must_stop_asking
 from sandboxd.rules.trees.thread import EXTERNAL, Thread
@@ -29,14 +30,14 @@ class Waited:
     thread: Thread
     needs_answer: list[str] = field(default_factory=list)
     """The caller's children that have asked something that it has not seen yet."""
-    notices: list[dict[str, Any]] | None = None
+    notices: list[UnreadMessage] | None = None
 
 
-def inbox(tx: Tx, thread_id: str) -> list[dict[str, Any]]:
+def inbox(tx: Tx, thread_id: str) -> list[UnreadMessage]:
     """An external thread's oldest unread messages, each as its event with an `id`."""
     unread = [message for message in threads.open_messages(tx, thread_id) if message.state == "unread"]
     logged = events.at(tx, thread_id, [message.seq for message in unread])
-    return [{"id": message.id, **logged[message.seq]} for message in unread]
+    return [cast(UnreadMessage, {"id": message.id, **logged[message.seq]}) for message in unread]
 
 
 async def wait(plane: Plane, who: Principal, thread: Thread, timeout: float, peek: bool) -> Waited:
@@ -72,10 +73,10 @@ async def _for_notices(plane: Plane, reader: Thread, timeout: float, peek: bool)
     return seen
 
 
-async def answer(plane: Plane, thread: Thread, timeout: float) -> dict[str, Any] | None:
+async def answer(plane: Plane, thread: Thread, timeout: float) -> LogEvent | None:
     """The event of the answer to the thread's question, or None at the timeout."""
 
-    def look(tx: Tx) -> dict[str, Any] | None:
+    def look(tx: Tx) -> LogEvent | None:
         current = threads.get(tx, thread.id)
         for message in threads.open_messages(tx, thread.id, "answer"):
             if message.state == "waiting" and current.status == "running":

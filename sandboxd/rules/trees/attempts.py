@@ -68,8 +68,19 @@ def fail_over(tree: Tree, thread: Thread, reason: str | None, detail: str | None
             tree.consume(thread, message)
         elif message.state != "kept":
             message.state = "waiting"
-    move = {"from": name_of(failed), "to": name_of(successor), "duration": tree.now - (thread.started_at or tree.now)}
-    tree.post(thread, "handover", "failover", None, reason=reason, detail=detail, **move)
+    tree.post(
+        thread,
+        "handover",
+        None,
+        {
+            "type": "failover",
+            "from": name_of(failed),
+            "to": name_of(successor),
+            "reason": reason,
+            "detail": detail,
+            "duration": tree.now - (thread.started_at or tree.now),
+        },
+    )
     tree.command(thread, "stop")
     dispatch(tree, thread)
     return True

@@ -1,10 +1,11 @@
 """Bounds on money, turns and time. Each is kept by one thread, and holds for its whole subtree."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from sandboxd.errors import Conflict
+from sandboxd.rules.event_types import LimitWarning, ModelCalled
 from sandboxd.rules.reservations import Allowance
 from sandboxd.rules.trees.stopping import halt
 from sandboxd.rules.trees.thread import EXTERNAL, Thread
@@ -92,10 +93,16 @@ def watch(tree: Tree, thread: Thread) -> None:
             thread.warned = [*thread.warned, gauge.limit]
             message = gauge.describe()
             text = f"[sandboxd] Near a limit: {message}. Finish what matters most, and report."
-            facts = {"limit": gauge.limit, "message": message, "text": text}
+            warning: LimitWarning = {
+                "type": "limit.warning",
+                "keeper_id": thread.id,
+                "limit": gauge.limit,
+                "message": message,
+                "text": text,
+            }
             for member in tree.subtree(thread):
                 if member is thread or member.active:
-                    tree.post(member, "warning", "limit.warning", None, keeper_id=thread.id, **facts)
+                    tree.post(member, "warning", None, warning)
 
 
 def next_check(thread: Thread) -> float | None:
@@ -114,8 +121,8 @@ def renew(tree: Tree, thread: Thread) -> None:
         member.warned = [limit for limit in member.warned if standing.get(limit)]
 
 
-def charge(tree: Tree, thread: Thread, call: Mapping[str, Any]) -> None:
-    """Count one model call, given as the fields of its `model.call` event."""
+def charge(tree: Tree, thread: Thread, call: ModelCalled) -> None:
+    """Add one model call to the thread's usage, and its cost to each ancestor's."""
     thread.input_tokens += call["input_tokens"]
     thread.output_tokens += call["output_tokens"]
     thread.cache_read_tokens += call["cache_read_tokens"]

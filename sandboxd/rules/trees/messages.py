@@ -3,6 +3,7 @@
 import json
 
 from sandboxd.errors import Conflict, Invalid, TooMany
+from sandboxd.rules.event_types import ChildAsked, MessageAccepted
 from sandboxd.rules.trees import budgets, prompts
 from sandboxd.rules.trees.settling import withdraw_question
 from sandboxd.rules.trees.thread import EXTERNAL, Message, Thread
@@ -35,9 +36,19 @@ def tell(tree: Tree, thread: Thread, text: str, sender: Thread | None) -> Messag
     answers = thread.question is not None
     if answers:
         withdraw_question(tree, thread)
-        tree.log(thread, "answered", text=text)
-    origin = {"sender": "thread" if sender else "person", "sender_id": sender and sender.id}
-    return tree.post(thread, "answer" if answers else "message", "message", sender, text=text, **origin)
+        tree.log(thread, {"type": "answered", "text": text})
+    event: MessageAccepted = {
+        "type": "message",
+        "text": text,
+        "sender": "thread" if sender else "person",
+        "sender_id": sender.id if sender else None,
+    }
+    return tree.post(thread, "answer" if answers else "message", sender, event)
+
+
+def tell_as_system(tree: Tree, thread: Thread, text: str) -> None:
+    """Send sandboxd's own message, which no limit refuses."""
+    tree.post(thread, "message", None, {"type": "message", "text": text, "sender": "system", "sender_id": None})
 
 
 def _check_room(tree: Tree, thread: Thread, text: str) -> None:
@@ -84,10 +95,11 @@ def ask(tree: Tree, thread: Thread, text: str) -> None:
     hold(tree, thread, ASKING, HOLD_SECONDS)
     if thread.question is None:
         thread.question = text
-        tree.log(thread, "asked", text=text)
+        tree.log(thread, {"type": "asked", "text": text})
         if (parent := tree.parent(thread)) and not thread.side:
             words = prompts.question(thread, text)
-            tree.post(parent, "question", "question", thread, child_id=thread.id, question=text, text=words)
+            asked: ChildAsked = {"type": "question", "child_id": thread.id, "question": text, "text": words}
+            tree.post(parent, "question", thread, asked)
 
 
 def hold(tree: Tree, thread: Thread, waiter: str, seconds: float) -> None:
@@ -147,6 +159,6 @@ def raise_limits(tree: Tree, thread: Thread, budget_usd: float | None, timeout: 
                 continue
             member.halted = False
             if member.is_agent:
-                tree.post(member, "message", "message", None, text=text, sender="system", sender_id=None)
+                tell_as_system(tree, member, text)
         elif member.halted and member.status in ("completed", "idle") and not thread.halted:
             member.halted = False

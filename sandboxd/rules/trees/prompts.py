@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
+from sandboxd.rules.event_types import LogEvent
 from sandboxd.rules.trees.thread import Thread
 
 NOTICE_CHARACTERS = 4000
@@ -69,7 +69,7 @@ def first_message(prompt: str | None, contract: str | Mapping[str, str | None] |
     return "\n\n".join(filter(None, [briefing, *parts])) if any(parts) else ""
 
 
-def handover(history: Iterable[Mapping[str, Any]]) -> str:
+def handover(history: Iterable[LogEvent]) -> str:
     """What a pool's next entry is told of the thread so far; empty if nothing has happened."""
     story = _story(history)
     return story and (
@@ -78,29 +78,28 @@ def handover(history: Iterable[Mapping[str, Any]]) -> str:
     )
 
 
-def rebuilt(loss: str, history: Iterable[Mapping[str, Any]]) -> str:
+def rebuilt(loss: str, history: Iterable[LogEvent]) -> str:
     """What an agent is told whose files and conversation are gone. The log is all that is left of them."""
     warning = f"[sandboxd] Warning: {loss}. Check the files before you rely on earlier work."
     return f"{warning} The thread so far:\n\n{story}" if (story := _story(history)) else warning
 
 
-def _story(history: Iterable[Mapping[str, Any]]) -> str:
+def _story(history: Iterable[LogEvent]) -> str:
     steps: list[str] = []
     speaking = False
     unanswered = 0
     for event in history:
-        match event:
-            case {"type": "message" | "notice" | "question", "text": text}:
-                steps.append(f"Message to you:\n{text}")
-                unanswered += len(steps[-1]) + 2
-            case {"type": "output", "stream": "assistant", "text": text}:
-                steps.append((steps.pop() if speaking else "You wrote:\n") + text)
-            case {"type": "tool.started"}:
-                steps.append(f"You called {event.get('name')}: {json.dumps(event.get('input'))[:_STEP_CHARACTERS]}")
-            case {"type": "tool.finished"}:
-                steps.append(f"Result: {str(event.get('output'))[:_STEP_CHARACTERS]}")
-            case _:
-                continue
+        if event["type"] == "message" or event["type"] == "notice" or event["type"] == "question":
+            steps.append(f"Message to you:\n{event['text']}")
+            unanswered += len(steps[-1]) + 2
+        elif event["type"] == "output" and event["stream"] == "assistant":
+            steps.append((steps.pop() if speaking else "You wrote:\n") + event["text"])
+        elif event["type"] == "tool.started":
+            steps.append(f"You called {event['name']}: {json.dumps(event.get('input'))[:_STEP_CHARACTERS]}")
+        elif event["type"] == "tool.finished":
+            steps.append(f"Result: {str(event['output'])[:_STEP_CHARACTERS]}")
+        else:
+            continue
         speaking = event["type"] == "output"
         if speaking or event["type"] == "tool.started":
             unanswered = 0

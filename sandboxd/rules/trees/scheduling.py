@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from sandboxd.rules.event_types import ChildTurn
 from sandboxd.rules.trees import budgets
 from sandboxd.rules.trees.messages import ASKING, is_held
 from sandboxd.rules.trees.settling import open_turn
@@ -121,14 +122,14 @@ def hold_up(tree: Tree, sandbox_id: str, why: str | None) -> None:
 def say_why(tree: Tree, thread: Thread, why: str | None) -> None:
     """Show why a turn waits, and log each new reason."""
     if why and why != thread.waiting:
-        tree.log(thread, "turn.waiting", why=why)
+        tree.log(thread, {"type": "turn.waiting", "why": why})
     thread.waiting = why
 
 
 def dispatch(tree: Tree, thread: Thread) -> None:
     """Give the runner one attempt at the thread's open turn."""
     if thread.started_at is None:
-        tree.log(thread, "turn.started", provider=thread.provider, model=thread.model)
+        tree.log(thread, {"type": "turn.started", "provider": thread.provider, "model": thread.model})
     messages = deliverable(tree, thread) or tree.pending(thread)
     if not thread.is_agent:
         messages = messages[:1]
@@ -141,7 +142,7 @@ def _hand_over(tree: Tree, thread: Thread, op: Literal["turn", "steer"], message
     kept = [message.seq for message in messages if message.state == "kept"]
     for message in messages:
         message.state = "opening" if op == "turn" else "steering"
-        cause = {"thread_id": message.sender_id, "turn": message.sender_turn}
+        cause = ChildTurn(thread_id=message.sender_id or "", turn=message.sender_turn or 0)
         if message.kind in ("notice", "question") and cause not in thread.causes:
             thread.causes = [*thread.causes, cause]
     seqs = [message.seq for message in sorted(messages, key=lambda message: message.kind != "handover")]

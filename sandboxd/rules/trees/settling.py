@@ -1,7 +1,8 @@
 """How turns open and end. Every ending passes through `settle`, which is why each has exactly one notice."""
 
+from sandboxd.rules.event_types import Ending, Notice, TurnSettled
 from sandboxd.rules.trees import prompts
-from sandboxd.rules.trees.thread import Ending, Message, Thread, Turn
+from sandboxd.rules.trees.thread import Message, Thread, Turn
 from sandboxd.rules.trees.tree import Tree
 
 
@@ -10,7 +11,7 @@ def open_turn(tree: Tree, thread: Thread) -> None:
     thread.status, thread.reason, thread.detail = "queued", None, None
     thread.turn_at, thread.started_at = tree.now, None
     thread.tried, thread.causes = [], []
-    thread.turn_seq = tree.log(thread, "turn.queued")
+    thread.turn_seq = tree.log(thread, {"type": "turn.queued"})
     for member in tree.lineage(thread):
         member.turns_taken += 1
         if member.timeout and member.deadline is None:
@@ -43,7 +44,7 @@ def keep(tree: Tree, thread: Thread, message: Message, cause: str) -> None:
     """Put a message by for the thread's next turn. It starts none, or a failure could repeat for ever."""
     if message.state != "kept":
         message.state = "kept"
-        tree.log(thread, "message.kept", message_id=message.id, cause=cause)
+        tree.log(thread, {"type": "message.kept", "message_id": message.id, "cause": cause})
 
 
 def settle(
@@ -60,15 +61,15 @@ def settle(
     if not thread.is_agent:
         for message in [message for message in tree.inbox[thread.id] if message.kind == "answer"]:
             tree.abandon(thread, message, "turn_ended")
-    seq = tree.log(
-        thread,
-        "turn.settled",
-        status=status,
-        reason=reason,
-        detail=detail,
-        duration=tree.now - thread.turn_at,
-        cause=thread.causes,
-    )
+    settled: TurnSettled = {
+        "type": "turn.settled",
+        "status": status,
+        "reason": reason,
+        "detail": detail,
+        "duration": tree.now - thread.turn_at,
+        "cause": thread.causes,
+    }
+    seq = tree.log(thread, settled)
     tree.turns.append(
         Turn(
             thread_id=thread.id,
@@ -91,20 +92,18 @@ def settle(
     if answer is None:
         answer = tree.context.output(thread, prompts.NOTICE_CHARACTERS + 1)
     still_active = 0 if thread.halted else len(tree.active_descendants(thread))
-    return tree.post(
-        parent,
-        "notice",
-        "notice",
-        thread,
-        child_id=thread.id,
-        child_turn=thread.turn,
-        title=thread.title,
-        status=status,
-        reason=reason,
-        active_descendants=still_active,
-        answer=answer[: prompts.NOTICE_CHARACTERS],
-        text=prompts.notice(thread, answer, still_active),
-    )
+    notice: Notice = {
+        "type": "notice",
+        "child_id": thread.id,
+        "child_turn": thread.turn,
+        "title": thread.title,
+        "status": status,
+        "reason": reason,
+        "active_descendants": still_active,
+        "answer": answer[: prompts.NOTICE_CHARACTERS],
+        "text": prompts.notice(thread, answer, still_active),
+    }
+    return tree.post(parent, "notice", thread, notice)
 
 
 def withdraw_question(tree: Tree, thread: Thread) -> None:
@@ -132,7 +131,7 @@ def lose_volume(tree: Tree, sandbox_id: str, *, saved: bool) -> None:
     message = f"the sandbox's volume is gone, so it starts again from {start}; later files and conversations are lost"
     for thread in tree.threads.values():
         if thread.sandbox_id == sandbox_id:
-            tree.post(thread, "warning", "sandbox.rebuilt", None, message=message)
+            tree.post(thread, "warning", None, {"type": "sandbox.rebuilt", "message": message})
 
 
 def fail_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:

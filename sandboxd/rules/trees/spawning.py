@@ -4,6 +4,7 @@ import re
 import time
 
 from sandboxd.errors import Conflict, Forbidden
+from sandboxd.rules.event_types import ThreadCreated, ThreadSpawned
 from sandboxd.rules.ids import span_id
 from sandboxd.rules.trees import budgets
 from sandboxd.rules.trees.thread import Thread
@@ -54,7 +55,22 @@ def join(tree: Tree, thread: Thread, parent: Thread | None) -> None:
         thread.parent_span_id = span_id(parent.id, "turn", parent.turn) if parent.turn else span_id(parent.id, "spawn")
         thread.read_only |= parent.read_only and thread.sandbox_id == parent.sandbox_id
     tree.add(thread)
-    facts = {"provider": thread.provider, "model": thread.model, "title": thread.title}
-    tree.log(thread, "thread.created", parent_id=thread.parent_id, sandbox_id=thread.sandbox_id, **facts)
+    created: ThreadCreated = {
+        "type": "thread.created",
+        "parent_id": thread.parent_id,
+        "sandbox_id": thread.sandbox_id,
+        "provider": thread.provider,
+        "model": thread.model,
+        "title": thread.title,
+    }
+    tree.log(thread, created)
     if parent:
-        tree.log(parent, "thread.spawned", child_id=thread.id, side=thread.side, **facts)
+        spawned: ThreadSpawned = {
+            "type": "thread.spawned",
+            "child_id": thread.id,
+            "side": thread.side,
+            "provider": thread.provider,
+            "model": thread.model,
+            "title": thread.title,
+        }
+        tree.log(parent, spawned)

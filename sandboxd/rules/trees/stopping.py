@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from sandboxd.rules.event_types import Ending
 from sandboxd.rules.trees.settling import keep, open_turn, recall, settle
-from sandboxd.rules.trees.thread import EXTERNAL, Ending, Thread
+from sandboxd.rules.trees.thread import EXTERNAL, Thread
 from sandboxd.rules.trees.tree import Tree
 
 
@@ -54,7 +55,7 @@ def halt(tree: Tree, top: Thread, status: Ending, reason: str, detail: str | Non
             continue
         report.stopped.append(member.id)
         if status == "stopped":
-            tree.log(member, "thread.stopped")
+            tree.log(member, {"type": "thread.stopped"})
     return report
 
 
@@ -96,5 +97,5 @@ def archive(tree: Tree, top: Thread, by: str | None = None) -> list[Thread]:
                 tree.abandon(member, message, "archived")
         member.reason, member.detail = kept.get(member.id, (member.reason, member.detail))
         member.status, member.holds, member.wake_at, member.key = "archived", {}, None, None
-        tree.log(member, "thread.archived")
+        tree.log(member, {"type": "thread.archived"})
     return members

@@ -1,12 +1,12 @@
 """A thread, and the records that hang on it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
+from sandboxd.rules.event_types import ChildTurn, Ending, LogEvent
 from sandboxd.rules.link_messages import CommandBody, CommandOp
 
 Status = Literal["idle", "queued", "running", "completed", "failed", "stopped", "archived"]
-Ending = Literal["completed", "failed", "stopped"]
 Where = Literal["shared", "fresh", "local"]
 
 SHELL = "shell"
@@ -78,7 +78,7 @@ class Thread:
     started_at: float | None = None
     """When the present attempt began; None until the turn's first."""
     tried: list[PoolEntry] = field(default_factory=list)
-    causes: list[dict[str, Any]] = field(default_factory=list)
+    causes: list[ChildTurn] = field(default_factory=list)
     """The children's turns whose notices this turn took."""
     last_seq: int = 0
     log_bytes: int = 0
@@ -167,12 +167,17 @@ class Turn:
 
 @dataclass(frozen=True)
 class Event:
+    """An event with its place in a thread's log."""
+
     thread_id: str
     seq: int
-    type: str
     at: float
     turn: int
-    fields: dict[str, Any]
+    fields: LogEvent
+
+    @property
+    def type(self) -> str:
+        return self.fields["type"]
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, overload
+from typing import Literal, Protocol, overload
 
 from sandboxd.errors import Conflict
+from sandboxd.rules.event_types import LogEvent, PostedEvent
 from sandboxd.rules.link_messages import CommandBody, CommandOp, DeliveryBody, PermissionBody
 from sandboxd.rules.trees.thread import EXTERNAL, Command, Event, Message, MessageKind, PoolEntry, Thread, Turn
 
@@ -103,31 +104,34 @@ class Tree:
     def has_work(self, thread: Thread) -> bool:
         return any(message.wakes for message in self.pending(thread))
 
-    def log(self, thread: Thread, type: str, /, **fields: Any) -> int:
-        return self._append(thread, type, self.now, thread.turn, fields)
+    def log(self, thread: Thread, event: LogEvent) -> int:
+        """Add an event to the thread's log, and return its `seq`."""
+        return self._append(thread, event, self.now, thread.turn)
 
-    def log_reported(self, thread: Thread, type: str, at: float, turn: int, fields: dict[str, Any], size: int) -> None:
+    def log_reported(self, thread: Thread, event: LogEvent, at: float, turn: int, size: int) -> None:
         """Log what a sandbox reported. Past the thread's limit its output is dropped, and the cut is marked once."""
-        if thread.log_bytes > self.limits.log and (type in _CUTTABLE or thread.log_bytes > 2 * self.limits.log):
+        if thread.log_bytes > self.limits.log * (1 if event["type"] in _CUTTABLE else 2):
             return
         before, thread.log_bytes = thread.log_bytes, thread.log_bytes + size
-        self._append(thread, type, min(at, self.now), turn, fields)
+        self._append(thread, event, min(at, self.now), turn)
         if before <= self.limits.log < thread.log_bytes:
             message = f"the log has reached its limit of {self.limits.log} bytes (limits.log); later output is dropped"
-            self.log(thread, "log.cut", message=message)
+            self.log(thread, {"type": "log.cut", "message": message})
 
-    def _append(self, thread: Thread, type: str, at: float, turn: int, fields: dict[str, Any]) -> int:
+    def _append(self, thread: Thread, event: LogEvent, at: float, turn: int) -> int:
         thread.last_seq += 1
         thread.updated_at = self.now
-        self.events.append(Event(thread.id, thread.last_seq, type, at, turn, fields))
+        self.events.append(Event(thread.id, thread.last_seq, at, turn, event))
         return thread.last_seq
 
-    def post(self, to: Thread, kind: MessageKind, type: str, sender: Thread | None, /, **fields: Any) -> Message:
+    def post(self, to: Thread, kind: MessageKind, sender: Thread | None, event: PostedEvent) -> Message:
         """Log an event for `to`, and put it on its way as a message."""
         message = Message(to.id, to.last_seq + 1, to.root_id, kind)
         if sender:
             message.sender_id, message.sender_turn = sender.id, sender.turn
-        self.log(to, type, message_id=message.id, **fields)
+        event = event.copy()
+        event["message_id"] = message.id
+        self.log(to, event)
         if to.provider == EXTERNAL:
             message.state = "unread"
             to.unread += 1
@@ -139,11 +143,11 @@ class Tree:
     def consume(self, thread: Thread, message: Message) -> None:
         self.inbox[thread.id].remove(message)
         thread.unread -= message.state == "unread"
-        self.log(thread, "message.consumed", message_id=message.id)
+        self.log(thread, {"type": "message.consumed", "message_id": message.id})
 
     def abandon(self, thread: Thread, message: Message, cause: str) -> None:
         self.inbox[thread.id].remove(message)
-        self.log(thread, "message.undelivered", message_id=message.id, cause=cause)
+        self.log(thread, {"type": "message.undelivered", "message_id": message.id, "cause": cause})
 
     @overload
     def command(self, thread: Thread, op: Literal["turn", "steer"], body: DeliveryBody) -> None: ...

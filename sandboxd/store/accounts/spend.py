@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, or_, select
 
+from sandboxd.rules.event_types import ModelCalled
 from sandboxd.rules.reservations import Reservation
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.users import scopes
@@ -41,11 +42,11 @@ def day_of(at: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(at))
 
 
-def record(tx: Tx, thread: Thread, call: Mapping[str, Any], at: float) -> None:
+def record(tx: Tx, thread: Thread, call: ModelCalled, at: float) -> None:
     tx.execute(recent_spend.insert(), {"at": at, "root_id": thread.root_id, "cost_usd": call["cost_usd"]})
     model = "".join(filter(str.isprintable, call["model"] or ""))[:200]
     key = {"day": day_of(at), "root_id": thread.root_id, "project_id": thread.project_id or "", "model": model}
-    sums = {"calls": 1, **{name: call[name] for name in (*TOKENS, "cost_usd")}}
+    sums = {"calls": 1, **{name: value for name, value in call.items() if name in (*TOKENS, "cost_usd")}}
     insert = tx.upsert(daily_spend).values(**key, **sums, user=thread.user, estimated=call["estimated"])
     added = {name: daily_spend.c[name] + insert.excluded[name] for name in sums}
     estimated = or_(daily_spend.c.estimated, insert.excluded.estimated)
