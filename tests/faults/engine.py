@@ -10,6 +10,7 @@ from sandboxd.runtimes.docker import endpoint
 
 _LISTING = re.compile(rb"GET /v[\d.]+/(containers/json|volumes)\?")
 _INFO = re.compile(rb"GET /v[\d.]+/info ")
+_INSPECT = re.compile(rb"GET /v[\d.]+/(containers|images)/\S+/json ")
 _CREATED = re.compile(rb'HTTP/1.1 201 .*"Id":"(\w+)","Warnings"', re.DOTALL)
 
 
@@ -20,6 +21,8 @@ class FaultyEngine:
         self.listing = None
         """None for the truth, "empty" or "error"."""
         self.lies = 0
+        self.inspect_errors = []
+        """The statuses that the next inspects of a container or an image get."""
         self.create_warnings = []
         """Added to the answer that a new container gets."""
         self.info = None
@@ -57,6 +60,8 @@ class FaultyEngine:
                     self._attached.add(near)
                 if writer is not near and self.listing and (listed := _LISTING.match(data)):
                     near.write(self._lie(listed[1]))
+                elif writer is not near and self.inspect_errors and _INSPECT.match(data):
+                    near.write(_answer(self.inspect_errors.pop(), '{"message": "the inspect failed"}'))
                 elif writer is not near and self.info and _INFO.match(data):
                     near.write(_answer("200 OK", json.dumps(self.info)))
                 elif writer is near and self.create_warnings and (made := _CREATED.match(data)):

@@ -12,10 +12,10 @@ from tests.support.server import NOTHING_AHEAD, eventually
 # In the server's process: each SIGCONT ends an hour's sleep, and what takes a minute to notice takes seconds.
 CLOCKS = """
 import signal, time
-from sandboxd.control import chores
+from sandboxd.control.sandboxes import reconcile
 from sandboxd.link.session import Link
 
-chores.RECONCILE_SECONDS = 0.3
+reconcile.RECONCILE_SECONDS = 0.3
 Link.__init__.__kwdefaults__["heartbeat"] = 0.6
 slept, wall = [], time.time
 time.time = lambda: wall() + sum(slept)
@@ -73,6 +73,19 @@ def test_a_false_listing_removes_and_loses_nothing(server, engine, counter, list
 def test_a_link_that_goes_silent_is_reopened(server, engine, counter):
     engine.silence_links()
     assert goes_on(server, counter)
+
+
+@pytest.mark.parametrize("errors", [["500 Internal Server Error"], ["503 Unavailable"] * 4, ["403 Forbidden"]])
+def test_a_dropped_attach_is_reopened_though_inspects_fail(server, engine, counter, errors):
+    engine.inspect_errors = list(errors)
+    engine.cut()
+    eventually(lambda: not engine.inspect_errors, what="the inspects")
+    assert goes_on(server, counter)
+
+
+def test_a_spawn_outlasts_one_failed_inspect(server, engine):
+    engine.inspect_errors = ["500 Internal Server Error"]
+    assert (server.run("true")["status"], engine.inspect_errors) == ("completed", [])
 
 
 def test_a_server_that_sleeps_for_an_hour_loses_nothing(server, engine, counter):

@@ -29,11 +29,21 @@ _GREETING_SECONDS = 10
 _STDERR = 2
 _MAX_LOGGED = 64 * 1024
 
-# Only a lost connection is retried, and every call that we make is safe to repeat: names are fixed, so a second
-# create meets the first one's container.
-_reconnecting = tenacity.retry(
-    retry=tenacity.retry_if_exception_type(requests.ConnectionError)
-    & tenacity.retry_if_not_exception_type(requests.Timeout),
+
+def _is_disk_full(error: APIError) -> bool:
+    return "no space left on device" in str(error.explanation)
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether this is a lost connection, or a fault of the engine's own that the next call may not meet."""
+    if isinstance(error, APIError):
+        return error.is_server_error() and not _is_disk_full(error)
+    return isinstance(error, requests.ConnectionError) and not isinstance(error, requests.Timeout)
+
+
+# Every call that we make is safe to repeat: names are fixed, so a second create meets the first one's container.
+_retrying = tenacity.retry(
+    retry=tenacity.retry_if_exception(_may_pass),
     stop=tenacity.stop_after_attempt(3),
     wait=tenacity.wait_exponential(multiplier=0.1),
     reraise=True,
@@ -90,12 +100,12 @@ class Engine:
 
     async def run(self, work: Callable[[docker.APIClient], T]) -> T:
         """The result of `work`, which must be safe to repeat. Any failure that it does not handle is a Problem."""
-        attempt = _reconnecting(lambda: work(self._client()))
+        attempt = _retrying(lambda: work(self._client()))
         try:
             self._locate()
             return await asyncio.get_running_loop().run_in_executor(self._pool, attempt)
         except APIError as error:
-            if "no space left on device" in str(error.explanation):
+            if _is_disk_full(error):
                 raise Unavailable("capacity", "the Docker engine's disk is full") from error
             raise Unavailable("engine_error", f"the Docker engine refused: {error.explanation}") from error
         except (OSError, ValueError, DockerException) as error:
