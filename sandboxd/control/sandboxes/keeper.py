@@ -26,6 +26,8 @@ from sandboxd.tasks import race
 logger = logging.getLogger(__name__)
 
 _PASSING = ("link_closed", "stream_closed", "engine_down", "store", "internal")
+_REFUSALS = ("engine_error", "cluster_refused")
+"""These end a start. For a sandbox that runs they say nothing of its health, so they count as passing."""
 _START_TRIES = 4
 _UNREACHABLE_TRIES = 30  # Counted, not timed, so that a server that was suspended gives nothing up.
 _CHECK_SECONDS = 30
@@ -249,7 +251,8 @@ class Keeper:
             cause = (await self._runtime.observe(sandbox.id)).reason or ""
             reason = cause if cause in _CAUSES else "sandbox_lost"
             return await self._store.write(lifecycle.lose, plane, sandbox, reason, _CAUSES.get(cause, lifecycle.LOST))
-        if problem.code in _PASSING and self._failures < (_START_TRIES if starting else _UNREACHABLE_TRIES):
+        passing = problem.code in _PASSING or (problem.code in _REFUSALS and not starting)
+        if passing and self._failures < (_START_TRIES if starting else _UNREACHABLE_TRIES):
             return await asyncio.sleep(min(2, 0.05 * 2**self._failures))
         ended = False
         with suppress(Problem):  # What is left behind now, the reconciler removes.
