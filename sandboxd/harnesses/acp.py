@@ -1,6 +1,5 @@
 """Any agent that speaks the Agent Client Protocol."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import Callable
@@ -124,7 +123,7 @@ class Acp(RpcAgent):
             self._earlier_turns = self.recall().get("session") == self._session
         self._record("user", text)
         text, self._preface = self._preface + text, ""
-        self._prompting = asyncio.create_task(self._prompt(turn, text))
+        self.tasks.start(self._prompt(turn, text))
 
     async def _prompt(self, turn: Turn, text: str) -> None:
         """The answer to this request is the end of the turn."""

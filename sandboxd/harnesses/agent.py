@@ -20,6 +20,7 @@ from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.link_messages import Abilities
 from sandboxd.rules.retries import should_retry
 from sandboxd.rules.thinking import THINKING_LEVELS
+from sandboxd.tasks import TaskSet
 
 _START_SECONDS = 120
 
@@ -60,6 +61,8 @@ class Agent(Harness):
         super().__init__(spec, host)
         self.turn: Turn | None = None
         self._launched_env: dict[str, str] | None = None
+        self.tasks = TaskSet()
+        """What waits on the present process, and ends with it."""
         self._configured = False
         self._sending = asyncio.Lock()
         self._unreadable: set[str] = set()
@@ -165,6 +168,7 @@ class Agent(Harness):
         self._launched_env, self._configured = None, False
         if hasattr(self, "channel"):
             await self.channel.close()
+        self.tasks.cancel()
 
     async def permit(self, request_id: str, allow: bool, message: str) -> None:
         if answer := self._permissions.pop(request_id, None):
@@ -318,7 +322,7 @@ class Agent(Harness):
         worth_it = should_retry(reason, detail, turn.retries, delay, can_fail_over=self.spec.can_fail_over)
         if not (turn.interrupted or worth_it):
             turn.given_up = reason, detail
-            self._giving_up = asyncio.create_task(self._give_up())
+            self.tasks.start(self._give_up())
 
     async def _give_up(self) -> None:
         with contextlib.suppress(Problem):

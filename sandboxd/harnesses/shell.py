@@ -3,17 +3,17 @@
 import asyncio
 import codecs
 import os
-from typing import Any
 
 from sandboxd.harnesses import read_only
 from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec, describe_exit
 from sandboxd.rules.event_types import OutputStream
+from sandboxd.tasks import TaskSet, background, race
 
 _CHUNK = 256 * 1024
 _MOST_BUFFERED = 4 * 1024 * 1024  # more than a pipe and its reader hold together
 # Longer scripts are run from a file: Linux refuses an argument over 128 KiB, and macOS counts the environment too.
 _LONGEST_ARGUMENT = 32 * 1024
-_discarding: set[asyncio.Task[None]] = set()  # Each ends with its pipe, which can outlive its adapter.
+_discarding = TaskSet()  # Each ends with its pipe, which can outlive its adapter.
 
 
 class _Output:
@@ -29,18 +29,10 @@ class _Output:
 
     async def copy(self, exited: asyncio.Future[int]) -> None:
         while not exited.done():
-            read = asyncio.ensure_future(self.pipe.read(_CHUNK))
-            try:
-                either: list[asyncio.Future[Any]] = [read, exited]
-                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                if not read.done():
-                    read.cancel()
-                    await asyncio.wait([read])
-            if not read.cancelled():
-                if not read.result():
-                    break
-                await self.log(read.result())
+            data = await race(self.pipe.read(_CHUNK), exited)
+            if not (data and isinstance(data, bytes)):
+                break
+            await self.log(data)
         await self.log(await self._rest(), final=True)
 
     async def _rest(self) -> bytes:
@@ -51,12 +43,10 @@ class _Output:
         """
         rest = bytearray()
         while len(rest) < _MOST_BUFFERED:
-            read = asyncio.ensure_future(self.pipe.read(_CHUNK))
-            for _ in range(5):
-                if not read.done():
-                    await asyncio.sleep(0)
-            if read.cancel():
-                await asyncio.wait([read])
+            async with background(self.pipe.read(_CHUNK)) as read:
+                for _ in range(5):
+                    if not read.done():
+                        await asyncio.sleep(0)
             if read.cancelled() or not read.result():
                 break
             rest += read.result()
@@ -96,22 +86,20 @@ class Shell(Harness):
     async def _execute(self, arguments: list[str], ids: list[str]) -> int:
         process = self._process = await self.host.spawn(["/bin/sh", *arguments], {})
         process.stdin.close()
-        exited = asyncio.ensure_future(process.wait())
         outputs = [_Output(self.host, "stdout", process.stdout), _Output(self.host, "stderr", process.stderr)]
         try:
             for id in ids:
                 await self.host.emit({"type": "message.consumed", "message_id": id})
-            async with asyncio.TaskGroup() as copies:
+            async with asyncio.TaskGroup() as group:
+                exited = group.create_task(process.wait())
                 for output in outputs:
-                    copies.create_task(output.copy(exited))
-            return await asyncio.shield(exited)
+                    group.create_task(output.copy(exited))
+            return exited.result()
         finally:
             self._process = None
             for output in outputs:
                 if not output.pipe.at_eof():
-                    task = asyncio.create_task(output.discard())
-                    _discarding.add(task)
-                    task.add_done_callback(_discarding.discard)
+                    _discarding.start(output.discard())
 
     async def interrupt(self) -> None:
         if self._process:

@@ -1,13 +1,12 @@
 """Run a process in a sandbox over its link, with its streams in constant memory."""
 
-import asyncio
 import struct
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from enum import IntEnum
-from typing import Any
 
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link, Stream
+from sandboxd.tasks import failure_of, race
 
 Sink = Callable[[bytes], Awaitable[None]]
 
@@ -46,13 +45,6 @@ async def frames(stream: Stream) -> AsyncGenerator[tuple[int, bytes], None]:
             yield kind, data
 
 
-def abandon(*tasks: asyncio.Future[Any]) -> None:
-    """Cancel these. One that has failed meanwhile, as each does when their stream is cut, is not worth a report."""
-    for task in tasks:
-        task.cancel()
-        task.add_done_callback(lambda task: task.cancelled() or task.exception())
-
-
 def exit_code(data: bytes) -> int:
     if not data.isdigit() or len(data) > 3:
         raise Problem("link_error", "A process's stream holds a malformed exit status.")
@@ -74,15 +66,12 @@ async def run(
     stream = await link.open(
         "process", {"argv": list(argv), "env": dict(env or {}), "cwd": cwd, "proxy": proxy, "stdin": stdin is not None}
     )
-    reading = asyncio.ensure_future(_collect(stream, {Frame.STDOUT: on_stdout, Frame.STDERR: on_stderr}))
-    feeding = asyncio.ensure_future(_feed(stream, stdin))
     try:
-        await asyncio.wait([reading, feeding], return_when=asyncio.FIRST_COMPLETED)
-        if feeding.done():
-            feeding.result()  # input that breaks off must not look like its end
-        return await reading
+        # The input comes first, since one that breaks off must not look like its end.
+        return await race(
+            failure_of(_feed(stream, stdin)), _collect(stream, {Frame.STDOUT: on_stdout, Frame.STDERR: on_stderr})
+        )
     finally:
-        abandon(reading, feeding)
         stream.abort()
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Invalid, Unavailable
-from sandboxd.link.remote import SIZE, Frame, Sink, abandon, frames, send
+from sandboxd.link.remote import SIZE, Frame, Sink, frames, send
 from sandboxd.link.session import Stream
 from sandboxd.rules.link_messages import ExecParams, ExecResult, JobParams, ProcessParams
 from sandboxd.runner import memory
@@ -23,6 +23,7 @@ from sandboxd.runner.log.masking import OutputMasker
 from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.pipes import Pipe
 from sandboxd.runner.processes import Child
+from sandboxd.tasks import TaskSet, failure_of, race
 
 LARGEST_OUTPUT = 4 * 2**20  # of each of an exec's two streams
 TIMED_OUT = 124  # as timeout(1) has it
@@ -43,11 +44,11 @@ class Job:
     async def finish(self, *sinks: Sink) -> int:
         """Pass on what it writes until it exits, though a background job may hold its pipes for longer."""
         pairs = zip(self.outputs, sinks, strict=False)
-        copies = [asyncio.ensure_future(pipe.copy(sink, self.child.exited)) for pipe, sink in pairs]
+        copies = TaskSet()
         try:
-            await asyncio.gather(*copies)
+            await asyncio.gather(*(copies.start(pipe.copy(sink, self.child.exited)) for pipe, sink in pairs))
         finally:
-            abandon(*copies)
+            await copies.close()
         code = await self.child.wait()
         return code if code >= 0 else 128 - code
 
@@ -166,15 +167,7 @@ class Jobs:
             async with self._job(params, bool(params.get("stdin")), params.get("tty")) as job:
                 if setup:
                     sinks = _masking(self._context.environment.secrets, sinks)
-                finishing = asyncio.ensure_future(job.finish(*sinks))
-                listening = asyncio.ensure_future(_listen(stream, job))
-                try:
-                    await asyncio.wait([finishing, listening], return_when=asyncio.FIRST_COMPLETED)
-                    if listening.done():
-                        listening.result()
-                    code = await finishing
-                finally:
-                    abandon(finishing, listening)
+                code = await race(failure_of(_listen(stream, job)), job.finish(*sinks))
                 if setup and (names := await self._end_leftovers(job)):
                     await sinks[0](f"sandboxd: ended what set-up left running: {', '.join(names)}\n".encode())
             for sink in sinks:

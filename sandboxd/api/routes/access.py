@@ -20,6 +20,7 @@ from sandboxd.link import remote
 from sandboxd.link.remote import Frame
 from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.tasks import race
 
 router = APIRouter()
 
@@ -131,12 +132,7 @@ async def _relay(socket: WebSocket, *directions: Coroutine[None, None, None]) ->
             await asyncio.sleep(_BEAT_SECONDS)
             await _sent(socket.send_text("{}"))
 
-    tasks = [asyncio.create_task(work) for work in (*directions, beat())]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        next(task for task in tasks if task in done).result()
-    finally:
-        remote.abandon(*tasks)
+    await race(*directions, beat())
 
 
 @router.websocket("/sandboxes/{id}/process")
