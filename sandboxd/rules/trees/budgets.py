@@ -114,11 +114,7 @@ def next_check(thread: Thread) -> float | None:
 def renew(tree: Tree, thread: Thread) -> None:
     """A person spoke: default allowances start again, and so does time that had run out."""
     for member in tree.lineage(thread):
-        member.cost_mark, member.turns_taken = member.tree_cost_usd, 0
-        if member.deadline is not None and member.deadline <= tree.now:
-            member.deadline = None
-        standing = {"budget": member.budget_usd is not None, "timeout": member.deadline is not None}
-        member.warned = [limit for limit in member.warned if standing.get(limit)]
+        member.renew(tree.now)
 
 
 def charge(tree: Tree, thread: Thread, call: ModelCalled) -> None:

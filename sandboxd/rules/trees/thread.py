@@ -1,4 +1,4 @@
-"""A thread, and the records that hang on it."""
+"""A thread, made of one part for each concern, and the records that hang on it."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
@@ -18,8 +18,119 @@ class PoolEntry(TypedDict):
     model: str | None
 
 
+@dataclass(kw_only=True)
+class ModelSettings:
+    """Which model a thread runs, and which it may fail over to."""
+
+    model: str | None = None
+    thinking: str | None = None
+    pinned: list[str] = field(default_factory=list)
+    """Which of `model` and `thinking` the caller named; an agent definition never changes those."""
+    pool: list[PoolEntry] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Permissions:
+    """What a thread may do, as its agent definition and its origin decide."""
+
+    agent: str | None = None
+    leaf: bool = False
+    read_only: bool = False
+    restricted: bool = False
+    """It, or an ancestor, started from an outsider's code or words. It runs only in a restricted sandbox."""
+    delegates: list[str] | None = None
+    """The agents that it may start; None is any."""
+
+
+@dataclass(kw_only=True)
+class Progress:
+    """Whether a thread works, waits or has ended, and why."""
+
+    status: Status = "idle"
+    reason: str | None = None
+    detail: str | None = None
+    waiting: str | None = None
+    """Why it is queued."""
+    done: bool = False
+    halted: bool = False
+    """Stopped, or at a limit: it may not spawn or call a model, and no notice wakes it."""
+    question: str | None = None
+    holds: dict[str, float] = field(default_factory=dict)
+    """Open waits, each with the end of its lease."""
+    unread: int = 0
+    wake_at: float | None = None
+    """When time alone next changes something."""
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+@dataclass(kw_only=True)
+class CurrentTurn:
+    """A thread's latest turn. Once settled, it is kept as a `Turn`."""
+
+    turn: int = 0
+    attempt: int = 0
+    """Counts dispatches to the runner, whose reports about an earlier one change nothing."""
+    turn_seq: int = 0
+    turn_at: float = 0
+    started_at: float | None = None
+    """When the present attempt began; None until the turn's first."""
+    tried: list[PoolEntry] = field(default_factory=list)
+    causes: list[ChildTurn] = field(default_factory=list)
+    """The children's turns whose notices this turn took."""
+
+
+@dataclass(kw_only=True)
+class LogPosition:
+    """How far a thread's log has come."""
+
+    last_seq: int = 0
+    log_bytes: int = 0
+
+
+@dataclass(kw_only=True)
+class ModelUsage:
+    """What a thread's own model calls have used."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float = 0
+    estimated: bool = False
+    self_reported: bool = False
+
+
+@dataclass(kw_only=True)
+class Bounds:
+    """The bounds on money, turns and time that a thread keeps for its subtree, and their use. See `budgets.py`."""
+
+    budget_usd: float | None = None
+    timeout: float | None = None
+    deadline: float | None = None
+    tree_cost_usd: float = 0
+    """Its own cost and its descendants', archived ones included."""
+    cost_mark: float = 0
+    """`tree_cost_usd` when a person last spoke."""
+    turns_taken: int = 0
+    """Turns in its subtree since a person last spoke."""
+    warned: list[str] = field(default_factory=list)
+
+    def renew(self, now: float) -> None:
+        """Start the default allowances again, and time that has run out."""
+        self.cost_mark, self.turns_taken = self.tree_cost_usd, 0
+        if self.deadline is not None and self.deadline <= now:
+            self.deadline = None
+        standing = {"budget": self.budget_usd is not None, "timeout": self.deadline is not None}
+        self.warned = [limit for limit in self.warned if standing.get(limit)]
+
+
 @dataclass
-class Thread:
+class Thread(ModelSettings, Permissions, Progress, CurrentTurn, LogPosition, ModelUsage, Bounds):
+    """One conversation: whose it is and where it stands in its tree. With its parts, it is one row of `threads`."""
+
     id: str
     root_id: str
     user: str
@@ -39,72 +150,8 @@ class Thread:
     run: str = ""
     key: str | None = None
     """Names an external root, so that its owner finds it again."""
-
-    model: str | None = None
-    thinking: str | None = None
-    pinned: list[str] = field(default_factory=list)
-    """Which of `model` and `thinking` the caller named; an agent definition never changes those."""
-    pool: list[PoolEntry] = field(default_factory=list)
-    agent: str | None = None
-    leaf: bool = False
-    read_only: bool = False
-    restricted: bool = False
-    """It, or an ancestor, started from an outsider's code or words. It runs only in a restricted sandbox."""
-    delegates: list[str] | None = None
-    """The agents that it may start; None is any."""
     side: bool = False
     """A side chat of its parent: it sends no notice, and its parent is done without it."""
-
-    status: Status = "idle"
-    reason: str | None = None
-    detail: str | None = None
-    waiting: str | None = None
-    """Why it is queued."""
-    done: bool = False
-    halted: bool = False
-    """Stopped, or at a limit: it may not spawn or call a model, and no notice wakes it."""
-    question: str | None = None
-    holds: dict[str, float] = field(default_factory=dict)
-    """Open waits, each with the end of its lease."""
-    unread: int = 0
-    wake_at: float | None = None
-    """When time alone next changes something."""
-
-    turn: int = 0
-    attempt: int = 0
-    """Counts dispatches to the runner, whose reports about an earlier one change nothing."""
-    turn_seq: int = 0
-    turn_at: float = 0
-    started_at: float | None = None
-    """When the present attempt began; None until the turn's first."""
-    tried: list[PoolEntry] = field(default_factory=list)
-    causes: list[ChildTurn] = field(default_factory=list)
-    """The children's turns whose notices this turn took."""
-    last_seq: int = 0
-    log_bytes: int = 0
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    cost_usd: float = 0
-    estimated: bool = False
-    self_reported: bool = False
-
-    budget_usd: float | None = None
-    timeout: float | None = None
-    deadline: float | None = None
-    tree_cost_usd: float = 0
-    """Its own cost and its descendants', archived ones included."""
-    cost_mark: float = 0
-    """`tree_cost_usd` when a person last spoke."""
-    turns_taken: int = 0
-    """Turns in its subtree since a person last spoke."""
-    warned: list[str] = field(default_factory=list)
-
-    @property
-    def active(self) -> bool:
-        return self.status in ("queued", "running")
 
     @property
     def is_agent(self) -> bool:
