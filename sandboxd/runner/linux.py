@@ -17,6 +17,8 @@ PR_SET_NO_NEW_PRIVS = 38
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # the same on amd64 and arm64
 WRITE_FILE, TRUNCATE = 1 << 1, 1 << 14
 CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))  # remove, make, and move between folders
+SHORT_AT = 2 / 3  # of the memory limit; the rest is room for a build that starts suddenly
+MACHINE_RESERVE = 256 * 2**20
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -35,6 +37,14 @@ def _counter(name: bytes | None, *files: str) -> int:
             words = counters.read().split()
             return int(words[words.index(name) + 1 if name else 0])
     return 0
+
+
+def _memory() -> tuple[int, int, int]:
+    """What the machine has left, the sandbox's limit, and what the sandbox cannot drop. Each is 0 if unknown."""
+    machine = _counter(b"MemAvailable:", "/proc/meminfo") * 1024
+    limit = _counter(None, "memory.max", "memory/memory.limit_in_bytes")
+    used = _counter(b"anon", "memory.stat") or _counter(b"total_rss", "memory/memory.stat")
+    return machine, limit, used
 
 
 def _beside(protected: Collection[Path]) -> Iterator[str]:
@@ -144,7 +154,9 @@ class Linux(System):
         return _counter(b"max", "pids.events", "pids/pids.events") if self._isolated else 0
 
     def free_memory(self) -> int:
-        machine = _counter(b"MemAvailable:", "/proc/meminfo") * 1024
-        limit = _counter(None, "memory.max", "memory/memory.limit_in_bytes")
-        used = _counter(b"anon", "memory.stat") or _counter(b"total_rss", "memory/memory.stat")
+        machine, limit, used = _memory()
         return min(machine, limit - used) if limit else machine
+
+    def is_short_of_memory(self) -> bool:
+        machine, limit, used = _memory()
+        return 0 < machine < MACHINE_RESERVE or 0 < limit * SHORT_AT < used

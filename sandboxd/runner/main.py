@@ -112,10 +112,14 @@ class Runner:
         return await asyncio.shield(self._results[command["id"]])
 
     async def _obey(self, command: CommandParams) -> CommandResult:
+        from sandboxd.runner.idle_harnesses import end_when_memory_is_short
         from sandboxd.runner.threads import Thread
 
         if (id := command["thread"]) not in self._threads:
             self._threads[id] = Thread(self._context, self._spares, id)
+            if len(self._threads) == 1:
+                watch = end_when_memory_is_short(self._context.system, self._threads.values(), self._spares)
+                self._context.background(watch)
         if command["op"] == "turn":
             self._stopped = False
             self._spares.expire_later()

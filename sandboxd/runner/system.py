@@ -91,6 +91,10 @@ class System:
         """How many processes the sandbox's process limit has refused."""
         return 0
 
+    def is_short_of_memory(self) -> bool:
+        """Whether idle harnesses should give theirs back."""
+        return False
+
     def free_memory(self) -> int:
         """Bytes that can be used without pressing on the sandbox's limit or the machine's; 0 if unknown."""
         return 0

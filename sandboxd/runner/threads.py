@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable
 from contextlib import suppress
 
@@ -39,6 +40,8 @@ class Thread:
         self._steers: list[asyncio.Task[None]] = []
         self._prompted = asyncio.Event()
         self._idle: asyncio.TimerHandle | None = None
+        self.ended_at = 0.0
+        """When its last turn ended."""
         self._stopping = False
         self._order = asyncio.Lock()
 
@@ -98,6 +101,7 @@ class Thread:
             outcome = causes.name(outcome, child.popen.returncode if child else None)
         finally:
             self._context.turns_running -= 1
+            self.ended_at = time.monotonic()
             while self._steers:
                 self._steers.pop().cancel()
         if not self._stopping:
@@ -163,7 +167,7 @@ class Thread:
             await self._close(POLITE)
             left = await self._context.processes.end([self.host.mark])
             self._journal.flush()
-            self._context.background(self._retire())
+            self._context.background(self.retire())
             return left
         finally:
             self._stopping = False
@@ -174,12 +178,14 @@ class Thread:
             await _attempt(harness.close(), seconds)
 
     def _rest(self) -> None:
+        if self._idle:
+            self._idle.cancel()
         if self.host.live or self.host.read_only:
             self._idle = asyncio.get_running_loop().call_later(
-                self._context.idle_seconds, lambda: self._context.background(self._retire())
+                self._context.idle_seconds, lambda: self._context.background(self.retire())
             )
 
-    async def _retire(self) -> None:
+    async def retire(self) -> None:
         """Give back an idle harness's memory. Background jobs stay."""
         async with self._order:
             if self.running:

@@ -1,12 +1,21 @@
-"""A command that is killed for memory: whoever ran it is told why."""
+"""Memory runs short: idle harnesses give theirs back, and whoever ran a command that is killed is told why."""
 
 import pytest
 
 from sandboxd.scripted import Run, Say, script
 from tests.support.model import KEY_ENV, upstreams
-from tests.support.server import NOTHING_AHEAD
+from tests.support.server import NOTHING_AHEAD, eventually
 
 HOG = "python3 -c 'x = b\"x\" * 2**31'"
+# Takes the sandbox to 70% of its limit, and stays until something else has let go of 16 MiB.
+PRESS = """python3 - <<'END'
+import glob, re, time
+(file,) = glob.glob("/sys/fs/cgroup/memory.stat") or glob.glob("/sys/fs/cgroup/memory/memory.stat")
+used = lambda: int(re.search(r"^(anon|total_rss) (.*)", open(file).read(), re.M)[2]) >> 20
+held = b"x" * ((450 - used()) << 20)
+while used() > 450 - 16:
+    time.sleep(0.1)
+END"""
 WHY = "ran out of memory"
 
 
@@ -31,6 +40,21 @@ def test_the_log_and_the_agent_are_told(server, model, provider):
     assert server.wait(thread)["status"] == "completed"
     assert WHY in server.events(thread, "tool.finished")[-1]["output"]
     assert model.requests[-1].text.count(WHY) == 3
+    server.delete(f"/sandboxes/{thread['sandbox_id']}", force=True)
+
+
+@pytest.mark.parametrize("provider", ["claude", "codex", "pi"])
+def test_an_idle_harness_ends_as_memory_runs_short_and_is_resumed(server, model, provider):
+    def processes():
+        return int(server.exec(thread, "ps -e --no-headers | wc -l")["stdout"])
+
+    thread = server.run(script(Say("narwhal")), provider=provider)
+    with_harness = processes()
+    assert server.run(PRESS, sandbox_id=thread["sandbox_id"])["status"] == "completed"
+    eventually(lambda: processes() < with_harness, what="the harness's end")
+    server.tell(thread, "And again.")
+    assert server.wait(thread)["status"] == "completed"
+    assert "narwhal" in model.requests[-1].text
     server.delete(f"/sandboxes/{thread['sandbox_id']}", force=True)
 
 
