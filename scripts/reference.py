@@ -1,6 +1,7 @@
-"""Writes the references in docs/ from the commands, the configuration's models and the chart's values."""
+"""Writes the references in docs/ from the commands, the configuration's models, the events and the chart's values."""
 
 import argparse
+import inspect
 import json
 import typing
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from pydantic.fields import FieldInfo
 from sandboxd.cli import commands, dispatch, exits
 from sandboxd.config import Config
 from sandboxd.config.base import Section
+from sandboxd.control.event_schema import type_name
+from sandboxd.rules.event_types import LogEvent, Stamp
 
 DOCS = Path(__file__).parent.parent / "docs"
 CHART_FOLDER = DOCS.parent / "charts" / "sandboxd"
@@ -48,6 +51,15 @@ CHART = """\
 
 These are the values of `charts/sandboxd`, which refuses a name that it does not know. The
 [install guide](kubernetes.md) shows them in use.
+"""
+
+EVENTS = """\
+# Events
+
+These are the events in a thread's log, which the [REST API](api.md#events) streams. Each has `seq`, `type`, `at` and
+`turn`, and the fields below. A field marked `?` may be missing. `/openapi.json` gives each field's type, under `Event`.
+
+Skip types and fields that you do not know.
 """
 
 _KINDS = {str: "text", int: "integer", float: "number", bool: "true or false", Path: "path", ByteSize: "size"}
@@ -152,6 +164,24 @@ def _kind(annotation: typing.Any) -> str:
     return _KINDS.get(annotation, "text")
 
 
+def events() -> str:
+    rows = [
+        [f"`{type_name(shape)}`", _event_fields(shape), inspect.getdoc(shape) or ""]
+        for shape in typing.get_args(LogEvent)
+    ]
+    return "\n".join([EVENTS, table(["Type", "Fields", "Says"], rows)])
+
+
+def _event_fields(shape: type) -> str:
+    shown = []
+    for name, hint in typing.get_type_hints(shape, include_extras=True).items():
+        if name not in ("type", *Stamp.__annotations__):
+            origin = typing.get_origin(hint)
+            mark = "?" if origin is typing.NotRequired else f" ({_kind(hint)})" if origin is typing.Literal else ""
+            shown.append(f"`{name}`{mark}")
+    return ", ".join(shown)
+
+
 def chart() -> str:
     source = (CHART_FOLDER / "values.yaml").read_text(encoding="utf-8")
     schema = json.loads((CHART_FOLDER / "values.schema.json").read_text(encoding="utf-8"))
@@ -188,7 +218,7 @@ def chart_settings() -> str:
 
 
 def pages() -> dict[Path, str]:
-    texts = {"cli.md": cli(), "configuration.md": configuration(), "chart.md": chart()}
+    texts = {"cli.md": cli(), "configuration.md": configuration(), "events.md": events(), "chart.md": chart()}
     references = {DOCS / name: f"{GENERATED}\n{text}" for name, text in texts.items()}
     return references | {CHART_FOLDER / "settings.yaml": chart_settings()}
 

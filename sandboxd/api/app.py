@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from sandboxd import __version__
 from sandboxd.api import problems, routes
 from sandboxd.api.middleware.request_checks import RequestChecks
+from sandboxd.control.event_schema import openapi_components
 from sandboxd.control.plane import Plane
 
 
@@ -16,6 +17,8 @@ class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         schema = super().openapi()
         schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        if "Event" not in schema["components"]["schemas"]:
+            schema["components"]["schemas"] |= openapi_components()
         schema["security"] = [{"token": []}]
         return schema
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any, Literal
 
     from sandboxd.client.api import Api
+    from sandboxd.rules.event_types import UnreadMessage
 
 POLL_SECONDS = 50
 """The longest single wait: below the minute after which proxies commonly drop a silent request."""
@@ -72,7 +73,7 @@ class Thread(Record):
     waiting: str | None
     question: str | None
     needs_answer: list[str] | None
-    notices: list[dict[str, Any]] | None
+    notices: list[UnreadMessage] | None
     may_still_run: list[dict[str, str]] | None
     tree_cost_usd: float
     created_at: str
@@ -195,7 +196,7 @@ class Thread(Record):
     def tree(self) -> Thread:
         return Thread(self._api, self._api.get("/threads/{}/tree", self.id))
 
-    def inbox(self) -> list[dict[str, Any]]:
+    def inbox(self) -> list[UnreadMessage]:
         """An external thread's unread notices and questions. They stay unread until `mark_read`."""
         return list(self._api.get("/threads/{}/inbox", self.id)["items"])
 

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from typing import Annotated, Any, NotRequired, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 import typing_extensions
-from pydantic import ConfigDict, Field, with_config
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from pydantic.config import ExtraValues
 
-from sandboxd.rules.event_types import Bounds
+from sandboxd.rules.event_types import Bounds, LogEvent
 
 
 def type_name(event_type: type) -> str:
@@ -39,3 +39,11 @@ def _converted(hint: Any) -> Any:
     if origin in (NotRequired, list):
         return origin[_converted(arguments[0])]
     return hint
+
+
+def openapi_components() -> dict[str, object]:
+    """OpenAPI's schema `Event`, and one for each type of event."""
+    shapes = tuple(for_pydantic(shape, name=f"{shape.__name__}Event") for shape in get_args(LogEvent))
+    schema = TypeAdapter(Union[shapes]).json_schema(ref_template="#/components/schemas/{model}")  # noqa: UP007
+    parts = schema.pop("$defs")
+    return {**parts, "Event": {"description": "One event of a thread's log.", **schema}}

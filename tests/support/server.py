@@ -15,6 +15,7 @@ import pytest
 import tomlkit
 
 from tests.support.docker import free_port
+from tests.support.events import checked
 from tests.support.model import KEY_ENV, upstreams
 
 SANDBOXD = str(Path(sys.executable).with_name("sandboxd"))
@@ -105,7 +106,7 @@ class Api:
         response = self.http.get(f"/threads/{_id(thread)}/events", params={"follow": False})
         assert response.is_success, response.text
         found = [json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: ")]
-        return [event for event in found if not types or event["type"] in types]
+        return checked([event for event in found if not types or event["type"] in types])
 
     def until_output(self, thread, text):
         eventually(lambda: text in self.output(thread)["text"], what=f"{text!r} in the output")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Response
 
 from sandboxd.api.deps import Limit, ReadThread, SeenThread, Seq, ThePlane, Who
 from sandboxd.api.sse import HEARTBEAT, HEARTBEAT_SECONDS, RECONNECT, EventStream
-from sandboxd.api.views import Items, ThreadView, View, thread_facts
+from sandboxd.api.views import ThreadView, View, thread_facts
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid
 from sandboxd.rules.access import Principal
@@ -19,9 +19,12 @@ from sandboxd.store.base import Tx
 router = APIRouter()
 
 _TREE_PAUSE_SECONDS = 0.1
+_EVENT = {"type": "object", "$ref": "#/components/schemas/Event"}
+_STREAM = {"description": "Each `data` line is one event.", "content": {EventStream.media_type: {"schema": _EVENT}}}
+_PAGE = {"type": "object", "properties": {"items": {"type": "array", "items": _EVENT}}, "required": ["items"]}
 
 
-@router.get("/threads/{id}/events", response_class=EventStream)
+@router.get("/threads/{id}/events", response_class=EventStream, responses={200: _STREAM})
 async def stream_events(
     plane: ThePlane,
     thread: ReadThread,
@@ -60,7 +63,7 @@ async def log_changes(plane: Plane, thread: Thread, after: int, follow: bool, un
     yield RECONNECT
 
 
-@router.get("/threads/{id}/log", response_model=Items[dict[str, Any]])
+@router.get("/threads/{id}/log", responses={200: {"content": {"application/json": {"schema": _PAGE}}}})
 async def page_of_events(
     plane: ThePlane, thread: ReadThread, after: Seq = 0, before: Seq | None = None, limit: Limit = 200
 ) -> Response:

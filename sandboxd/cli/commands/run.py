@@ -60,5 +60,5 @@ def _follow(client: Client, lead: Thread) -> None:
             for event in item:
                 if event.stream == "setup":
                     display.note((event.text or "").rstrip())
-                elif event.type in _SHOWN and (text := transcript.describe(event.raw, lead.id)):
+                elif event.type in _SHOWN and (text := transcript.describe(event, lead.id)):
                     display.note(f"· {text}")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any, TextIO
 
     from sandboxd.client import Event
+    from sandboxd.rules.event_types import LogEvent
 
 ANSWER_STREAMS = ("assistant", "stdout", "stderr")
 
@@ -47,14 +48,13 @@ _LINES = {
 _UNCUT = ("detail", "message", "error")
 
 
-def describe(event: Mapping[str, Any], thread_id: str) -> str | None:
+def describe(record: Event, thread_id: str) -> str | None:
     """One line about an event that is not output, or None if a reader needs none."""
+    event: LogEvent = record.raw  # type: ignore[assignment]  # `cast` would load `typing`, which is slow.
     if event["type"] == "tool.finished":
-        return (
-            f"{event.get('name')} failed: {terminal.line(event.get('output'), 200)}" if event.get("is_error") else None
-        )
+        return f"{event['name']} failed: {terminal.line(event['output'], 200)}" if event["is_error"] else None
     if event["type"] == "model.call":
-        return f"{event.get('model')}: {event['failure']}" if event.get("failure") else None
+        return f"{event['model']}: {event['failure']}" if event.get("failure") else None
     if not (template := _LINES.get(event["type"])):
         return None
     return terminal.line(template.format_map(_Fields({**event, "thread": thread_id})))
@@ -92,7 +92,7 @@ class Printer:
                 continue
             if event.type in ("tool.started", "turn.settled"):
                 self.end_line()
-            if (self._notes is None or event.type in self._notes) and (text := describe(event.raw, self._thread_id)):
+            if (self._notes is None or event.type in self._notes) and (text := describe(event, self._thread_id)):
                 if self._aside is sys.stdout or self._aside.isatty():
                     self.end_line()
                 print(terminal.paint(f"· {text}", "dim", self._aside), file=self._aside)
