@@ -8,13 +8,14 @@ import pytest
 from tests.support.server import SANDBOXD, eventually
 
 
-def test_projects_are_added_changed_and_listed(server):
+def test_projects_are_added_changed_and_listed(server, checkout):
     def project(*args):
         done = server.cli("project", *args, "--json")
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    added = project("add", "https://git.example.test/acme/shop.git", "--setup", "npm ci", "--allow", "a.example.test")
+    shop = (checkout.parent / "remote.git").rename(checkout.parent / "shop.git")
+    added = project("add", shop.as_uri(), "--setup", "npm ci", "--allow", "a.example.test")
     assert (added["name"], added["setup"], added["egress"]) == ("shop", "npm ci", ["a.example.test"])
     changed = project("set", "shop", "--allow", "B.example.test,a.example.test", "--push", "--setup", "")
     assert (changed["egress"], changed["push"], changed["setup"]) == (["a.example.test", "b.example.test"], True, None)
