@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict, cast
 
 import yaml
 
@@ -73,6 +73,19 @@ class Definition:
         return self.delegates != () and (self.tools is None or "shell" in self.tools)
 
 
+class Declared(TypedDict, total=False):
+    """The fields of `Definition` that a file may set."""
+
+    description: str
+    model: str | None
+    thinking: str | None
+    tools: tuple[str, ...] | None
+    skills: tuple[str, ...]
+    delegates: tuple[str, ...] | None
+    read_only: bool
+    body: str
+
+
 def agent_name(text: str) -> str:
     name = text.strip().lower()
     if not re.fullmatch(r"\w[\w .-]{0,63}", name):
@@ -91,16 +104,16 @@ def declared_name(document: Document) -> str | None:
     return None if node is None or _is_blank(node) else agent_name(_text("name", node))
 
 
-def declared_fields(document: Document) -> dict[str, Any]:
+def declared_fields(document: Document) -> Declared:
     """The fields of `Definition` that this file sets. One left blank is not set."""
-    fields: dict[str, Any] = {"body": document.body} if document.body else {}
+    fields: dict[str, object] = {"body": document.body} if document.body else {}
     for key, (_, node) in document.entries.items():
         if key in _READERS:
             if not _is_blank(node):
                 fields[key] = _READERS[key](key, node)
         elif key != "name" and (meant := _FOREIGN_POLICY.get(key) or _misspelt(key)):
             raise broken(f"`{key}` is not a field of a definition; use `{meant}`")
-    return fields
+    return cast(Declared, fields)
 
 
 def _is_blank(node: yaml.Node) -> bool:
@@ -147,7 +160,7 @@ def _flag(key: str, node: yaml.Node) -> bool:
     return word in {"true", "yes"}
 
 
-_READERS: dict[str, Callable[[str, yaml.Node], Any]] = {
+_READERS: dict[str, Callable[[str, yaml.Node], object]] = {
     "description": _text,
     "model": lambda key, node: None if _text(key, node).lower() == "inherit" else _text(key, node),
     "thinking": lambda key, node: thinking_level(_text(key, node)),

@@ -7,11 +7,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, unquote
 
 from sandboxd.agents import frontmatter
-from sandboxd.agents.definition import Definition, Source, agent_name, declared_fields, declared_name, thinking_level
+from sandboxd.agents.definition import (
+    Declared,
+    Definition,
+    Source,
+    agent_name,
+    declared_fields,
+    declared_name,
+    thinking_level,
+)
 from sandboxd.agents.files import MAX_FILE_BYTES, DirectoryFiles, Files, SnapshotFiles
 from sandboxd.agents.frontmatter import broken
 from sandboxd.errors import Invalid, NotFound
@@ -43,7 +50,7 @@ class _File:
     layer: Layer
     filename: str
     name: str
-    fields: dict[str, Any] = field(default_factory=dict)
+    fields: Declared = field(default_factory=Declared)
     error: str | None = None
 
     @property
@@ -77,14 +84,14 @@ class Roster:
             near = difflib.get_close_matches(name, names, n=1)
             hint = f"did you mean {near[0]!r}?" if near else f"the agents are {', '.join(names)}"
             raise Invalid("unknown_agent", f"there is no agent {name[:80]!r}; {hint}")
-        fields: dict[str, Any] = {}
+        fields: Declared = {}
         origins: dict[str, str] = {}
         for file in files:
             if file.error:
                 raise broken(f"the agent {name!r} cannot be used until {file.path} is fixed: {file.error}")
             fields |= file.fields
             origins |= dict.fromkeys(file.fields, file.layer.scope)
-        if fields.get("tools") is not None and not {"shell", "edit"} & {*fields["tools"]}:
+        if (tools := fields.get("tools")) is not None and not {"shell", "edit"} & {*tools}:
             fields["read_only"] = True
         sources = tuple(Source(file.layer.scope, file.path) for file in files)
         return Definition(name=name, sources=sources, origins=origins, **fields)

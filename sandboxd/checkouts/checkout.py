@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 from sandboxd.checkouts.git import Git
 from sandboxd.errors import Conflict, Invalid, NotFound
@@ -126,6 +126,16 @@ def starts_elsewhere(branch: str | None, ref: str | None, pr: object, carry: boo
     return elsewhere
 
 
+class StartFields(TypedDict, total=False):
+    """The fields of `POST /threads` that say what its workspace starts from."""
+
+    project: str | None
+    ref: str | None
+    pr: str | None
+    git: dict[str, str] | None
+    carry: str | bool
+
+
 def spawn_fields(
     client: "Client",
     here: Checkout,
@@ -135,9 +145,9 @@ def spawn_fields(
     pr: str | None = None,
     carry: bool = False,
     from_remote: bool = False,
-) -> dict[str, Any]:
+) -> StartFields:
     """What `POST /threads` needs to start from this checkout."""
-    fields = {"project": project, "ref": ref, "pr": pr, "git": here.identity or None}
+    fields: StartFields = {"project": project, "ref": ref, "pr": pr, "git": here.identity or None}
     if (found := here.project(client, project)) is None:
         if project is None:
             raise NotFound("no_project", "no project has this checkout's remote; add one with `sandboxd project add`")
@@ -151,7 +161,7 @@ def spawn_fields(
     standing = here.standing(found[1], refs["branches"], list(refs["tags"].values()))
     if not (carry or from_remote):
         standing.require_pushed()
-    upload = _upload(client, here, standing) if carry and standing.unpushed else False
+    upload: str | bool = _upload(client, here, standing) if carry and standing.unpushed else False
     return fields | {"ref": standing.ref, "carry": upload}
 
 

@@ -10,7 +10,7 @@ from sandboxd.errors import NotFound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Mapping
     from typing import Any
 
     from sandboxd.client import Client, Thread
@@ -58,7 +58,7 @@ class Delegator:
         if not (self._folder or fields.get("project")):
             on_note("No `project` was named and the server cannot see your checkout, so the workspace starts empty.")
         if self._folder and not fields.get("side_of"):
-            fields |= self._place(self._folder, fields, on_note, needs_project=needs_project)
+            fields.update(self._place(self._folder, fields, on_note, needs_project=needs_project))
         if as_child:
             fields["parent_id"] = self.client.spawn(provider="external", key=self._root_key(), title=self._title()).id
         return self.client.spawn(prompt, **fields)
@@ -104,7 +104,7 @@ class Delegator:
 
     def _place(
         self, folder: str, fields: dict[str, Any], on_note: Callable[[str], None], *, needs_project: bool
-    ) -> dict[str, Any]:
+    ) -> Mapping[str, object]:
         """The fields that follow from a person's folder."""
         if fields.get("where") == "local":
             return {"cwd": folder}

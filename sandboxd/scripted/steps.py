@@ -142,7 +142,7 @@ def script(*steps: Step) -> str:
     return f"script:{base64.urlsafe_b64encode(json.dumps([os.urandom(6).hex(), listed]).encode()).decode()}:end"
 
 
-def _set_fields(step: Step) -> dict[str, Any]:
+def _set_fields(step: Step) -> dict[str, object]:
     return {f.name: getattr(step, f.name) for f in fields(step) if getattr(step, f.name) != f.default}
 
 

@@ -15,7 +15,7 @@ from sandboxd.store.hub import Hub
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Params = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+Params = Mapping[str, object] | Sequence[Mapping[str, object]] | None
 
 
 class Tx:

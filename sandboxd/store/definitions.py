@@ -12,7 +12,7 @@ class RowFiles:
     def __init__(self, tx: Tx, scope: str) -> None:
         self._tx = tx
         self._scope = f"agents:{scope}"
-        self._files = {name: b64decode(data) for name, data in settings.all_in(tx, self._scope).items()}
+        self._files = {name: b64decode(str(data)) for name, data in settings.all_in(tx, self._scope).items()}
 
     def list(self) -> list[str]:
         return [*self._files]

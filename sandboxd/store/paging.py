@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import ColumnElement, Select, Table, and_, or_
+from sqlalchemy import ColumnElement, RowMapping, Select, Table, and_, or_
 
 from sandboxd.errors import Invalid, NotFound
 from sandboxd.store.base import Tx
@@ -31,7 +31,7 @@ def page(tx: Tx, table: Table, query: Select[Any], make: Callable[..., T], limit
     return Page([make(**row) for row in rows[:limit]], more)
 
 
-def by_prefix(tx: Tx, table: Table, kind: str, noun: str, given: str, *visible: ColumnElement[bool]) -> dict[str, Any]:
+def by_prefix(tx: Tx, table: Table, kind: str, noun: str, given: str, *visible: ColumnElement[bool]) -> RowMapping:
     """The one row whose id starts as given, with or without its `kind-`."""
     prefix = f"{kind}-{given.lower().removeprefix(f'{kind}-')}"
     match = and_(table.c.id >= prefix, table.c.id < prefix + "~", *visible)
@@ -40,4 +40,4 @@ def by_prefix(tx: Tx, table: Table, kind: str, noun: str, given: str, *visible: 
         raise NotFound(f"unknown_{noun}", f"there is no {noun} {given} that you can reach")
     if len(rows) > 1:
         raise Invalid("ambiguous_id", f"more than one {noun} starts with {given}; give more of the id")
-    return dict(rows[0])
+    return rows[0]

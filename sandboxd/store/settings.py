@@ -17,7 +17,7 @@ def get(tx: Tx, scope: str, key: str) -> Any:
     return tx.execute(_ONE, {"scope": scope, "key": key}).scalar()
 
 
-def all_in(tx: Tx, scope: str) -> dict[str, Any]:
+def all_in(tx: Tx, scope: str) -> dict[str, object]:
     return {row.key: row.value for row in tx.execute(_ALL, {"scope": scope})}
 
 

@@ -46,9 +46,9 @@ class StoredTree(Tree):
         self._flushed = 0
         lock(tx, root_id)
         rows = tx.rows(_SOME, {"ids": list(only)}) if only else tx.rows(_LIVE, {"root": root_id})
-        self._threads: dict[str, dict[str, Any]] = {row["id"]: row for row in rows}
+        self._threads: dict[str, dict[str, object]] = {row["id"]: row for row in rows}
         self._messages: dict[tuple[str, int], str] = {}
-        super().__init__((Thread(**row) for row in self._threads.values()), (), limits, context, now)
+        super().__init__((Thread(**row) for row in rows), (), limits, context, now)
         if not only and self.threads:
             self._load_messages(tx.execute(_OPEN, {"root": root_id}).mappings())
             for child in self.threads.values():

@@ -61,8 +61,16 @@ class Waited(Result):
     still_working: list[str] = Field(description="They go on; wait again, and do not spawn them again.")
 
 
+class Agent(BaseModel):
+    name: str
+    description: str
+    model: str | None
+    thinking: str | None
+    read_only: bool
+
+
 class Agents(Result):
-    agents: list[dict[str, Any]]
+    agents: list[Agent]
 
 
 class Models(Result):

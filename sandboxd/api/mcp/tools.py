@@ -163,10 +163,7 @@ class Tools:
         """List the roles that `spawn` takes as `agent`."""
 
         def work(me: Delegator) -> results.Agents:
-            fields = ("name", "description", "model", "thinking", "read_only")
-            return results.Agents(
-                agents=[{name: one.get(name) for name in fields} for one in me.client.pages("/agents")]
-            )
+            return results.Agents(agents=[results.Agent.model_validate(one) for one in me.client.pages("/agents")])
 
         return await self._answer(ctx, work)
 

@@ -6,7 +6,6 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 from urllib.parse import quote
 
 from starlette.types import Scope
@@ -52,7 +51,7 @@ class OpenRequest:
     audited: bool = False
     """Record it, though it changes nothing."""
     target: str | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, object] = field(default_factory=dict)
     quotes_token: bool = False
     """Its body holds a thread's token, which may now be in a log."""
     began: float = field(default_factory=time.time)

@@ -1,7 +1,5 @@
 """The audit log."""
 
-from typing import Any
-
 from fastapi import APIRouter
 from pydantic import AwareDatetime
 
@@ -28,7 +26,7 @@ class AuditEntry(View):
     """The answer's HTTP status. None while the request runs, and if it got no answer."""
     address: str | None
     """The caller's IP address, or the id of the sandbox from which the request came."""
-    facts: dict[str, Any]
+    facts: dict[str, object]
 
 
 @router.get("/audit")

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 router = APIRouter()
 
-_OPEN: dict[str, Any] = {"security": []}
+_OPEN: dict[str, list[str]] = {"security": []}
 _PATH = "/v1/auth"
 _SIGN_IN_SECONDS = 600
 _CODE_SECONDS = 120

@@ -28,10 +28,10 @@ def run(args: Namespace) -> None:
     facts = joined.facts
     asks = "bypassed" if args.bypass_permissions else "your own settings; answer with `sandboxd thread permit`"
     lines = [
-        f"{facts['name']} is sandbox {facts['id']}. Ctrl-C ends it, and its threads' processes.",
+        f"{facts['name']} is sandbox {joined.id}. Ctrl-C ends it, and its threads' processes.",
         f"folders      {', '.join(facts['folders'])}",
         f"providers    {', '.join(facts['providers'])}",
         f"permissions  {asks}",
     ]
-    terminal.show(args, facts, "\n".join(lines))
+    terminal.show(args, {"id": joined.id, **facts}, "\n".join(lines))
     joined.become_runner()

@@ -13,7 +13,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sandboxd.checkouts import checkout
 from sandboxd.cli.commands import doctor
@@ -23,6 +23,9 @@ from sandboxd.cli.options import inputs
 from sandboxd.cli.output import terminal
 from sandboxd.client import Client, Project, discovery
 from sandboxd.errors import Invalid, Problem
+
+if TYPE_CHECKING:
+    from sandboxd.client.client import ProjectOptions
 
 # The first lock file of each language that a checkout has decides that language's step.
 _INSTALLS = (
@@ -77,7 +80,7 @@ def run(args: Namespace) -> None:
         terminal.note(f"\nThe server runs at {client.url}, and logs to {data / 'server.log'}. `kill {pid}` stops it.")
     if (elsewhere := discovery.find()[0]) != client.url:
         terminal.note(f"Commands still go to {elsewhere}: unset SANDBOXD_URL, or run `sandboxd login --forget`.")
-    project = settings and _save_project(client, settings, yes=args.yes)
+    project = _save_project(client, settings, yes=args.yes) if settings else None
     faults = [check for check in client.get("/doctor")["items"] if check["status"] == "failed"]
     for fault in faults:
         terminal.note(f"To fix ({fault['name']}): {fault['detail']}")
@@ -133,7 +136,7 @@ def _ask_secret(variable: str, *, kept: bool, yes: bool) -> str:
     return "" if answer == "-" else answer or found
 
 
-def _ask_project(args: Namespace) -> dict[str, Any] | None:
+def _ask_project(args: Namespace) -> "ProjectOptions | None":
     def answer(given: str | None, question: str, default: str) -> str:
         chosen = given if given is not None else default if args.yes else inputs.ask(question, default)
         return "" if chosen in ("-", "nothing") else chosen
@@ -158,7 +161,7 @@ def propose_setup(root: Path) -> str:
     return " && ".join(filter(None, steps))
 
 
-def _save_project(client: Client, settings: dict[str, Any], *, yes: bool) -> Project:
+def _save_project(client: Client, settings: "ProjectOptions", *, yes: bool) -> Project:
     if project := next(client.projects(repo=settings["repo"]), None):
         terminal.note(f"The project {project.name} stays as it is; `sandboxd project set` changes it.")
         return project

@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 from urllib import request
 from urllib.parse import urlsplit
 
@@ -17,11 +17,13 @@ from sandboxd import harnesses
 from sandboxd.client import Client, discovery
 from sandboxd.errors import Conflict, Invalid
 from sandboxd.link import launch
+from sandboxd.rules.sandboxes.sandbox import MachineOffer
 
 
 @dataclass(frozen=True)
 class Joined:
-    facts: dict[str, Any]
+    id: str
+    facts: MachineOffer
     environment: dict[str, str]
 
     def become_runner(self) -> NoReturn:
@@ -38,7 +40,7 @@ def join(client: Client, named: list[str], name: str | None, bypass_permissions:
             "insecure_url",
             f"{client.url} has no TLS, so anyone on the way could run commands here; use https, or add --allow-http",
         )
-    facts = {
+    facts: MachineOffer = {
         "name": name or socket.gethostname(),
         "folders": folders,
         "providers": harnesses.installed(),
@@ -60,7 +62,7 @@ def join(client: Client, named: list[str], name: str | None, bypass_permissions:
         folders=folders,
         bypass_permissions=bypass_permissions,
     )
-    return Joined({"id": answer["id"], **facts}, environment | {launch.CREDENTIAL: answer["credential"]})
+    return Joined(answer["id"], facts, environment | {launch.CREDENTIAL: answer["credential"]})
 
 
 def _folder(named: str) -> str:

@@ -1,15 +1,15 @@
 """A trace as text: one bar for each span, on a shared time axis."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from sandboxd.cli.output import views
+from sandboxd.cli.output.answers import Span, Trace
 from sandboxd.cli.output.terminal import line, paint
 
 _FACTS_WIDTH = 36
 
 
-def waterfall_lines(trace: Mapping[str, Any], columns: int) -> Iterator[str]:
+def waterfall_lines(trace: Trace, columns: int) -> Iterator[str]:
     """`trace` is the answer of `GET /threads/{id}/trace`, whose spans come parents first."""
     spans, total = trace["spans"], trace["duration"]
     labels = [_label(span) for span in spans]
@@ -30,12 +30,12 @@ def waterfall_lines(trace: Mapping[str, Any], columns: int) -> Iterator[str]:
         yield line(trace["url"])
 
 
-def _label(span: Mapping[str, Any]) -> str:
+def _label(span: Span) -> str:
     title = f" · {line(span['title'], 30)}" if span["kind"] == "spawn" and span["title"] else ""
     return f"{'  ' * span['depth']}{line(span['name'])}{title}"
 
 
-def _facts(span: Mapping[str, Any]) -> str:
+def _facts(span: Span) -> str:
     facts = [f"{_duration(span['duration']):>7}"]
     if span["cost_usd"]:
         facts.append(views.cost(span["cost_usd"]))

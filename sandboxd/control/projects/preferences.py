@@ -1,6 +1,6 @@
 """Settings that a user lays over the administrator's defaults, and who may change which."""
 
-from typing import Any, Literal
+from typing import Literal, cast
 
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
@@ -9,8 +9,9 @@ from sandboxd.store.base import Tx
 
 Scope = Literal["global", "user"]
 Origin = Literal["default", "global", "user"]
+Value = list[str] | str | bool
 
-DEFAULTS: dict[str, Any] = {"pool": [], "placement": "tab", "claude_subagents": True, "codex_subagents": True}
+DEFAULTS: dict[str, Value] = {"pool": [], "placement": "tab", "claude_subagents": True, "codex_subagents": True}
 
 
 def stored_as(scope: Scope, user: str) -> str:
@@ -26,18 +27,21 @@ def scope_to_change(who: Principal, asked: Scope | None, what: str) -> Scope:
     return scope
 
 
-def with_origins(tx: Tx, user: str, up_to: Scope = "user") -> dict[str, tuple[Any, Origin]]:
-    found: dict[str, tuple[Any, Origin]] = {key: (value, "default") for key, value in DEFAULTS.items()}
+def with_origins(tx: Tx, user: str, up_to: Scope = "user") -> dict[str, tuple[Value, Origin]]:
+    found: dict[str, tuple[Value, Origin]] = {key: (value, "default") for key, value in DEFAULTS.items()}
     scopes: tuple[Scope, ...] = ("global", "user") if up_to == "user" else ("global",)
     for scope in scopes:
-        stored = settings.all_in(tx, stored_as(scope, user))
+        stored = cast(dict[str, Value], settings.all_in(tx, stored_as(scope, user)))
         found |= {key: (value, scope) for key, value in stored.items() if key in DEFAULTS}
     return found
 
 
-def effective(tx: Tx, user: str) -> dict[str, Any]:
-    return {key: value for key, (value, _) in with_origins(tx, user).items()}
+def pool(tx: Tx, user: str, up_to: Scope = "user") -> list[str]:
+    """The pool that is in force for a user, or with `global` for those who have none of their own."""
+    value, _ = with_origins(tx, user, up_to)["pool"]
+    return value if isinstance(value, list) else []
 
 
 def builtin_subagents(tx: Tx, user: str, provider: str) -> bool:
-    return bool(effective(tx, user).get(f"{provider}_subagents", True))
+    value, _ = with_origins(tx, user).get(f"{provider}_subagents", (True, "default"))
+    return bool(value)

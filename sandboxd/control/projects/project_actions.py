@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict, cast
 
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import MOST_LINES, NewProject, ProjectChange, ProjectSettings
@@ -20,10 +20,23 @@ from sandboxd.store.paging import Page
 from sandboxd.workspaces import repo_key
 
 
-def _clean(plane: Plane, change: ProjectSettings) -> dict[str, Any]:
+class _Settings(TypedDict, total=False):
+    name: str
+    repo: str
+    ref: str | None
+    image: str | None
+    setup: str | None
+    egress: list[str]
+    push: bool
+    web_tools: bool
+    submodules: list[str]
+
+
+def _clean(plane: Plane, change: ProjectSettings) -> _Settings:
     """The given fields in their stored form. A null clears a field that may be empty, and leaves any other."""
     given = change.model_dump(include=set(ProjectSettings.model_fields), exclude_unset=True)
-    fields = {name: value for name, value in given.items() if value is not None or name in ("ref", "image", "setup")}
+    kept = {name: value for name, value in given.items() if value is not None or name in ("ref", "image", "setup")}
+    fields = cast(_Settings, kept)
     if "repo" in fields:
         fields["repo"] = plane.workspaces.normalize(fields["repo"])
     if "submodules" in fields:

@@ -1,11 +1,10 @@
 """Showing and changing the pool, placement and built-in subagents."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from sandboxd.control.plane import Plane
 from sandboxd.control.projects import preferences
-from sandboxd.control.projects.preferences import Origin, Scope
+from sandboxd.control.projects.preferences import Origin, Scope, Value
 from sandboxd.control.threads.model_choice import pool_entry
 from sandboxd.errors import Invalid, NotFound, Problem
 from sandboxd.rules.access import Principal
@@ -17,7 +16,7 @@ MAX_POOL = 20
 
 @dataclass(frozen=True)
 class Setting:
-    value: list[str] | str | bool
+    value: Value
     scope: Origin
     """Where the value comes from."""
     note: str | None
@@ -27,12 +26,12 @@ class Setting:
 async def show(plane: Plane, who: Principal) -> dict[str, Setting]:
     found = await plane.store.read(preferences.with_origins, who.user)
     return {
-        key: Setting(value, origin, _pool_note(plane, value) if key == "pool" else None)
+        key: Setting(value, origin, _pool_note(plane, value) if isinstance(value, list) else None)
         for key, (value, origin) in found.items()
     }
 
 
-async def change(plane: Plane, who: Principal, key: str, value: Any, asked: Scope | None) -> Setting:
+async def change(plane: Plane, who: Principal, key: str, value: Value | None, asked: Scope | None) -> Setting:
     """Set `key`, or with None remove it from that scope. Returns it as it then stands for the caller."""
     scope = preferences.scope_to_change(who, asked, "settings")
     if key not in preferences.DEFAULTS:
@@ -48,7 +47,7 @@ async def extend_pool(plane: Plane, who: Principal, name: str, asked: Scope | No
 
     def commit(tx: Tx) -> None:
         settings.lock_installation(tx)
-        pool, _ = preferences.with_origins(tx, who.user, up_to=scope)["pool"]
+        pool = preferences.pool(tx, who.user, up_to=scope)
         if entry not in pool:
             settings.put(tx, preferences.stored_as(scope, who.user), "pool", _bounded([*pool, entry]))
 
@@ -56,7 +55,7 @@ async def extend_pool(plane: Plane, who: Principal, name: str, asked: Scope | No
     return (await show(plane, who))["pool"]
 
 
-def _checked(plane: Plane, key: str, value: Any) -> Any:
+def _checked(plane: Plane, key: str, value: Value) -> Value:
     match key, value:
         case "pool", list():
             return list(dict.fromkeys(_entry(plane, name) for name in _bounded(value)))

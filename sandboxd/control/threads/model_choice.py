@@ -32,7 +32,7 @@ async def choose_model(plane: Plane, request: Spawn, user: str, project: Project
     provider = request.provider and request.provider.strip().lower()
     names = request.pool
     if not (names or provider or request.model or (role and role.model)):
-        names = (await plane.store.read(preferences.effective, user))["pool"]
+        names = await plane.store.read(preferences.pool, user)
     entries: list[PoolEntry] = []
     refusals: list[Problem] = []
     for name in names or [""]:

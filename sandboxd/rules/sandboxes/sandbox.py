@@ -1,7 +1,7 @@
 """Sandboxes and projects."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from sandboxd.rules.link_messages import GitIdentity
 
@@ -13,6 +13,15 @@ AWAKE = ("starting", "ready", "sleeping")
 DOWN = ("asleep", "failed", "removed")
 """The states in which nothing runs in it, and it is not in line."""
 Removal = Literal["save", "discard", "release"]
+
+
+class MachineOffer(TypedDict, total=False):
+    """What a person's machine says of itself as it joins."""
+
+    name: str
+    folders: list[str]
+    providers: list[str]
+    bypass_permissions: bool
 
 
 @dataclass

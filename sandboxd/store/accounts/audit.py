@@ -1,7 +1,6 @@
 """Queries on the audit log."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, page
@@ -20,7 +19,7 @@ class Entry:
     target: str | None
     status: int | None
     address: str | None
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, object] = field(default_factory=dict)
 
 
 def record(tx: Tx, entry: Entry) -> None:

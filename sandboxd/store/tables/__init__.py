@@ -2,9 +2,9 @@
 
 import importlib
 import pkgutil
-from typing import Any
+from typing import Any, TypedDict
 
-from sqlalchemy import JSON, BigInteger, Column, Integer, MetaData, Text, text
+from sqlalchemy import JSON, BigInteger, Column, Integer, MetaData, Text, TextClause, text
 from sqlalchemy.types import TypeEngine
 
 metadata = MetaData()
@@ -20,7 +20,12 @@ def required(name: str, type: TypeEngine[Any] | type[TypeEngine[Any]]) -> Column
     return Column(name, type, nullable=False)
 
 
-def only_where(condition: str) -> dict[str, Any]:
+class _PartialIndex(TypedDict):
+    sqlite_where: TextClause
+    postgresql_where: TextClause
+
+
+def only_where(condition: str) -> _PartialIndex:
     """The arguments of a partial index. SQLite uses one only for a query that repeats the condition literally."""
     return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
 

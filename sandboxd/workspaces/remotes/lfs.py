@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from yarl import URL
 
@@ -29,11 +29,20 @@ _OFFER_SECONDS = 900
 _MARGIN_SECONDS = 5
 
 
+class _Action(TypedDict, total=False):
+    """Where to download, upload or verify one object."""
+
+    href: str
+    header: dict[str, str]
+    expires_in: int
+    expires_at: str
+
+
 @dataclass(frozen=True)
 class _Offer:
     """What a remote's batch answer says of one object."""
 
-    actions: dict[str, Any]
+    actions: dict[str, _Action]
     error: str | None
     until: float
 
@@ -95,7 +104,7 @@ class Lfs:
             del self._offers[key]
         return offers
 
-    async def _take(self, remote: Remote, operation: str, oid: str, size: int) -> dict[str, Any]:
+    async def _take(self, remote: Remote, operation: str, oid: str, size: int) -> dict[str, _Action]:
         """The actions for one transfer. An offer serves once, so a second try gets a new link."""
         offer = self._offers.pop((remote, operation, oid), None)
         if offer is None or offer.until < time.time():
@@ -124,12 +133,12 @@ async def _batch(remote: Remote, operation: str, sizes: Mapping[str, int]) -> di
     for item in answer["objects"]:
         if item.get("oid") in sizes:
             actions, error = item.get("actions") or {}, item.get("error")
-            until = min(map(_expiry, [{}, *actions.values()])) - _MARGIN_SECONDS
+            until = min(map(_expiry, [_Action(), *actions.values()])) - _MARGIN_SECONDS
             offers[item["oid"]] = _Offer(actions, said(error) if error else None, until)
     return offers
 
 
-def _expiry(action: dict[str, Any]) -> float:
+def _expiry(action: _Action) -> float:
     with suppress(KeyError, TypeError, ValueError):
         if action.get("expires_in"):
             return time.time() + float(action["expires_in"])
@@ -138,7 +147,7 @@ def _expiry(action: dict[str, Any]) -> float:
     return time.time() + _OFFER_SECONDS
 
 
-async def _download(remote: Remote, actions: dict[str, Any], oid: str, size: int, path: Path) -> None:
+async def _download(remote: Remote, actions: dict[str, _Action], oid: str, size: int, path: Path) -> None:
     if not (action := actions.get("download")):
         raise NotFound("lfs", f"{remote.url} does not hold the LFS object {oid}.")
     url, headers = action["href"], await _headers(remote, action)
@@ -153,7 +162,7 @@ async def _download(remote: Remote, actions: dict[str, Any], oid: str, size: int
     raise Unavailable("lfs", f"{remote.url} answered {response.status} for the LFS object {oid}.")
 
 
-async def _upload(remote: Remote, actions: dict[str, Any], oid: str, file: Path) -> None:
+async def _upload(remote: Remote, actions: dict[str, _Action], oid: str, file: Path) -> None:
     """There are no `actions` if the remote has the object."""
     size = file.stat().st_size
     status = 200
@@ -198,7 +207,7 @@ def _place(repository: Path, oid: str) -> Path:
     return folder / "lfs/objects" / oid[:2] / oid[2:4] / oid
 
 
-async def _headers(remote: Remote, action: dict[str, Any]) -> dict[str, str]:
+async def _headers(remote: Remote, action: _Action) -> dict[str, str]:
     """Objects usually live on a storage host, with a credential of their own."""
     own = await remote.authorization() if origin(action["href"]) == origin(remote.url) else {}
     return own | {name.title(): value for name, value in (action.get("header") or {}).items()}

@@ -1,10 +1,13 @@
 """The settings that `project add` and `project set` share."""
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from sandboxd.checkouts.checkout import Checkout
 from sandboxd.client import Project
+
+if TYPE_CHECKING:
+    from sandboxd.client.client import ProjectOptions
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -28,12 +31,13 @@ def add_options(parser: ArgumentParser) -> None:
     )
 
 
-def given(args: Namespace) -> dict[str, Any]:
+def given(args: Namespace) -> "ProjectOptions":
     """The settings on the command line, but for `--allow`. An empty value clears one."""
     values = {"name": args.name, "ref": args.ref, "setup": args.setup, "image": args.image, "push": args.push}
     values["web_tools"] = args.web_tools
     values["submodules"] = args.submodule and [url for url in args.submodule if url]
-    return {name: None if value == "" else value for name, value in values.items() if value is not None}
+    named = {name: None if value == "" else value for name, value in values.items() if value is not None}
+    return cast("ProjectOptions", named)
 
 
 def hosts(values: list[str]) -> list[str]:

@@ -2,15 +2,18 @@
 
 import shlex
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sandboxd.cli.options import inputs
 from sandboxd.cli.output import terminal
 from sandboxd.client import Client, Project
 from sandboxd.errors import Invalid
 
+if TYPE_CHECKING:
+    from sandboxd.client.client import ProjectChanges, ProjectOptions
 
-def private(client: Client, settings: dict[str, Any]) -> list[dict[str, str]]:
+
+def private(client: Client, settings: "ProjectOptions") -> list[dict[str, str]]:
     """Those that the settings do not name. It fails if the server cannot read the repository."""
     body = {"repo": settings["repo"], "ref": settings.get("ref")}
     found = client.request("POST", "/repositories/check", body=body, repeatable=True, timeout=None)["submodules"]
@@ -18,7 +21,7 @@ def private(client: Client, settings: dict[str, Any]) -> list[dict[str, str]]:
     return [item for item in found if item["private"] and not any(_same(item["repo"], given) for given in named)]
 
 
-def add_project(client: Client, settings: dict[str, Any], proposed: list[dict[str, str]], *, yes: bool) -> Project:
+def add_project(client: Client, settings: "ProjectOptions", proposed: list[dict[str, str]], *, yes: bool) -> Project:
     """Adds the project, with those of the `proposed` submodules that `yes` or a person at a terminal allows."""
     if proposed:
         terminal.note("These submodules are private. Every member of the project can read one that you allow:")
@@ -40,7 +43,7 @@ def add_project(client: Client, settings: dict[str, Any], proposed: list[dict[st
     return project
 
 
-def edits(named: list[str], added: list[str], removed: list[str]) -> dict[str, list[str]]:
+def edits(named: list[str], added: list[str], removed: list[str]) -> "ProjectChanges":
     """The request's fields for `--submodule` and `--no-submodule`. An empty value clears the list."""
     if unknown := [given for given in removed if not any(_same(repo, given) for repo in named)]:
         raise Invalid("usage", f"{unknown[0]} is not among the submodules: {', '.join(named) or 'none'}")

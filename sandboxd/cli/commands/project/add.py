@@ -28,6 +28,6 @@ def run(args: Namespace) -> None:
     repo = _settings.remote_of(checkout.find(os.getcwd())) if args.repo in (None, ".") else args.repo
     if not repo:
         raise Invalid("usage", "this folder is not a checkout with a remote; name the repository")
-    client, settings = connect(), {**_settings.given(args), "repo": repo, "egress": _settings.hosts(args.allow)}
+    client, settings = connect(), _settings.given(args) | {"repo": repo, "egress": _settings.hosts(args.allow)}
     project = _submodules.add_project(client, settings, _submodules.private(client, settings), yes=args.yes)
     terminal.show(args, project.raw, _settings.describe(project))

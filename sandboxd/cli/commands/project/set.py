@@ -7,11 +7,15 @@ Example:
 """
 
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, cast
 
 from sandboxd.cli import connect
 from sandboxd.cli.commands.project import _settings, _submodules
 from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
+
+if TYPE_CHECKING:
+    from sandboxd.client.client import ProjectChanges
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -27,7 +31,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    client, settings = connect(), _settings.given(args)
+    client, settings = connect(), cast("ProjectChanges", _settings.given(args))
     if args.repo:
         settings["repo"] = args.repo
     if args.allow or args.disallow:

@@ -15,6 +15,7 @@ from typing import Any
 from sandboxd.cli import connect
 from sandboxd.cli.options import inputs, settings
 from sandboxd.cli.output import terminal
+from sandboxd.cli.output.answers import Agent
 from sandboxd.client import Client
 from sandboxd.errors import Invalid
 
@@ -46,7 +47,7 @@ def run(args: Namespace) -> None:
         terminal.table(["AGENT", "MODEL", "REASONING"], rows)
 
 
-def _bundled(client: Client) -> dict[str, Any]:
+def _bundled(client: Client) -> dict[str, Agent]:
     return {agent["name"]: agent for agent in client.get("/agents")["items"] if agent["kind"] != "custom"}
 
 

@@ -10,10 +10,10 @@ Example:
 
 import sys
 from argparse import ArgumentParser, Namespace
-from typing import Any
 
 from sandboxd.cli import connect
 from sandboxd.cli.output import terminal
+from sandboxd.cli.output.answers import ChangedFile
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -52,7 +52,7 @@ def run(args: Namespace) -> None:
         _list("Its commits also hold earlier versions of these; --commits shows them:", diff.get("superseded", []))
 
 
-def _counted(file: dict[str, Any]) -> str:
+def _counted(file: ChangedFile) -> str:
     count = "binary" if file["added"] is None else f"+{file['added']} -{file['deleted']}"
     return f"{count:>14}  {file['path']}"
 
