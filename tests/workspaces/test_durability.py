@@ -115,6 +115,20 @@ def test_a_save_from_before_the_store_is_made_durable_at_the_next_start(server, 
     assert_comes_back(server, thread, before, tmp_path)
 
 
+@pytest.mark.parametrize("database_env", ["sqlite"], indirect=True)
+def test_with_no_remote_merged_commits_are_not_carried_work_and_empty_folders_return(server, gitea, repo, project):
+    thread = completed(server, "echo mine > mine; mkdir -p empty/inner", project=project)
+    gitea.commit(repo, {"upstream": "theirs\n"})
+    inside(server, thread, "git pull -q origin main")
+    server.delete(f"/sandboxes/{thread['sandbox_id']}")
+    gitea.api("DELETE", f"/repos/{repo.full_name}", repo.owner)
+    lose_mirrors(server)
+    diff = server.get(f"/threads/{thread['id']}/diff")
+    assert ([file["path"] for file in diff["files"]], diff["carried"]) == (["mine"], None)
+    server.tell(thread, "find empty")
+    assert server.output(server.wait(thread))["text"] == "empty\nempty/inner\n"
+
+
 def test_history_goes_with_the_last_save_that_needs_it(server, gitea, repo, clone):
     def save():
         for name in ("big.dat", "big.bin"):

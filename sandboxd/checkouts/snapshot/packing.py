@@ -7,7 +7,7 @@ import re
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import IO
@@ -110,6 +110,7 @@ class _Packer:
         if self._everything:
             self._add_refs(git, part)
             self.private += [f"{os.path.join(path, folder)}.git" for folder in _nested(git, nested)]
+            self.private += [os.path.join(path, folder) for folder in _empty_folders(git)]
         carried = git.commit(START)
         tips = {part.files, part.index or part.files, carried or part.files, *part.refs.values()}
         tips |= {sha for sha, _ in part.stash}
@@ -223,6 +224,13 @@ def _nested(git: Git, untracked: list[str]) -> list[str]:
         while (path := os.path.dirname(path)) and path not in folders:
             folders.add(path)
     return [f"{folder}/" for folder in sorted(folders) if os.path.isdir(os.path.join(git.root, folder, ".git"))]
+
+
+def _empty_folders(git: Git) -> Iterator[str]:
+    """Those with no file at any depth, which no tree can hold. The index has all other files by now."""
+    for folder in git.lines("ls-files", "-z", "-o", "--directory", "--exclude-standard"):
+        if folder[-1] == "/" and not any(files for _, _, files in os.walk(os.path.join(git.root, folder))):
+            yield folder
 
 
 def commit_all(root: str, message: str) -> None:

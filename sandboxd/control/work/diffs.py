@@ -11,6 +11,7 @@ from sandboxd.control.work.saved_work import source_of
 from sandboxd.control.work.snapshots import opened, sandbox_of
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Thread
+from sandboxd.store.work import git_objects
 from sandboxd.workspaces.publish.outgoing import Commit
 from sandboxd.workspaces.publish.review import ChangedFile, Part, Review, version
 
@@ -45,8 +46,10 @@ class Diff(BaseModel):
 @asynccontextmanager
 async def reviewed(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Review]:
     source = source_of(sandbox)
+    mirror = plane.workspaces.mirror(source.repo) if source else None
+    bases = await plane.store.read(git_objects.bases_of, sandbox.saved or "")
     async with opened(plane, sandbox) as work:
-        yield await Review.of(work, plane.workspaces.mirror(source.repo) if source else None, source, sandbox.branch)
+        yield await Review.of(work, mirror, source, sandbox.branch, bases.published)
 
 
 async def diff(plane: Plane, thread: Thread, *, stat: bool, part: Part = "changes") -> Diff:

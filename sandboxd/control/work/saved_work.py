@@ -23,7 +23,7 @@ from sandboxd.store import projects, threads
 from sandboxd.store.work import blobs, git_objects
 from sandboxd.store.work.git_objects import Bases
 from sandboxd.workspaces import GitGrant, Source
-from sandboxd.workspaces.objects import temporary, tips_of
+from sandboxd.workspaces.objects import Objects, temporary, tips_of
 from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.suppliers import FromMirror, FromRemotes, FromSandbox
 
@@ -133,7 +133,18 @@ class _Securing:
         if self._remotes.silent and not self.link:  # An LFS file may be there only.
             self.gaps.append("a remote does not answer")
         bases.complete = not self.gaps
+        bases.published = await self._published(parts[0].start)
         return bases
+
+    async def _published(self, start: str | None) -> list[str]:
+        """A diff with no remote must not take what was merged from it for carried work."""
+        source, workspaces = self._source, self.plane.workspaces
+        earlier = (await self.plane.store.read(git_objects.bases_of, self.sandbox.saved or "")).published
+        if not (source and start) or start in (source.commit, *earlier):
+            return earlier
+        mirror = workspaces.mirror(source.repo)
+        tip = mirror.held.branches.get(source.branch or "") if mirror.held else None
+        return [start] if tip and not await Objects(workspaces.git, mirror.path).beyond([start], [tip]) else earlier
 
     async def _base(self, path: str, commits: list[str]) -> Base:
         if path not in self._shallow:

@@ -38,6 +38,8 @@ class Bases:
     """For each commit that a restore may check out first: that commit, then its submodules'."""
     complete: bool = False
     """The store holds all that the snapshot builds on."""
+    published: list[str] = field(default_factory=list)
+    """Commits that the thread merged in, and that the remote was seen to have."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def bases_of(tx: Tx, snapshot_id: str) -> Bases:
     if row is None or "parts" not in row.bases:
         return Bases()
     checkouts = {commit: [Base(**base) for base in bases] for commit, bases in row.bases["checkouts"].items()}
-    return Bases([Base(**base) for base in row.bases["parts"]], checkouts, row.complete)
+    return Bases([Base(**base) for base in row.bases["parts"]], checkouts, row.complete, row.bases["published"])
 
 
 def not_durable(tx: Tx) -> list[Sandbox]:

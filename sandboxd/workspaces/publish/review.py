@@ -34,19 +34,21 @@ class Review:
     """The newest thing under the thread's start that the remote has. A sandbox can move its start, but not this."""
 
     @classmethod
-    async def of(cls, work: Work, mirror: Mirror | None, source: Source | None, branch: str | None) -> Self:
-        """What is on the sandbox's own `branch` still counts as its work."""
+    async def of(
+        cls, work: Work, mirror: Mirror | None, source: Source | None, branch: str | None, published: list[str]
+    ) -> Self:
+        """What is on the sandbox's own `branch` still counts as its work. `published` stands in for a lost remote."""
 
         def outgoing() -> Outgoing:
             refs = mirror.held.refs if mirror and mirror.held else {}
             known = [source.commit, source.trunk] if source else []
-            known += [sha for name, sha in refs.items() if name != f"{HEADS}{branch}"]
+            known += [sha for name, sha in refs.items() if name != f"{HEADS}{branch}"] if refs else published
             return Outgoing(work.git, work.repository, work.parts[0].files, list(filter(None, known)))
 
         if work.start == EMPTY_TREE or (source and work.start == source.commit):
             return cls(work, outgoing(), work.start)
         if mirror and mirror.held is None:
-            with suppress(Problem):  # Without the remote's word, what was merged from it is listed as carried.
+            with suppress(Problem):
                 await mirror.refresh()
         before = replace(outgoing(), tip=work.start)
         return cls(work, outgoing(), await before.fork_point() if await before.walk("-1") else work.start)
