@@ -80,6 +80,7 @@ _PAST_WORK = _words(
 _VERSION = re.compile(r"_20\d\d_?\d\d_?\d\d$")
 _FALLBACK_FIELDS = _words("model max_tokens thinking output_config speed")
 _TOOL_CHOICES = _words("auto any none tool allowed_tools")
+_LONE_TOOL_FIELDS = _words("type name function custom tools environment execution cache_control")
 
 _HOLD_CONTENT = _words("messages input system instructions content output source tool environment summary")
 _HOLD_TOOLS = _words("tools definition replace add")
@@ -181,6 +182,10 @@ class Screen:
             if self._tool_kind(kind):
                 self.found.web_tools.append(tool)
                 return
+            # LiteLLM drops the type, and takes a lone field such as `urlContext` for Gemini's tool of that name.
+            if kind in self._api.tools and len(tool) == 2:
+                for name in tool.keys() - _LONE_TOOL_FIELDS:
+                    self._unlisted("tool", name)
         elif "input_schema" not in tool and (not tool or tool.keys() - {"replace", "add", "remove"}):
             self._unlisted("tool", next(iter(tool), ""))
         self._fields(tool)

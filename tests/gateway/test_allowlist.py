@@ -98,6 +98,8 @@ UNLISTED = [
     (CHAT, said({"type": "file", "file": {"file_id": "file_1"}}), "file_id"),
     (CHAT, {"messages": [{"role": "assistant", "audio": {"id": "audio_1"}}]}, "audio"),
     (CHAT, {"tools": [{"googleSearch": {}}]}, "googleSearch"),
+    (CHAT, {"tools": [{"type": "function", "urlContext": {}}]}, "urlContext"),
+    (RESPONSES, {"tools": [{"type": "custom", "codeExecution": ""}]}, "codeExecution"),
     (CHAT, {"plugins": [{"id": "web"}, {"id": "fusion"}]}, "plugins"),
     (CHAT, {"preset": "mine"}, "preset"),
     (CHAT, {"model": "a/b@preset/mine"}, "a/b@preset/mine"),

@@ -81,6 +81,21 @@ async def test_all_that_a_harness_sends_passes_and_sixteen_such_calls_fit_the_bu
     assert len(rig.notes.reserved) == rig.notes.admissions and 15 * max(rig.notes.reserved) < 50
 
 
+@pytest.mark.parametrize("fork_turns", ["none", "all"])
+async def test_all_that_codexs_own_subagents_send_passes(rig, start, model, tmp_path, fork_turns):
+    await rig.start(upstreams=upstreams(model))
+    thread = await start("codex")
+    (picture := tmp_path / "picture.png").write_bytes(PNG)
+    steps = iter([Run(COMMAND), Look(str(picture)), Say("the child's report", thinking="Let me look.")])
+    model.rules.append(lambda request: next(steps) if "x-openai-subagent" in request.headers else None)
+    task = {"task_name": "look", "message": "look", "fork_turns": fork_turns}
+    calls = [Call("collaboration.spawn_agent", task), Call("collaboration.wait_agent", {"timeout_ms": 120_000})]
+    outcome = await thread.run(script(Run(COMMAND), *calls, Say("done")))
+    assert (outcome.status, outcome.answer) == ("completed", "done"), outcome.detail
+    assert "the child's report" in json.dumps(model.requests[-1].body)
+    assert len(model.requests) == rig.notes.admissions == 7
+
+
 @pytest.mark.parametrize(("provider", "name"), [("claude", None), ("codex", "gpt-5.5")])
 async def test_a_harness_searches_the_web_where_the_project_allows_it(rig, start, model, provider, name):
     await rig.start(upstreams=upstreams(model))
