@@ -19,6 +19,10 @@ async def system_resolver(host: str) -> list[str]:
     return [str(answer[4][0]) for answer in answers]
 
 
+def allows(grant: EgressGrant, host: str, port: int) -> bool:
+    return host_patterns.PUBLIC in grant.allow or host_patterns.matches(grant.allow, host, port)
+
+
 async def check(
     config: EgressConfig, private: Sequence[str], resolve: Resolver, grant: EgressGrant, host: str, port: int
 ) -> list[str]:
@@ -26,7 +30,7 @@ async def check(
 
     `private` has the patterns of hosts that are not public, whatever their addresses.
     """
-    if host_patterns.PUBLIC not in grant.allow and not host_patterns.matches(grant.allow, host, port):
+    if not allows(grant, host, port):
         command = f"sandboxd project set {shlex.quote(grant.project or 'NAME')} --allow {host}"
         how = "To allow it" if grant.project else "Only a sandbox of a project can reach hosts; for a project"
         raise Forbidden("egress", f"{host} is not allowed from this sandbox. {how}, a person runs: {command}")

@@ -4,7 +4,8 @@ import asyncio
 import base64
 import os
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -22,6 +23,7 @@ from sandboxd.gateway.setup_runs import SetupRuns
 from sandboxd.rules import host_patterns
 
 _CONNECT_SECONDS = 10
+_RECHECK_SECONDS = 5
 _REPEAT_SECONDS = 10
 """Package managers retry a refusal several times; within this long it is one event."""
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"upgrade", b"expect", b"host"}
@@ -63,9 +65,10 @@ class EgressProxy:
             return
         host, port, path = _target(request)
         grant = await self._open_calls.decide(lambda: self._policy.egress(sandbox_id, *credentials))
-        if self.setup_runs.admit(sandbox_id, credentials[1]):
+        if of_set_up := self.setup_runs.admit(sandbox_id, credentials[1]):
             grant = replace(grant, allow=["public"])
-        with self._open_calls.track(grant.thread_id):
+        watching = nullcontext() if of_set_up else self._while_allowed(sandbox_id, host, port)
+        with self._open_calls.track(grant.thread_id), watching:
             proxy = self._config.proxy_for("https" if path is None else "http", host, port)
             by_name = proxy and self._config.proxy_resolves
             try:
@@ -93,6 +96,23 @@ class EgressProxy:
                     raise Invalid("invalid_request", "a CONNECT request has no body")
                 await client.send(h11.Response(status_code=200, reason="Connection established", headers=[]))
                 await splice(client, origin)
+
+    @contextmanager
+    def _while_allowed(self, sandbox_id: str, host: str, port: int) -> Iterator[None]:
+        """Within this, the current task is cancelled once the project no longer allows the host."""
+
+        async def watch(connection: asyncio.Task[object] | None) -> None:
+            while connection:
+                await asyncio.sleep(_RECHECK_SECONDS)
+                with suppress(Problem):  # The store may be down for a moment.
+                    if not destinations.allows(await self._policy.egress(sandbox_id, "", ""), host, port):
+                        connection.cancel()
+
+        watching = asyncio.create_task(watch(asyncio.current_task()))
+        try:
+            yield
+        finally:
+            watching.cancel()
 
     async def _report(self, sandbox_id: str, grant: EgressGrant, host: str, port: int, message: str) -> None:
         now = time.monotonic()

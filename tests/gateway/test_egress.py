@@ -227,9 +227,10 @@ async def test_a_tunnel_keeps_early_bytes_and_a_half_close(rig, allowed):
     assert await reader.read() == b"EARLY LATE"
 
 
-@pytest.mark.parametrize("by", ["stop", "shutdown", "client"])
+@pytest.mark.parametrize("by", ["stop", "shutdown", "client", "disallowing"])
 @pytest.mark.parametrize("line", ["CONNECT {}", "GET http://{}/"])
-async def test_a_connection_to_a_silent_host_is_ended(rig, allowed, by, line):
+async def test_a_connection_to_a_silent_host_is_ended(rig, allowed, by, line, monkeypatch):
+    monkeypatch.setattr("sandboxd.gateway.egress._RECHECK_SECONDS", 0.05)
     opened, closed = asyncio.Event(), asyncio.Event()
 
     async def silent(reader, writer):
@@ -244,6 +245,8 @@ async def test_a_connection_to_a_silent_host_is_ended(rig, allowed, by, line):
     await opened.wait()
     if by == "shutdown":
         await rig.gateway.close()
+    elif by == "disallowing":
+        rig.notes.allow = []
     else:
         rig.gateway.cut(["t1"]) if by == "stop" else writer.close()
     await asyncio.wait_for(closed.wait(), 30)
