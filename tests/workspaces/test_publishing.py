@@ -88,6 +88,23 @@ def test_a_carried_file_is_not_hidden_by_history_a_new_name_or_deletion(server, 
     assert published(clone, thread) == {"work", "leaked"}
 
 
+def test_a_carried_file_is_known_under_a_new_name_after_an_edit(server, project, clone):
+    clone.sh("echo private > short; seq -f 'Call customer number %g back' 50 > long; echo 'import os' > common")
+    script = """
+        mv short renamed; echo edited >> renamed
+        sed '1,10d; s/^/  # /' long >> tool; head -c 3000000 /dev/zero >> tool; rm long
+        mv common work; seq -f 'print(%g)' 50 >> work
+    """
+    thread = carried(server, clone, script)
+    path = f"/threads/{thread['id']}/pr"
+    assert server.get(f"/threads/{thread['id']}/diff", stat=True)["carried"]["uncommitted"] == ["renamed", "tool"]
+    assert server.refused("POST", path, force=False)["code"] == "carried"
+    assert server.refused("POST", path, carried="omit")["code"] == "carried_changed"
+    assert "renamed, tool" in refused_push(server, thread, "git add -A; git commit -qm All")
+    server.post(path, carried="include")
+    assert published(clone, thread) == {"renamed", "tool", "work"}
+
+
 def test_a_child_is_held_to_what_its_tree_was_carried(server, project, clone):
     clone.sh("echo private > my-notes.txt")
     script = f"""

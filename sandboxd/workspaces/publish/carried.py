@@ -3,10 +3,11 @@
 import os
 import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sandboxd.workspaces.git import Git
+from sandboxd.workspaces.publish import likeness
 from sandboxd.workspaces.publish.outgoing import EMPTY_TREE, NO_FILE, Change, Outgoing, compare, lfs_pointers, readable
 
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
@@ -23,6 +24,8 @@ class Carried:
     blobs: list[str]
     """Those whose content is new, and so gives the file away under any name."""
     lfs: list[str]
+    samples: list[likeness.Sample] = field(default_factory=list)
+    """They give a file away under any name also once it is edited."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ async def read(git: Git, repository: Path, head: str | None, states: Collection[
     for change in changes:
         files.setdefault(readable(change.path), []).append(change.blob)
     new = {change.blob for change in changes} - {NO_FILE, _EMPTY_BLOB, *(change.old_blob for change in changes)}
-    return Carried(head, files, sorted(new), sorted(await lfs_pointers(git, repository, new)))
+    samples = await likeness.samples(git, repository, [change for change in set(changes) if change.blob in new])
+    return Carried(head, files, sorted(new), sorted(await lfs_pointers(git, repository, new)), samples)
 
 
 async def read_from_start(git: Git, repository: Path, start: str) -> Carried | None:
@@ -71,12 +75,14 @@ class Holds:
 
     async def changes(self, outgoing: Outgoing) -> list[Change]:
         """The changes that would publish a held file, also where a later commit removes it again."""
-        found = []
+        found: list[Change] = []
         for hold in self.each:
             names, blobs = hold.carried.files if hold.received else {}, set(hold.carried.blobs)
             if names or blobs:
                 changes = await outgoing.beyond(hold.carried.head).changes()
-                found += [change for change in changes if change.blob in blobs or readable(change.path) in names]
+                known = {change for change in changes if change.blob in blobs or readable(change.path) in names}
+                others = [change for change in changes if change not in known]
+                found += known | await likeness.alike(outgoing.git, outgoing.repository, others, hold.carried.samples)
         return [change for change in found if readable(change.path) not in self.approved]
 
     async def paths(self, outgoing: Outgoing) -> list[str]:
