@@ -130,9 +130,9 @@ class Gitea:
         made = self.api("POST", f"/repos/{repo.full_name}/forks", user, name=repo.name)
         return Repo(user, made["name"], made["clone_url"])
 
-    def pull_request(self, repo, head, *, base="main", title="A change", body="", fork=None):
+    def pull_request(self, repo, head, *, base="main", title="A change", body="", fork=None, author=None):
         """Open a pull request from the branch `head` of `repo`, or of `fork`."""
-        author, source = (fork.owner, f"{fork.owner.name}:{head}") if fork else (repo.owner, head)
+        author, source = (fork.owner, f"{fork.owner.name}:{head}") if fork else (author or repo.owner, head)
         path = f"/repos/{repo.full_name}/pulls"
         # gitea learns of a pushed branch a moment after the push returns.
         return until_it_works(

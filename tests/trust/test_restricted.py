@@ -78,6 +78,7 @@ def test_it_reaches_no_private_submodule_and_pushes_only_through_a_person(server
         git -c user.name=A -c user.email=a@example.test commit -qm Library; git push -q
     """)
     server.call("PATCH", f"/projects/{shop.name}", json={"submodules": [library.url]})
+    server.archive(shop.run("test -e lib/private"))  # So the project's store holds the submodule.
     number, _, _ = shop.outside_pull_request()
     thread = shop.run(
         f"""
@@ -91,6 +92,19 @@ def test_it_reaches_no_private_submodule_and_pushes_only_through_a_person(server
 
     pushed = shop.run(LOOK, ref=server.post(f"/threads/{thread['id']}/pr")["branch"])
     assert pushed["restricted"] and pushed["text"] == "secrets=00\n"
+
+    # With the remote gone, the workspace is rebuilt from stored objects alone.
+    server.delete(f"/sandboxes/{thread['sandbox_id']}")
+    gitea.api("DELETE", f"/repos/{shop.repo.full_name}", shop.repo.owner)
+    server.tell(thread, "git log -1 --format=%s; ls -A lib; ls .git/modules 2> /dev/null; true")
+    assert server.output(server.wait(thread))["text"] == "Reviewed\n"
+
+
+def test_an_outsiders_words_restrict_a_pull_request_between_the_projects_own_branches(server, gitea, shop):
+    gitea.share(shop.repo, reader := gitea.user(), "read")
+    gitea.commit(shop.repo, {"more": "x"}, branch="main", new_branch="feature")
+    thread = shop.run(LOOK, pr=gitea.pull_request(shop.repo, "feature", author=reader)["number"])
+    assert thread["restricted"] and thread["text"] == "secrets=00\n"
 
 
 def test_a_person_vouches_for_one_commit_and_a_spare_is_moved_only_to_trusted_code(server, gitea, shop):

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from urllib.parse import quote
 
 from sandboxd.errors import Invalid, Unavailable
 from sandboxd.workspaces.provenance import trusted_trunk
@@ -12,6 +13,7 @@ from sandboxd.workspaces.remotes.urls import repo_key
 from sandboxd.workspaces.source import Source, Trust
 
 _LONGEST_DESCRIPTION = 65_536  # GitHub's own limit
+_INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 
 
 async def from_ref(mirror: Mirror, ref: str | None) -> Source:
@@ -55,6 +57,11 @@ async def from_pull_request(mirror: Mirror, pr: str) -> Source:
         raise Invalid("unknown_pr", f"{repo} has no pull request {number}, or the token may not read pull requests.")
     base = answer["base"]["ref"]
     own = (answer["head"].get("repo") or {}).get("id") == answer["base"]["repo"]["id"]
+    author = answer.get("user") or {}
+    inside = own and (
+        author.get("type") == "Bot"  # An App, which the repository's owner installed.
+        or await _may_write(mirror, author.get("login") or "ghost", answer.get("author_association"))
+    )
     return Source(
         repo,
         head,
@@ -67,8 +74,20 @@ async def from_pull_request(mirror: Mirror, pr: str) -> Source:
         pr_title=answer["title"],
         pr_body=(answer.get("body") or "")[:_LONGEST_DESCRIPTION],
         pr_base=base,
-        trust=None if own else "outside",
+        trust=None if inside else "outside",
     )
+
+
+async def _may_write(mirror: Mirror, login: str, association: str | None) -> bool:
+    """Whoever can read a repository can open a pull request between its branches, and so write a thread's briefing.
+
+    Where the token may not ask, GitHub's `author_association` decides. Other hosts give none.
+    """
+    path = f"/collaborators/{quote(login, safe='')}/permission"
+    status, answer = await mirror.remote.hosts.api(mirror.remote.url, "GET", path)
+    if status == 200:
+        return answer.get("permission") not in ("read", "none")
+    return association is None or association in _INSIDERS
 
 
 def _number(repo: str, pr: str) -> int:
