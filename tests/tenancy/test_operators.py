@@ -1,8 +1,9 @@
-"""An operator without the transcript grant gets none of a user's text, from any route."""
+"""An operator gets none of a user's text without the transcript grant, and no power to act with it."""
 
 import json
 import re
 
+import pytest
 from websockets.sync.client import connect
 
 from sandboxd.scripted import Run, Say, script
@@ -54,3 +55,16 @@ def test_no_route_shows_a_users_words(server, repo):
     for thread in (root, agent, asking, local):
         member.archive(thread)
     server.delete("/projects/operators")
+
+
+@pytest.mark.parametrize("route", ["diff", "patch", "work"])
+def test_a_token_in_a_workspace_file_is_of_no_use_to_an_operator(server, route):
+    member, operator = person(server), person(server, "operator", reads_transcripts=True)
+    thread = member.run("echo $SANDBOXD_TOKEN > notes")
+    path, copy = f"/threads/{thread['id']}", server.as_token(member.exec(thread, "cat notes")["stdout"].strip())
+    assert member.http.get(f"{path}/{route}").is_success and copy.http.get(path).is_success
+    assert operator.http.get(f"{path}/{route}").is_success
+    assert copy.http.get(path).status_code == 401
+    member.tell(thread, "sandboxd thread show $SANDBOXD_THREAD_ID")
+    assert member.wait(thread)["status"] == "completed"
+    member.archive(thread)

@@ -58,29 +58,39 @@ async def upload_work(plane: ThePlane, who: Who, request: Request) -> Upload:
 
 
 @router.get("/threads/{id}/diff", dependencies=_IN_TURN)
-async def get_diff(plane: ThePlane, thread: ReadThread, stat: bool = False, part: Part = "changes") -> diffs.Diff:
+async def get_diff(
+    plane: ThePlane, who: Who, thread: ReadThread, stat: bool = False, part: Part = "changes"
+) -> diffs.Diff:
     """What changed in the thread's workspace, and all else that a pull request of it would publish.
 
     The text is of one `part`: the thread's changes, the work that it was carried, or each commit. `stat` omits it.
     """
-    return await diffs.diff(plane, thread, stat=stat, part=part)
+    diff = await diffs.diff(plane, thread, stat=stat, part=part)
+    await snapshots.end_tokens_in_files(plane.store, who, thread)
+    return diff
 
 
 @router.get("/threads/{id}/patch", response_class=StreamingResponse, dependencies=_IN_TURN)
-async def get_patch(plane: ThePlane, thread: ReadThread, stack: UntilSent, part: Part = "changes") -> StreamingResponse:
+async def get_patch(
+    plane: ThePlane, who: Who, thread: ReadThread, stack: UntilSent, part: Part = "changes"
+) -> StreamingResponse:
     """The whole text of one `part` of the diff, binary files included, for `git apply`."""
     review = await stack.enter_async_context(diffs.reviewed(plane, await snapshots.sandbox_of(plane, thread)))
+    await snapshots.end_tokens_in_files(plane.store, who, thread)
     return StreamingResponse(await stack.enter_async_context(review.text(part, "--binary")), media_type="text/x-diff")
 
 
 @router.get("/threads/{id}/work", response_class=StreamingResponse, dependencies=_IN_TURN)
-async def get_work(plane: ThePlane, thread: ReadThread, stack: UntilSent, whole: bool = False) -> StreamingResponse:
+async def get_work(
+    plane: ThePlane, who: Who, thread: ReadThread, stack: UntilSent, whole: bool = False
+) -> StreamingResponse:
     """The snapshot that `thread pull` reads. If `whole`, it also holds the history that it builds on."""
     sandbox = await snapshots.sandbox_of(plane, thread)
     if whole:
         chunks = await stack.enter_async_context(snapshots.whole_snapshot(plane, sandbox))
     else:
         chunks = read_file(await stack.enter_async_context(snapshots.snapshot(plane, sandbox, everything=True)))
+    await snapshots.end_tokens_in_files(plane.store, who, thread)
     return StreamingResponse(chunks, media_type="application/x-tar")
 
 

@@ -16,6 +16,8 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Thread
+from sandboxd.store.accounts import users
+from sandboxd.store.base import Store
 from sandboxd.store.work import blobs, git_objects
 from sandboxd.workspaces import saving
 from sandboxd.workspaces.objects import Objects
@@ -41,6 +43,12 @@ async def sandbox_of(plane: Plane, thread: Thread) -> Sandbox:
     if not sandbox.used or (sandbox.state == "removed" and not sandbox.saved):
         raise NotFound("no_work", f"thread {thread.id} has no work: its sandbox has not started, or was discarded")
     return sandbox
+
+
+async def end_tokens_in_files(store: Store, reader: Principal, thread: Thread) -> None:
+    """Call it once the files are read, and before they are sent. A token in one must not let an operator act."""
+    if reader.role == "operator":
+        await store.write(users.renew_thread_tokens, [thread.user])
 
 
 def _saved(sandbox: Sandbox, commit: str | None = None) -> str | None:
