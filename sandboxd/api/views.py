@@ -83,31 +83,33 @@ class ThreadView(View):
     updated_at: str
 
 
-def thread_facts(tx: Tx, who: Principal, threads: Sequence[Thread]) -> list[dict[str, Any]]:
-    """The fields of each thread's view. Who may not read a transcript gets none of its words."""
+def thread_views(tx: Tx, who: Principal, threads: Sequence[Thread]) -> list[ThreadView]:
+    """Each thread's view. Who may not read a transcript gets none of its words."""
     names = projects.names(tx, [thread.project_id for thread in threads])
     return [
-        {
-            **vars(thread),
-            "project": names.get(thread.project_id or ""),
-            "pool": [name_of(entry) for entry in thread.pool],
-            "usage": vars(thread),
-            "created_at": timestamp(thread.created_at),
-            "updated_at": timestamp(thread.updated_at),
-            **({} if access.reads_words(who, thread) else _wordless(thread)),
-        }
+        ThreadView.model_validate(
+            {
+                **vars(thread),
+                "project": names.get(thread.project_id or ""),
+                "pool": [name_of(entry) for entry in thread.pool],
+                "usage": vars(thread),
+                "created_at": timestamp(thread.created_at),
+                "updated_at": timestamp(thread.updated_at),
+                **({} if access.reads_words(who, thread) else _wordless(thread)),
+            }
+        )
         for thread in threads
     ]
 
 
-def _wordless(thread: Thread) -> dict[str, Any]:
+def _wordless(thread: Thread) -> dict[str, str | None]:
     """A default title is the slug or the start of the prompt, and the run's stem is made from it."""
     withheld = dict.fromkeys(("slug", "cwd", "detail"))
     return {**withheld, "title": thread.provider, "run": "", "question": thread.question and ""}
 
 
 def thread_view(tx: Tx, who: Principal, thread: Thread) -> ThreadView:
-    return ThreadView(**thread_facts(tx, who, [thread])[0])
+    return thread_views(tx, who, [thread])[0]
 
 
 class SandboxView(View):

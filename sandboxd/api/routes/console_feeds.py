@@ -17,7 +17,7 @@ from sandboxd.api import sessions
 from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.middleware import token_limits
 from sandboxd.api.routes.events import log_changes, tree_changes
-from sandboxd.api.views import ThreadView, thread_facts
+from sandboxd.api.views import thread_views
 from sandboxd.control.auth import authorize
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
@@ -59,7 +59,7 @@ async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncI
         if found == known:
             return found, None
         changed = [thread for thread in page.items if (known or {}).get(thread.id) != thread]
-        views = [ThreadView(**facts).model_dump() for facts in thread_facts(tx, who, changed)]
+        views = [view.model_dump() for view in thread_views(tx, who, changed)]
         leads = threads.with_children(tx, [thread.id for thread in changed])
         return found, json.dumps({"ids": list(found), "threads": views, "leads": leads, "more": bool(page.next_cursor)})
 

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Query, Response
 
 from sandboxd.api.deps import Limit, ReadThread, SeenThread, Seq, ThePlane, Who
 from sandboxd.api.sse import HEARTBEAT, HEARTBEAT_SECONDS, RECONNECT, EventStream
-from sandboxd.api.views import ThreadView, View, thread_facts
+from sandboxd.api.views import ThreadView, View, thread_views
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid
 from sandboxd.rules.access import Principal
@@ -88,19 +88,19 @@ async def stream_tree(plane: ThePlane, who: Who, thread: SeenThread) -> EventStr
 async def tree_changes(plane: Plane, who: Principal, top: Thread) -> AsyncIterator[str]:
     known: dict[str, Thread] = {}
 
-    def look(tx: Tx) -> list[dict[str, Any]]:
+    def look(tx: Tx) -> list[ThreadView]:
         members = threads.subtree(tx, top, archived=not known)
         listed = {member.id for member in members}
         left = [threads.get(tx, id) for id, was in known.items() if id not in listed and was.status != "archived"]
         changed = [member for member in members + left if known.get(member.id) != member]
-        facts = thread_facts(tx, who, changed)
+        views = thread_views(tx, who, changed)
         known.update({member.id: member for member in changed})
-        return facts
+        return views
 
     with plane.store.hub.watch(hub.tree_of(top.root_id)) as watch:
         while not plane.draining:
             if changed := await plane.store.read(look):
-                yield f"data: {TreeChange.model_validate({'threads': changed}).model_dump_json(ensure_ascii=True)}\n\n"
+                yield f"data: {TreeChange(threads=changed).model_dump_json(ensure_ascii=True)}\n\n"
             await asyncio.sleep(_TREE_PAUSE_SECONDS)
             while not await watch.wait(HEARTBEAT_SECONDS):
                 yield HEARTBEAT

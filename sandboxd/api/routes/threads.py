@@ -3,14 +3,14 @@
 import json
 from collections.abc import AsyncIterator
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ReadThread, SeenThread, ThePlane, Who, once
-from sandboxd.api.views import Items, ThreadView, View, thread_facts, thread_view
+from sandboxd.api.views import Items, ThreadView, View, thread_view, thread_views
 from sandboxd.control.requests import Spawn
 from sandboxd.control.threads import listing
 from sandboxd.control.threads import spawn as spawning
@@ -65,7 +65,7 @@ async def spawn(
     thread, reused = await spawning.spawn(plane, who, body, once(who, "spawn", idempotency_key, body), traceparent)
     response.status_code = 200 if reused else 201
     note = _NOT_SENT.format(slug=body.slug, id=thread.id) if reused and body.slug and not body.key else None
-    return Spawned(**(await plane.store.read(thread_facts, who, [thread]))[0], reused=reused, note=note)
+    return Spawned(**vars(await plane.store.read(thread_view, who, thread)), reused=reused, note=note)
 
 
 @router.get("/threads")
@@ -74,7 +74,7 @@ async def list_threads(plane: ThePlane, who: Who, query: Annotated[listing.Filte
 
     def look(tx: Tx) -> Items[ThreadView]:
         found = listing.find(tx, who, query)
-        views = [ThreadView(**facts) for facts in thread_facts(tx, who, found.items)]
+        views = thread_views(tx, who, found.items)
         return Items(items=views, next_cursor=found.next_cursor)
 
     return await plane.store.read(look)
@@ -88,9 +88,9 @@ async def get_thread(plane: ThePlane, who: Who, thread: SeenThread) -> ThreadVie
 @router.get("/threads/{id}/tree")
 async def get_tree(plane: ThePlane, who: Who, thread: SeenThread, archived: bool = True) -> TreeView:
     def look(tx: Tx) -> TreeView:
-        nodes: dict[Any, TreeView] = {}
-        for facts in thread_facts(tx, who, threads.subtree(tx, thread, archived=archived)):
-            node = nodes[facts["id"]] = TreeView(**facts)
+        nodes: dict[str | None, TreeView] = {}
+        for view in thread_views(tx, who, threads.subtree(tx, thread, archived=archived)):
+            node = nodes[view.id] = TreeView(**vars(view))
             if parent := nodes.get(node.parent_id):
                 parent.children.append(node)
         return nodes[thread.id]

@@ -7,7 +7,7 @@ from fastapi import Request as HttpRequest
 from pydantic import Field, GetPydanticSchema, StringConstraints
 
 from sandboxd.api.deps import IdempotencyKey, ReadThread, ThePlane, Timeout, Who, once, thread_to, while_connected
-from sandboxd.api.views import Items, ThreadView, View, thread_facts
+from sandboxd.api.views import Items, ThreadView, View, thread_view
 from sandboxd.control.event_schema import for_pydantic
 from sandboxd.control.requests import Request, Text
 from sandboxd.control.threads import thread_actions, waits
@@ -55,8 +55,8 @@ async def wait(
 ) -> WaitResult:
     """Answers once the thread is done or has a question, or as it stands at the timeout."""
     seen = await while_connected(request, waits.wait(plane, who, thread, timeout, peek))
-    (facts,) = await plane.store.read(thread_facts, who, [seen.thread])
-    return WaitResult(**facts, needs_answer=seen.needs_answer, notices=seen.notices)
+    view = await plane.store.read(thread_view, who, seen.thread)
+    return WaitResult(**vars(view), needs_answer=seen.needs_answer, notices=seen.notices)
 
 
 @router.post("/threads/{id}/ack", status_code=204)
