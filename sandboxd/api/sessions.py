@@ -13,7 +13,6 @@ from fastapi.requests import HTTPConnection
 from yarl import URL
 
 from sandboxd.api.middleware import token_limits
-from sandboxd.control.auth import identity
 from sandboxd.control.auth.sealing import seal, unseal
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Unauthorized
@@ -39,7 +38,7 @@ def _opened(secret: str, sealed: str | None) -> str | None:
 
 
 async def _keep(plane: Plane, secret: str, token: str, seconds: float) -> None:
-    access.require_person(await identity.authenticate(plane, token), "sign in to the console")
+    access.require_person(await plane.authenticator.authenticate(token), "sign in to the console")
     await plane.store.write(sessions.add, _digest(secret), seal(_derive(secret, b"seal"), token), seconds)
 
 

@@ -1,96 +1,86 @@
-"""The parts of one running control plane."""
+"""All the parts of one running control plane, wired together. Only `server` and `api` see the whole."""
 
-from __future__ import annotations
-
-import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sandboxd.config import Config
+from sandboxd.control.auth.identity import Authenticator
 from sandboxd.control.auth.signing import Signer
-from sandboxd.control.threads.tree_context import StoredTreeContext
+from sandboxd.control.auth.vault import Vault
+from sandboxd.control.links.api_tunnels import ApiTunnels
+from sandboxd.control.links.connection_parts import ConnectionParts
+from sandboxd.control.links.lender import LinkLender
+from sandboxd.control.observe.doctor_parts import DoctorParts
+from sandboxd.control.replica import Replica
+from sandboxd.control.sandboxes.keeper import Keeper
+from sandboxd.control.sandboxes.keeper_parts import KeeperParts, ProvisionParts
+from sandboxd.control.sandboxes.keepers import Keepers
+from sandboxd.control.sandboxes.runtimes import Runtimes
+from sandboxd.control.spend.gateway_policy import StoredGatewayPolicy
+from sandboxd.control.spend.ledger import Ledger
+from sandboxd.control.spend.space import StorageSpace
+from sandboxd.control.threads.agent_library import AgentLibrary
+from sandboxd.control.threads.spawn_parts import SpawnParts
+from sandboxd.control.trees import Observer, Trees
 from sandboxd.control.work.object_store import ObjectStores
+from sandboxd.control.work.work_storage import WorkStorage
+from sandboxd.gateway.server import Gateway
+from sandboxd.models.catalog import Catalog
 from sandboxd.rules.ids import new_id
-from sandboxd.rules.sandboxes.liveness import Contact
-from sandboxd.rules.trees.scheduling import advance
-from sandboxd.rules.trees.thread import Event, Thread
-from sandboxd.rules.trees.tree import Limits
 from sandboxd.store.backends.disk_space import Room
-from sandboxd.store.base import Store, T, Tx
-from sandboxd.store.trees import StoredTree
-
-if TYPE_CHECKING:
-    from sandboxd.control.sandboxes.keepers import Keepers
-    from sandboxd.gateway.server import Gateway
-    from sandboxd.models.catalog import Catalog
-    from sandboxd.rules.sandboxes.sandbox import Sandbox
-    from sandboxd.runtimes import Runtime
-    from sandboxd.telemetry.metrics import Metrics
-    from sandboxd.workspaces import Workspaces
+from sandboxd.store.base import Store
+from sandboxd.telemetry.metrics import Metrics
+from sandboxd.workspaces import Workspaces
 
 
-@dataclass
 class Plane:
-    config: Config
-    data_dir: Path
-    store: Store
-    installation: str
-    admin_token: str = field(repr=False)
-    signer: Signer
-    runtime: Runtime
-    hosts: Runtime
-    catalog: Catalog
-    workspaces: Workspaces
-    metrics: Metrics
-    gateway: Gateway = field(init=False)
-    address: tuple[str, int] = field(init=False)
-    """Where this process's own API listens."""
-    replica: str = field(default_factory=lambda: new_id("rp"))
-    contact: Contact | None = None
-    """This replica's own run of heartbeats."""
-    keepers: Keepers = field(init=False)
-    api_tunnels: dict[tuple[str, int], str] = field(default_factory=dict)
-    """The sandbox behind each connection that a link has made to the API, by the connection's own address."""
-    observers: list[Callable[[Sequence[Event], Mapping[str, Thread]], None]] = field(default_factory=list)
-    """Each is shown the events that this replica commits."""
-    draining: bool = False
-    """Set at shutdown: waits return and streams end, and their clients come back to another replica."""
+    def __init__(
+        self,
+        *,
+        config: Config,
+        data_dir: Path,
+        address: tuple[str, int],
+        installation: str,
+        store: Store,
+        catalog: Catalog,
+        signer: Signer,
+        authenticator: Authenticator,
+        runtimes: Runtimes,
+        metrics: Metrics,
+        observers: Sequence[Observer],
+    ) -> None:
+        """`address` is where this process's own API listens."""
+        self.config, self.installation, self.store, self.catalog = config, installation, store, catalog
+        self.signer, self.authenticator, self.runtimes, self.metrics = signer, authenticator, runtimes, metrics
+        self.runtime = runtime = runtimes.configured
 
-    def __post_init__(self) -> None:
-        self.limits = Limits(**self.config.limits.model_dump(include=set(Limits.__annotations__)))
+        url = os.environ.get("SANDBOXD_REPLICA_URL") or config.server.replica_url or f"http://{address[0]}:{address[1]}"
+        self.replica = replica = Replica(store, new_id("rp"), url)
+        self.trees = trees = Trees(store, config.limits, observers)
+        self.tunnels = tunnels = ApiTunnels(address)
+        self.vault = vault = Vault(store, data_dir)
+        self.workspaces = workspaces = Workspaces(config.github, data_dir / "mirrors", config.egress)
+        self.library = library = AgentLibrary(store, config, catalog, workspaces, data_dir)
+        self.ledger = Ledger(store, config.limits, trees, replica)
 
-    @cached_property
-    def room(self) -> Room:
-        return Room(self.data_dir)
+        room = Room(data_dir)
+        objects = ObjectStores(store, workspaces.git, room)
+        self.space = space = StorageSpace(store, config.limits, room, objects)
+        self.saves = saves = WorkStorage(store, config.limits, workspaces, room, objects, vault)
 
-    @cached_property
-    def objects(self) -> ObjectStores:
-        return ObjectStores(self.store, self.workspaces.git, self.room)
+        # A keeper uses the gateway, whose policy borrows links from keepers. No keeper is made before both exist.
+        self.keepers = Keepers(lambda sandbox: Keeper(keeper_parts, sandbox))
+        self.lender = lender = LinkLender(store, replica, signer, self.keepers)
+        policy = StoredGatewayPolicy(self.ledger, saves, lender)
+        self.gateway = gateway = Gateway(config, policy, catalog, workspaces)
+        provision = ProvisionParts(config, store, trees, workspaces, gateway, vault, saves)
+        connection = ConnectionParts(
+            config, store, trees, workspaces, gateway, catalog, signer, vault, space, library, tunnels
+        )
+        keeper_parts: KeeperParts = KeeperParts(
+            config, store, trees, gateway, signer, runtimes, saves, provision, connection
+        )
 
-    def runtime_of(self, sandbox: Sandbox) -> Runtime:
-        return self.hosts if sandbox.kind == "host" else self.runtime
-
-    @contextmanager
-    def tree(self, tx: Tx, root_id: str, only: Collection[str] = ()) -> Iterator[StoredTree]:
-        """Lock a tree for a change; afterwards, start whatever that change makes possible, and save it all.
-
-        With `only`, those threads are loaded just to append to their logs.
-        """
-        context = StoredTreeContext(tx)
-        tree = context.tree = StoredTree(tx, root_id, self.limits, context, time.time(), only)
-        yield tree
-        if not only:
-            advance(tree)
-        tree.save()
-        tx.afterwards += [partial(observer, tree.events, tree.threads) for observer in self.observers]
-
-    async def change(self, root_id: str, rule: Callable[[StoredTree], T]) -> T:
-        def apply(tx: Tx) -> T:
-            with self.tree(tx, root_id) as tree:
-                return rule(tree)
-
-        return await self.store.write(apply)
+        self.spawn_parts = SpawnParts(config, store, trees, workspaces, runtime, space, library, lender)
+        self.doctor_parts = DoctorParts(config, store, installation, workspaces, catalog, runtime, space)

@@ -4,25 +4,25 @@ import asyncio
 import logging
 import secrets
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from sandboxd import runtimes
 from sandboxd.config import Config
 from sandboxd.config.base import read_secret
+from sandboxd.control import retention
+from sandboxd.control.auth.identity import Authenticator
 from sandboxd.control.auth.keys import load_signer
-from sandboxd.control.links import replicas
 from sandboxd.control.plane import Plane
 from sandboxd.control.projects import submodules
 from sandboxd.control.sandboxes import reconcile, spares, supervisor
-from sandboxd.control.sandboxes.keeper import Keeper
-from sandboxd.control.sandboxes.keepers import Keepers
+from sandboxd.control.sandboxes.runtimes import Runtimes
 from sandboxd.control.spend import charging, quota_actions, storage, unmeasured_volumes
-from sandboxd.control.spend.gateway_policy import StoredGatewayPolicy
+from sandboxd.control.threads import timers
 from sandboxd.control.work import saved_work
 from sandboxd.errors import Problem
-from sandboxd.gateway.server import Gateway
 from sandboxd.link import bundle
 from sandboxd.models.catalog import Catalog
 from sandboxd.runtimes.host import HostRuntime
@@ -33,25 +33,29 @@ from sandboxd.store.replicas import sign_off
 from sandboxd.tasks import TaskSet
 from sandboxd.telemetry import export_enabled, logs
 from sandboxd.telemetry.metrics import Metrics
-from sandboxd.workspaces import Workspaces
 
 logger = logging.getLogger(__name__)
 
-Service = Callable[[Plane], Awaitable[None]]
-SERVICES: list[Service] = [
-    supervisor.supervise,
-    quota_actions.cut_paused_calls,
-    spares.refill,
-    charging.charge_for_the_dead,
-    reconcile.run_timers,
-    reconcile.reconcile,
-    reconcile.retain,
-    storage.keep_measuring,
-    unmeasured_volumes.measure_near_quota,
-    storage.keep_tidy,
-    saved_work.secure_older_saves,
-    submodules.adopt_all,
-]
+Service = partial[Coroutine[None, None, None]]
+
+
+def _services(plane: Plane) -> list[Service]:
+    """The background work of every server."""
+    return [
+        partial(supervisor.supervise, plane.trees, plane.config, plane.keepers, plane.replica),
+        partial(quota_actions.cut_paused_calls, plane.store, plane.gateway),
+        partial(spares.refill, plane.store, plane.config, plane.runtime),
+        partial(charging.charge_for_the_dead, plane.ledger),
+        partial(timers.run_timers, plane.trees),
+        partial(reconcile.reconcile, plane.store, plane.config.sandbox, plane.runtime),
+        partial(retention.retain, plane.store, plane.config.limits),
+        partial(storage.keep_measuring, plane.space),
+        partial(unmeasured_volumes.measure_near_quota, plane.config, plane.lender),
+        partial(storage.keep_tidy, plane.space),
+        partial(saved_work.secure_older_saves, plane.saves),
+        partial(submodules.adopt_all, plane.store, plane.workspaces),
+        partial(retention.remove_leftovers, plane.store, plane.config.sandbox),
+    ]
 
 
 def _store(config: Config, directory: Path) -> Store:
@@ -76,54 +80,51 @@ async def assembled(config: Config, directory: Path, address: tuple[str, int]) -
         await store.open()
         stack.push_async_callback(store.close)
         installation, admin_token = await store.write(_installation), datadir.admin_token(directory)
+        signer, metrics = await load_signer(store, directory, admin_token), Metrics()
         plane = Plane(
             config=config,
             data_dir=directory,
-            store=store,
+            address=address,
             installation=installation,
-            admin_token=admin_token,
-            signer=await load_signer(store, directory, admin_token),
-            runtime=runtimes.load(config, installation),
-            hosts=HostRuntime(),
+            store=store,
             catalog=catalog,
-            workspaces=Workspaces(config.github, directory / "mirrors", config.egress),
-            metrics=Metrics(),
+            signer=signer,
+            authenticator=Authenticator(store, signer, admin_token),
+            runtimes=Runtimes(runtimes.load(config, installation), HostRuntime()),
+            metrics=metrics,
+            observers=[metrics.count, logs.log_events],
         )
-        plane.address = address
-        plane.keepers = Keepers(lambda sandbox: Keeper(plane, sandbox))
-        plane.observers += [plane.metrics.count, logs.log_events]
-        plane.gateway = Gateway(config, StoredGatewayPolicy(plane), catalog, plane.workspaces)
-        services = list(SERVICES)
+        services = _services(plane)
         if export_enabled():
             from sandboxd.control.observe.export import Exporter
 
             exporter = Exporter(store, config.telemetry, installation)
-            services.append(lambda _: exporter.run())
+            services.append(partial(exporter.run))
         if config.webhooks:
             from sandboxd.control.observe.webhooks import Endpoint
 
-            services += [Endpoint(plane, name).run for name in config.webhooks]
+            services += [partial(Endpoint(store, config, name).run) for name in config.webhooks]
         if store.shared:
-            await replicas.announce(plane)
-            stack.push_async_callback(store.write, sign_off, plane.replica)
-            services.append(replicas.beat)
-        for part in (plane.runtime, plane.hosts, plane.workspaces, plane.gateway):
+            await plane.replica.announce()
+            stack.push_async_callback(store.write, sign_off, plane.replica.id)
+            services.append(partial(plane.replica.beat))
+        for part in (plane.runtime, plane.runtimes.hosts, plane.workspaces, plane.gateway):
             stack.push_async_callback(part.close)
         await asyncio.to_thread(bundle.packed, sys.implementation.cache_tag)
-        stack.push_async_callback(spares.remove_own, plane)
+        stack.push_async_callback(spares.remove_own, plane.trees, plane.runtime, plane.replica)
         stack.push_async_callback(plane.keepers.close)
         running = TaskSet()
         stack.push_async_callback(running.close)
         for service in services:
-            running.start(_keep_running(service, plane))
+            running.start(_keep_running(service))
         yield plane
 
 
-async def _keep_running(service: Service, plane: Plane) -> None:
+async def _keep_running(service: Service) -> None:
     while True:
         try:
-            return await service(plane)
+            return await service()
         except Exception as error:
             expected = isinstance(error, Problem)  # Such as a store that is down.
-            logger.error("%s failed, and starts again: %s", service.__name__, error, exc_info=not expected)
+            logger.error("%s failed, and starts again: %s", service.func.__name__, error, exc_info=not expected)
             await asyncio.sleep(1)

@@ -93,5 +93,4 @@ async def run(config_path: Path | None, data_dir: Path | None, port: int | None,
 
 def _drain(plane: Plane, server: uvicorn.Server) -> None:
     server.force_exit, server.should_exit = server.should_exit, True
-    plane.draining = True
-    plane.store.hub.publish_all()
+    plane.store.hub.drain()

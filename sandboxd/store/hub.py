@@ -41,6 +41,8 @@ class Watch:
 class Hub:
     def __init__(self) -> None:
         self._watches: dict[str, set[Watch]] = defaultdict(set)
+        self.draining = False
+        """Set at shutdown: waits return and streams end, and their clients come back to another replica."""
 
     @contextmanager
     def watch(self, *topics: str) -> Iterator[Watch]:
@@ -63,3 +65,7 @@ class Hub:
 
     def publish_all(self) -> None:
         self.publish(self._watches)
+
+    def drain(self) -> None:
+        self.draining = True
+        self.publish_all()

@@ -10,7 +10,7 @@ from sandboxd.control.links.commands import CommandSender
 async def test_a_slow_briefing_holds_up_only_its_own_thread_and_no_stop(monkeypatch):
     host_answers, sent = asyncio.Event(), asyncio.Queue()
 
-    async def brief(plane, order):
+    async def brief(signer, library, order):
         if order.op == "turn":
             await host_answers.wait()
         return {"id": order.id}
@@ -24,7 +24,7 @@ async def test_a_slow_briefing_holds_up_only_its_own_thread_and_no_stop(monkeypa
 
     monkeypatch.setattr(turn_spec, "brief", brief)
     store = AsyncMock()
-    courier = CommandSender(Mock(store=store), Mock(), Mock(call=call))
+    courier = CommandSender(Mock(store=store), Mock(), Mock(), Mock(), Mock(), Mock(call=call))
     commands = [("turn", "a"), ("steer", "a"), ("stop", "b"), ("turn", "c"), ("stop", "c")]
     courier.send([turn_spec.StoredCommand(id, op, {}, thread) for id, (op, thread) in enumerate(commands)])
     assert sorted(await next_ids(2)) == [2, 4]

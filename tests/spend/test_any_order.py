@@ -20,7 +20,7 @@ from sandboxd.store import threads
 from sandboxd.store.accounts import quotas, spend
 from sandboxd.store.base import Tx
 from sandboxd.store.tables import all_tables
-from tests.spend.planes import bare_plane, costing
+from tests.spend.ledgers import costing, ledger_of
 
 ENGINE = create_engine("sqlite://")
 all_tables().create_all(ENGINE)
@@ -49,14 +49,14 @@ class Spending(RuleBasedStateMachine):
     def begin(self, default, own, user, project):
         self.allowed = {"a": default, "b": default, "c": default, "a1": own, USER: 2 * user, PROJECT: 2 * project}
         config = Config.model_validate({"limits": {"budget_usd": default, "user_monthly_usd": 2 * user}})
-        self.planes = [bare_plane(config, f"replica-{number}") for number in range(2)]
+        self.ledgers = [ledger_of(config, f"replica-{number}") for number in range(2)]
         self.tx = Tx(ENGINE.connect(), {})
         self.sent, self.dead = [], []
         quotas.put(self.tx, PROJECT, monthly_usd=2 * project)
         for name, lineage in LINEAGES.items():
             thread = Thread(name, name, "admin", "pi", "0" * 32, 0, budget_usd=own if name == "a1" else None)
             thread.project_id = "shop" if PROJECT in HOLDERS[name] else None
-            with self.planes[0].tree(self.tx, lineage[-1]) as tree:
+            with self.ledgers[0].trees.locked(self.tx, lineage[-1]) as tree:
                 spawning.join(tree, thread, tree.threads[lineage[1]] if lineage[1:] else None)
 
     def teardown(self):
@@ -72,21 +72,21 @@ class Spending(RuleBasedStateMachine):
     @rule(name=st.sampled_from(list(LINEAGES)), replica=st.integers(0, 1), usd=DOLLARS, times=st.integers(1, 4))
     def call(self, name, replica, usd, times):
         for _ in range(times):
-            plane, caller = self.planes[replica], Caller(name, 0, 0, f"call-{len(self.sent)}", LINEAGES[name])
+            ledger, caller = self.ledgers[replica], Caller(name, 0, 0, f"call-{len(self.sent)}", LINEAGES[name])
             limited = HOLDERS[name] & self.allowed.keys()
             has_money = all(self.spent(holder) < self.allowed[holder] for holder in limited)
             alone = all(call.charged is not None for holder in limited for call in self.under(holder))
             halted = threads.get(self.tx, name).halted
             try:
-                outcome = reserving.try_reserve(self.tx, plane, caller, usd, costing(usd // 4))
+                outcome = reserving.try_reserve(self.tx, ledger, caller, usd, costing(usd // 4))
             except Problem as problem:
                 outcome = problem
             assert isinstance(outcome, Problem) == (halted or not has_money)
             assert not (alone and isinstance(outcome, Allowance))
             if outcome is None:
-                self.sent.append(Sent(caller, plane.replica, usd, usd // 4))
+                self.sent.append(Sent(caller, ledger.replica.id, usd, usd // 4))
             else:
-                reserving.release(self.tx, plane, caller)
+                reserving.release(self.tx, ledger.trees, caller)
 
     @precondition(lambda self: self.sent)
     @rule(pick=PICK, usd=DOLLARS)
@@ -103,7 +103,7 @@ class Spending(RuleBasedStateMachine):
         """Also a second time, as a retry does, or a replica that was taken for dead."""
         call = self.sent[pick % len(self.sent)]
         usd = call.reserved if cut_at is None else min(cut_at, call.reserved)
-        charging.record(self.tx, self.planes[0], call.caller, costing(usd))
+        charging.record(self.tx, self.ledgers[0], call.caller, costing(usd))
         first, call.ended = not call.ended, True
         if first and (call.charged is None or usd > call.charged):
             call.known = usd if call.charged is None else call.known
@@ -114,14 +114,14 @@ class Spending(RuleBasedStateMachine):
 
     @rule(replica=st.integers(0, 1))
     def restart(self, replica):
-        self.dead.append(self.planes[replica].replica)
-        self.planes[replica].replica = f"replica-{len(self.dead) + 1}"
+        self.dead.append(self.ledgers[replica].replica.id)
+        self.ledgers[replica].replica.id = f"replica-{len(self.dead) + 1}"
 
     @precondition(lambda self: self.dead)
     @rule(pick=PICK)
     def charge_for_a_dead_replica(self, pick):
         dead = self.dead[pick % len(self.dead)]
-        while charging.record_abandoned(self.tx, self.planes[1], dead):
+        while charging.record_abandoned(self.tx, self.ledgers[1], dead):
             pass
         for call in self.sent:
             if call.replica == dead and call.charged is None:
@@ -130,7 +130,7 @@ class Spending(RuleBasedStateMachine):
     @precondition(lambda self: len(self.sent) > 4)
     @rule(name=st.sampled_from(["a11", "a2", "b"]))
     def archive(self, name):
-        with self.planes[0].tree(self.tx, LINEAGES[name][-1]) as tree:
+        with self.ledgers[0].trees.locked(self.tx, LINEAGES[name][-1]) as tree:
             if name in tree.threads:
                 stopping.archive(tree, tree.threads[name])
 

@@ -7,11 +7,11 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from sandboxd.control.auth import keys
-from sandboxd.control.links import relay_access, replicas
+from sandboxd.control.links import relay_access
 from sandboxd.control.links.relay_access import BORROWER, Borrower
 from sandboxd.errors import Conflict
 from sandboxd.rules.access import Principal
-from sandboxd.store import settings
+from sandboxd.store import replicas, settings
 from sandboxd.store.backends.postgres import PostgresStore
 from tests.support.server import SAY_TOKEN, eventually, token_in
 from tests.support.users import person, with_new_token

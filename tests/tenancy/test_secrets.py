@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from sandboxd.control.auth.vault import Vault
 from sandboxd.control.projects import secrets
 from sandboxd.errors import Conflict
 from sandboxd.rules.access import Principal
@@ -83,8 +84,8 @@ def test_refusals(server, repo):
 
 
 def test_replicas_need_a_shared_key(tmp_path, monkeypatch):
-    plane = SimpleNamespace(store=SimpleNamespace(shared=True), data_dir=tmp_path)
+    vault = Vault(SimpleNamespace(shared=True), tmp_path)
     for key, cause in (("", "give every replica the same"), ("short", "under 32 characters")):
         monkeypatch.setenv(secrets.KEY_VARIABLE, key)
         with pytest.raises(Conflict, match=cause):
-            asyncio.run(secrets.put(plane, Principal("admin", "admin"), Project("pr-1", "shop", "", 0), "A", VALUE))
+            asyncio.run(secrets.put(vault, Principal("admin", "admin"), Project("pr-1", "shop", "", 0), "A", VALUE))

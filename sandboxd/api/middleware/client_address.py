@@ -25,7 +25,7 @@ def of(scope: Scope) -> Peer:
 
 def sandbox_of(scope: Scope) -> str | None:
     """The sandbox over whose link the request came, if any."""
-    sandbox_id: str | None = scope["app"].state.plane.api_tunnels.get(of(scope).socket_address)
+    sandbox_id: str | None = scope["app"].state.plane.tunnels.sandbox_by_address.get(of(scope).socket_address)
     return sandbox_id
 
 

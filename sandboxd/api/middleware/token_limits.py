@@ -12,7 +12,6 @@ from starlette.types import Scope
 
 from sandboxd.api.middleware import client_address
 from sandboxd.api.middleware.strangers import Strangers
-from sandboxd.control.auth import identity
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem, TooMany, Unauthorized, Unavailable
 from sandboxd.rules import access
@@ -154,7 +153,7 @@ class TokenLimits:
         if opened.lasts:
             self._hold(opened, token)  # Before the read, so that no revocation can fall between the two.
         async with self.strangers.checking(opened.address, token):
-            who = opened.who = await identity.authenticate(self._plane, token, opened.from_sandbox)
+            who = opened.who = await self._plane.authenticator.authenticate(token, opened.from_sandbox)
         client_address.of(opened.scope).authenticated()
         self._spend(token)
         if opened.token and who.expires_at and not opened.ended_by:
@@ -206,7 +205,7 @@ class TokenLimits:
             alike.setdefault((opened.from_sandbox, opened.session), []).append(opened)
         for (from_sandbox, session), found in alike.items():
             try:
-                now = await identity.authenticate(self._plane, token, from_sandbox)
+                now = await self._plane.authenticator.authenticate(token, from_sandbox)
                 if session and not await self.store.read(sessions.find, session):
                     raise session_ended()
             except Unauthorized as refusal:

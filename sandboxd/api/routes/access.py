@@ -74,7 +74,7 @@ class _Download(StreamingResponse):
 async def read_files(plane: ThePlane, sandbox: Isolated, path: FilePath) -> StreamingResponse:
     """A file or a folder, as a tar stream."""
     async with AsyncExitStack() as held:
-        link = await held.enter_async_context(sandbox_actions.use(plane, sandbox))
+        link = await held.enter_async_context(plane.lender.use(sandbox))
         chunks = await held.enter_async_context(aclosing(copies.read(link, path)))
         return _Download(await anext(chunks, b""), chunks, held.pop_all())
 
@@ -82,14 +82,14 @@ async def read_files(plane: ThePlane, sandbox: Isolated, path: FilePath) -> Stre
 @router.put("/sandboxes/{id}/files", status_code=204, openapi_extra={"requestBody": _TAR})
 async def write_files(plane: ThePlane, sandbox: Isolated, path: FilePath, request: Request) -> None:
     """Unpack a tar stream into `path` if that is a folder or ends in a slash, and otherwise as `path`."""
-    async with sandbox_actions.use(plane, sandbox) as link:
+    async with plane.lender.use(sandbox) as link:
         with suppress(ClientDisconnect):
             await copies.write(link, path, request.stream(), plane.config.limits.upload)
 
 
 @asynccontextmanager
 async def _session(plane: Plane, sandbox: Sandbox, socket: WebSocket) -> AsyncIterator[Link]:
-    async with sandbox_actions.use(plane, sandbox) as link:
+    async with plane.lender.use(sandbox) as link:
         with suppress(WebSocketDisconnect):
             await socket.accept()
             try:

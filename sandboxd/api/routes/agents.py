@@ -82,32 +82,32 @@ async def list_agents(
 ) -> RosterView:
     named = project or (who.thread.project_id if who.thread else None)
     found = await plane.store.read(authorize.project, who, named) if named else None
-    roster = await agent_definitions.roster(plane, who.user, found)
+    roster = await agent_definitions.roster(plane.library, who.user, found)
     items = await asyncio.to_thread(lambda: [_view(roster, definition) for definition in roster.entries()])
     return RosterView(items=items, faults=roster.faults())
 
 
 @router.post("/agents")
 async def save_agents(plane: ThePlane, who: Who, body: Upload, scope: Scope | None = None) -> Saved:
-    return Saved(agents=await agent_definitions.save(plane, who, body.files, scope))
+    return Saved(agents=await agent_definitions.save(plane.library, who, body.files, scope))
 
 
 @router.delete("/agents/{name}", status_code=204)
 async def remove_agent(plane: ThePlane, who: Who, name: AgentName, scope: Scope | None = None) -> None:
-    await agent_definitions.remove(plane, who, name, scope)
+    await agent_definitions.remove(plane.library, who, name, scope)
 
 
 @router.get("/agents/{name}/overrides")
 async def override_choices(plane: ThePlane, who: Who, name: AgentName) -> Choices:
     """What each field may be set to. It reads the upstreams' model lists afresh."""
-    return Choices(**await agent_definitions.choices(plane, who, name))
+    return Choices(**await agent_definitions.choices(plane.library, who, name))
 
 
 @router.put("/agents/{name}/overrides/{field}")
 async def set_override(
     plane: ThePlane, who: Who, name: AgentName, field: Overridable, body: Override, scope: Scope | None = None
 ) -> AgentView:
-    roster = await agent_definitions.override(plane, who, name, field, body.value, scope)
+    roster = await agent_definitions.override(plane.library, who, name, field, body.value, scope)
     return _view(roster, roster.get(name))
 
 
@@ -115,5 +115,5 @@ async def set_override(
 async def reset_override(
     plane: ThePlane, who: Who, name: AgentName, field: Overridable, scope: Scope | None = None
 ) -> AgentView:
-    roster = await agent_definitions.override(plane, who, name, field, None, scope)
+    roster = await agent_definitions.override(plane.library, who, name, field, None, scope)
     return _view(roster, roster.get(name))

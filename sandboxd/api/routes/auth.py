@@ -133,7 +133,7 @@ async def sign_in(
         if not code or not same(state, begun["state"]):
             raise Unauthorized("sign_in_failed", "the provider did not approve this sign-in; start again")
         claims = await (await _provider(plane, request)).finish(_redirect_uri(plane, request), code, begun)
-        user = await oidc_users.enrol(plane, config, claims)
+        user = await oidc_users.enrol(plane.trees, plane.gateway, config, claims)
         if port:
             response = _back(port, code=_seal(plane, "code", user=user.id, challenge=begun["challenge"]))
         else:

@@ -63,7 +63,7 @@ async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncI
         leads = threads.with_children(tx, [thread.id for thread in changed])
         return found, json.dumps({"ids": list(found), "threads": views, "leads": leads, "more": bool(page.next_cursor)})
 
-    while not plane.draining:
+    while not plane.store.hub.draining:
         watched = set(known or ())
         with plane.store.hub.watch(hub.ROOTS, *map(hub.tree_of, watched)) as watch:
             known, change = await plane.store.read(look)
@@ -105,7 +105,7 @@ async def feeds(socket: WebSocket, plane: ThePlane, who: Who) -> None:
                 raise
             facts = {"status": problem.status, "code": problem.code, "detail": problem.message}
             await send(f"{feed.id}\nerror: {json.dumps(facts)}\n\n")
-        if plane.draining:
+        if plane.store.hub.draining:
             raise _Over
 
     async def recheck() -> None:

@@ -12,4 +12,4 @@ router = APIRouter()
 @router.get("/doctor")
 async def doctor(plane: ThePlane, who: Who) -> Items[checkup.Check]:
     """Checks the engine, images, keys, repositories and the collector. A failed check names its fix."""
-    return Items(items=await checkup.running(plane, who))
+    return Items(items=await checkup.running(plane.doctor_parts, who))

@@ -51,7 +51,7 @@ async def log_changes(plane: Plane, thread: Thread, after: int, follow: bool, un
 
     topics = [hub.log_of(thread.id), *([hub.tree_of(thread.root_id)] if until_done else [])]
     with plane.store.hub.watch(*topics) as watch:
-        while not (plane.draining and follow):
+        while not (plane.store.hub.draining and follow):
             lines, caught_up, over = await plane.store.read(look)
             if lines:
                 after = lines[-1].seq
@@ -98,7 +98,7 @@ async def tree_changes(plane: Plane, who: Principal, top: Thread) -> AsyncIterat
         return views
 
     with plane.store.hub.watch(hub.tree_of(top.root_id)) as watch:
-        while not plane.draining:
+        while not plane.store.hub.draining:
             if changed := await plane.store.read(look):
                 yield f"data: {TreeChange(threads=changed).model_dump_json(ensure_ascii=True)}\n\n"
             await asyncio.sleep(_TREE_PAUSE_SECONDS)

@@ -48,13 +48,13 @@ async def alive() -> dict[str, bool]:
 @root_router.get("/readyz")
 async def ready(plane: ThePlane, disk: bool = True) -> dict[str, bool]:
     """With `disk=false` a full disk does not count, so that a load balancer still lets a stop through."""
-    if plane.draining:
+    if plane.store.hub.draining:
         raise Unavailable("draining", "the server is shutting down")
     try:
         async with asyncio.timeout(3):
             await plane.store.read(settings.get, settings.SYSTEM, "installation")
             if disk:
-                await storage.require_room(plane)
+                await storage.require_room(plane.space)
     except NoRoom as problem:
         raise Unavailable(problem.code, problem.message) from None
     except TimeoutError:

@@ -26,7 +26,9 @@ class Joined(View):
 
 
 async def _admitted(plane: ThePlane, connection: HTTPConnection, id: Id) -> tuple[Sandbox, DialIns]:
-    return await dial_in.admit(plane, id, bearer(connection), client_address.address_of(connection.scope))
+    return await dial_in.admit(
+        plane.runtimes, plane.lender, id, bearer(connection), client_address.address_of(connection.scope)
+    )
 
 
 Dialler = Annotated[tuple[Sandbox, DialIns], Depends(_admitted)]
@@ -35,7 +37,7 @@ Dialler = Annotated[tuple[Sandbox, DialIns], Depends(_admitted)]
 @router.post("/hosts", status_code=201)
 async def join_machine(plane: ThePlane, who: Who, body: machines.Machine) -> Joined:
     """What `sandboxd host` calls before it dials. The machine takes threads from the caller alone."""
-    sandbox = await plane.store.write(machines.join, plane, who, body)
+    sandbox = await plane.store.write(machines.join, plane.trees, who, body)
     return Joined(id=sandbox.id, credential=dial_in.credential(plane.signer, sandbox))
 
 
@@ -46,4 +48,4 @@ async def get_bundle(_: Dialler, python: Annotated[str, Query(max_length=100)] =
 
 @router.websocket("/links/{id}")
 async def accept_link(plane: ThePlane, dialler: Dialler, socket: WebSocket) -> None:
-    await dial_in.answer(plane, *dialler, socket)
+    await dial_in.answer(plane.trees, plane.lender, *dialler, socket)

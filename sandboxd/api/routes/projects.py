@@ -14,13 +14,13 @@ router = APIRouter()
 
 @router.post("/projects", status_code=201)
 async def add_project(plane: ThePlane, who: Who, body: NewProject) -> ProjectView:
-    return project_view(await project_actions.add(plane, who, body))
+    return project_view(await project_actions.add(plane.store, plane.workspaces, who, body))
 
 
 @router.post("/repositories/check")
 async def check_repository(plane: ThePlane, who: Who, body: submodules.Repository) -> submodules.Survey:
     """Reads a repository with the server's token, and lists its submodules. It changes nothing."""
-    return await submodules.survey(plane, who, body)
+    return await submodules.survey(plane.workspaces, who, body)
 
 
 @router.get("/projects")
@@ -31,7 +31,7 @@ async def list_projects(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Items[ProjectView]:
-    found = await plane.store.read(project_actions.listing, plane, who, repo, limit, cursor)
+    found = await plane.store.read(project_actions.listing, plane.workspaces, who, repo, limit, cursor)
     return Items(items=[project_view(project) for project in found.items], next_cursor=found.next_cursor)
 
 
@@ -42,9 +42,9 @@ async def get_project(project: TheProject) -> ProjectView:
 
 @router.patch("/projects/{id}")
 async def change_project(plane: ThePlane, who: Who, project: TheProject, body: ProjectChange) -> ProjectView:
-    return project_view(await project_actions.change(plane, who, project, body))
+    return project_view(await project_actions.change(plane.store, plane.workspaces, who, project, body))
 
 
 @router.delete("/projects/{id}", status_code=204)
 async def remove_project(plane: ThePlane, who: Who, project: TheProject) -> None:
-    await project_actions.remove(plane, who, project)
+    await project_actions.remove(plane.store, who, project)

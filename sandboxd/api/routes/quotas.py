@@ -42,7 +42,7 @@ def _views(tx: Tx, plane: Plane, scopes: list[str]) -> list[QuotaView]:
             awake=None if kind == EVERYONE else count_awake(tx, account.scope),
             monthly_usd=account.monthly_usd,
             spent_usd=None if kind == EVERYONE else account.spent,
-            storage_bytes=storage.quota_of(plane, account) if kind == "user" else None,
+            storage_bytes=storage.quota_of(plane.config.limits, account) if kind == "user" else None,
             stored_bytes=account.stored_bytes or 0 if kind == "user" else None,
             paused_at=timestamp(account.paused_at) if account.paused_at else None,
             paused_by=account.paused_by,
@@ -65,7 +65,7 @@ async def list_quotas(plane: ThePlane, who: Who) -> Items[QuotaView]:
 async def set_quota(plane: ThePlane, who: Who, opened: TheVisit, body: QuotaChange) -> QuotaView:
     opened.facts = body.model_dump(exclude_unset=True)
     scope = await plane.store.write(quota_actions.set_quota, who, body)
-    await storage.measure(plane)
+    await storage.measure(plane.space)
     return await _view(plane, scope)
 
 
@@ -73,11 +73,11 @@ async def set_quota(plane: ThePlane, who: Who, opened: TheVisit, body: QuotaChan
 async def pause(plane: ThePlane, who: Who, opened: TheVisit, body: Pause) -> QuotaView:
     """Refuse new threads, sandboxes and model calls, and cut the calls in flight."""
     opened.facts = body.model_dump(exclude_defaults=True)
-    return await _view(plane, await quota_actions.pause(plane, who, body))
+    return await _view(plane, await quota_actions.pause(plane.store, who, body))
 
 
 @router.post("/resume")
 async def resume(plane: ThePlane, who: Who, opened: TheVisit, body: Pause) -> QuotaView:
     """Lift that one pause. Agents whose turns it ended go on."""
     opened.facts = body.model_dump(exclude_defaults=True)
-    return await _view(plane, await quota_actions.resume(plane, who, body))
+    return await _view(plane, await quota_actions.resume(plane.trees, plane.config.limits, who, body))

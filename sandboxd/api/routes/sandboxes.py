@@ -39,7 +39,7 @@ class ExecResult(View):
 async def _views(plane: Plane, who: Principal, found: list[Sandbox], stats: bool = False) -> list[SandboxView]:
     async def measure(view: SandboxView, sandbox: Sandbox) -> None:
         with suppress(Problem):
-            view.stats = await plane.runtime_of(sandbox).stats(sandbox.id)
+            view.stats = await plane.runtimes.of(sandbox).stats(sandbox.id)
 
     views = await plane.store.read(sandbox_views, who, found)
     if stats:
@@ -55,7 +55,9 @@ async def create_sandbox(
     body = body or NewSandbox()
     return (
         await _views(
-            plane, who, [await sandbox_actions.create(plane, who, body, once(who, "sandbox", idempotency_key, body))]
+            plane,
+            who,
+            [await sandbox_actions.create(plane.spawn_parts, who, body, once(who, "sandbox", idempotency_key, body))],
         )
     )[0]
 
@@ -84,7 +86,7 @@ async def delete_sandbox(
     force: bool = False,
 ) -> SandboxView:
     """Saves its uncommitted and unpushed work first, unless `force`. A 202 says that this is still under way."""
-    after = await sandbox_actions.delete(plane, sandbox, force=force)
+    after = await sandbox_actions.delete(plane.trees, sandbox, force=force)
     response.status_code = 202 if after.is_being_deleted else 200
     return (await _views(plane, who, [after]))[0]
 
@@ -95,4 +97,4 @@ async def execute(
 ) -> ExecResult:
     env = sandbox_actions.command_env(traceparent) | body.env
     params = ExecParams(argv=body.argv, cwd=body.cwd, env=env, stdin=body.stdin, timeout=body.timeout)
-    return ExecResult.model_validate(await sandbox_actions.execute(plane, sandbox, params))
+    return ExecResult.model_validate(await sandbox_actions.execute(plane.lender, sandbox, params))

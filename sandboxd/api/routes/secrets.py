@@ -38,7 +38,7 @@ async def list_secrets(plane: ThePlane, project: TheProject) -> Items[SecretView
 @router.put("/projects/{id}/secrets/{name}", status_code=204)
 async def set_secret(plane: ThePlane, who: Who, project: TheProject, name: SecretName, body: NewSecret) -> None:
     """It becomes a variable of each process that starts in the project's sandboxes, awake ones included."""
-    await secrets.put(plane, who, project, name, body.value, body.setup_only)
+    await secrets.put(plane.vault, who, project, name, body.value, body.setup_only)
 
 
 @router.delete("/projects/{id}/secrets/{name}", status_code=204)

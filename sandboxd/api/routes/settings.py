@@ -26,19 +26,19 @@ class NewEntry(Request):
 
 @router.get("/settings")
 async def list_settings(plane: ThePlane, who: Who) -> dict[str, Setting]:
-    return await settings.show(plane, who)
+    return await settings.show(plane.store, plane.catalog, who)
 
 
 @router.put("/settings/{key}")
 async def set_setting(plane: ThePlane, who: Who, key: Key, body: NewValue, scope: Scope | None = None) -> Setting:
-    return await settings.change(plane, who, key, body.value, scope)
+    return await settings.change(plane.store, plane.catalog, who, key, body.value, scope)
 
 
 @router.delete("/settings/{key}")
 async def reset_setting(plane: ThePlane, who: Who, key: Key, scope: Scope | None = None) -> Setting:
-    return await settings.change(plane, who, key, None, scope)
+    return await settings.change(plane.store, plane.catalog, who, key, None, scope)
 
 
 @router.post("/settings/pool/entries")
 async def add_pool_entry(plane: ThePlane, who: Who, body: NewEntry, scope: Scope | None = None) -> Setting:
-    return await settings.extend_pool(plane, who, body.entry, scope)
+    return await settings.extend_pool(plane.store, plane.catalog, who, body.entry, scope)

@@ -82,33 +82,36 @@ async def tell(
 ) -> Accepted:
     """Steers a running turn, answers an open question, or starts the next turn."""
     key = once(who, f"tell {thread.id}", idempotency_key, body)
-    return Accepted(thread_id=thread.id, message_id=await control.tell(plane, who, thread, body.text, key, body.wait))
+    return Accepted(
+        thread_id=thread.id,
+        message_id=await control.tell(plane.trees, plane.space, who, thread, body.text, key, body.wait),
+    )
 
 
 @router.post("/threads/{id}/stop")
 async def stop(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("stop")]) -> StoppedThread:
     """Stops the thread and its descendants. It answers once their processes are gone, or says which may still run."""
-    result = await control.stop(plane, thread, who.thread)
+    result = await control.stop(plane.trees, plane.gateway, thread, who.thread)
     return await _stopped(plane, who, thread, result.failed)
 
 
 @router.post("/threads/{id}/emergency-stop")
 async def emergency_stop(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("stop")]) -> StopReport:
     """A person's stop of a whole tree, with a report."""
-    result = await control.emergency_stop(plane, who, thread)
+    result = await control.emergency_stop(plane.trees, plane.gateway, who, thread)
     return StopReport(**vars(result.halt), failed=_failures(result.failed))
 
 
 @router.post("/threads/{id}/archive")
 async def archive(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("archive")]) -> StoppedThread:
     """Archives the thread and its descendants. A sandbox left with no thread is removed once its work is saved."""
-    return await _stopped(plane, who, thread, await control.archive(plane, thread, who.thread))
+    return await _stopped(plane, who, thread, await control.archive(plane.trees, plane.gateway, thread, who.thread))
 
 
 @router.delete("/threads/{id}", status_code=204)
 async def delete_tree(plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("archive")]) -> None:
     """Removes an archived root and its descendants for good, with their logs and saved work."""
-    await storage.delete_tree(plane, who, thread)
+    await storage.delete_tree(plane.space, who, thread)
 
 
 @router.post("/threads/{id}/limits")
@@ -116,7 +119,7 @@ async def raise_limits(
     plane: ThePlane, who: Who, thread: Annotated[Thread, thread_to("decide")], body: NewLimits
 ) -> ThreadView:
     """Raises the thread's limits, and goes on with the work that they cut short."""
-    await control.raise_limits(plane, thread, body.budget_usd, body.timeout)
+    await control.raise_limits(plane.trees, thread, body.budget_usd, body.timeout)
     return await _now(plane, who, thread)
 
 
@@ -128,4 +131,4 @@ async def permit(
     request_id: Annotated[str, Path(max_length=200)],
     body: Permission,
 ) -> None:
-    await control.permit(plane, who, thread, request_id, body.allow, body.message or "")
+    await control.permit(plane.trees, who, thread, request_id, body.allow, body.message or "")

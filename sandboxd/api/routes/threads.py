@@ -62,7 +62,9 @@ async def spawn(
 ) -> Spawned:
     """Answers without waiting for the thread's sandbox. With a thread's token, the new thread is its child."""
     body = body or Spawn()
-    thread, reused = await spawning.spawn(plane, who, body, once(who, "spawn", idempotency_key, body), traceparent)
+    thread, reused = await spawning.spawn(
+        plane.spawn_parts, who, body, once(who, "spawn", idempotency_key, body), traceparent
+    )
     response.status_code = 200 if reused else 201
     note = _NOT_SENT.format(slug=body.slug, id=thread.id) if reused and body.slug and not body.key else None
     return Spawned(**vars(await plane.store.read(thread_view, who, thread)), reused=reused, note=note)
@@ -107,7 +109,7 @@ async def get_output(
 ) -> control.Output | Response:
     """The latest turn's text. It is a finished report only if `complete`."""
     if offset or limit:
-        return await control.output_part(plane, thread, offset, limit or control.LONG)
+        return await control.output_part(plane.store, thread, offset, limit or control.LONG)
     output = await plane.store.read(control.output, thread)
     if len(output.text) < control.LONG:
         return output
@@ -115,7 +117,7 @@ async def get_output(
     async def body() -> AsyncIterator[str]:
         facts = {name: value for name, value in vars(output).items() if name != "text"}
         yield json.dumps(facts | {"text": ""}).removesuffix('"}')
-        async for text in control.long_output(plane, thread):
+        async for text in control.long_output(plane.store, thread):
             yield json.dumps(text)[1:-1]
         yield '"}'
 

@@ -100,7 +100,7 @@ async def get_user(plane: ThePlane, who: Who, name: UserName) -> UserView:
 async def change_user(plane: ThePlane, who: Who, opened: TheVisit, name: UserName, body: UserChange) -> UserView:
     """Answers once whatever the user may no longer run has been stopped."""
     opened.target, opened.facts = name, body.model_dump(exclude_none=True)
-    return (await plane.store.read(_user_views, [await users.change(plane, who, name, body)]))[0]
+    return (await plane.store.read(_user_views, [await users.change(plane.trees, plane.gateway, who, name, body)]))[0]
 
 
 @router.post("/tokens", status_code=201)
@@ -120,7 +120,7 @@ async def list_tokens(
 @router.delete("/tokens/{id}")
 async def revoke_token(plane: ThePlane, who: Who, opened: TheVisit, id: Id) -> RevokedToken:
     """Its open streams, waits and console sessions end too, as do the tokens and machines that it added."""
-    token, others = await plane.store.write(users.revoke_token, plane, who, id)
+    token, others = await plane.store.write(users.revoke_token, plane.trees, who, id)
     opened.target, opened.facts = token.id, {"user": token.user, **({"also_revoked": others} if others else {})}
     return RevokedToken(**_token_view(token).model_dump(), also_revoked=others)
 
@@ -140,4 +140,4 @@ async def add_member(plane: ThePlane, who: Who, project: TheProject, name: UserN
 @router.delete("/projects/{id}/members/{name}", status_code=204)
 async def remove_member(plane: ThePlane, who: Who, project: TheProject, name: UserName) -> None:
     """Stops the user's threads in the project. They can still read them."""
-    await users.remove_member(plane, who, project, name)
+    await users.remove_member(plane.trees, plane.gateway, who, project, name)

@@ -54,7 +54,7 @@ async def wait(
     peek: Annotated[bool, Query(description="Leave an external thread's notices unread.")] = False,
 ) -> WaitResult:
     """Answers once the thread is done or has a question, or as it stands at the timeout."""
-    seen = await while_connected(request, waits.wait(plane, who, thread, timeout, peek))
+    seen = await while_connected(request, waits.wait(plane.trees, who, thread, timeout, peek))
     view = await plane.store.read(thread_view, who, seen.thread)
     return WaitResult(**vars(view), needs_answer=seen.needs_answer, notices=seen.notices)
 
@@ -62,7 +62,7 @@ async def wait(
 @router.post("/threads/{id}/ack", status_code=204)
 async def acknowledge(plane: ThePlane, who: Who, thread: ReadThread, body: Ack) -> None:
     """The parent has taken this child's result, so its notice wakes nobody. From anyone else it changes nothing."""
-    await thread_actions.acknowledge(plane, who, thread, body.turn)
+    await thread_actions.acknowledge(plane.trees, who, thread, body.turn)
 
 
 @router.get("/threads/{id}/inbox")
@@ -73,7 +73,7 @@ async def inbox(plane: ThePlane, thread: ReadThread) -> Items[Unread]:
 
 @router.post("/threads/{id}/inbox/read", status_code=204)
 async def mark_read(plane: ThePlane, thread: OwnThread, body: Read) -> None:
-    await thread_actions.mark_read(plane, thread, body.ids)
+    await thread_actions.mark_read(plane.trees, thread, body.ids)
 
 
 @router.post("/threads/{id}/ask", status_code=204)
@@ -81,10 +81,12 @@ async def ask(
     plane: ThePlane, who: Who, thread: OwnThread, body: Question, idempotency_key: IdempotencyKey = None
 ) -> None:
     """Sends the thread's parent a question."""
-    await thread_actions.ask(plane, thread, body.text, once(who, f"ask {thread.id}", idempotency_key, body))
+    await thread_actions.ask(
+        plane.trees, plane.space, thread, body.text, once(who, f"ask {thread.id}", idempotency_key, body)
+    )
 
 
 @router.get("/threads/{id}/answer")
 async def answer(request: HttpRequest, plane: ThePlane, thread: OwnThread, timeout: Timeout = 50) -> Answer:
     """Waits for the answer to the thread's question. Unless it is then marked read, it also comes as a message."""
-    return Answer.model_validate(await while_connected(request, waits.answer(plane, thread, timeout)) or {})
+    return Answer.model_validate(await while_connected(request, waits.answer(plane.trees, thread, timeout)) or {})

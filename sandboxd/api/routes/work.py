@@ -54,7 +54,7 @@ async def list_refs(plane: ThePlane, project: TheProject) -> Refs:
 @router.post("/uploads", status_code=201, dependencies=_IN_TURN)
 async def upload_work(plane: ThePlane, who: Who, request: Request) -> Upload:
     """A snapshot of unpushed work, for the `carry` of one spawn within a day. A refused spawn uses it up too."""
-    return Upload(id=await snapshots.upload(plane, who, request.stream()))
+    return Upload(id=await snapshots.upload(plane.space, who, request.stream()))
 
 
 @router.get("/threads/{id}/diff", dependencies=_IN_TURN)
@@ -65,7 +65,7 @@ async def get_diff(
 
     The text is of one `part`: the thread's changes, the work that it was carried, or each commit. `stat` omits it.
     """
-    diff = await diffs.diff(plane, thread, stat=stat, part=part)
+    diff = await diffs.diff(plane.saves, plane.lender, thread, stat=stat, part=part)
     await snapshots.end_tokens_in_files(plane.store, who, thread)
     return diff
 
@@ -75,7 +75,9 @@ async def get_patch(
     plane: ThePlane, who: Who, thread: ReadThread, stack: UntilSent, part: Part = "changes"
 ) -> StreamingResponse:
     """The whole text of one `part` of the diff, binary files included, for `git apply`."""
-    review = await stack.enter_async_context(diffs.reviewed(plane, await snapshots.sandbox_of(plane, thread)))
+    review = await stack.enter_async_context(
+        diffs.reviewed(plane.saves, plane.lender, await snapshots.sandbox_of(plane.store, thread))
+    )
     await snapshots.end_tokens_in_files(plane.store, who, thread)
     return StreamingResponse(await stack.enter_async_context(review.text(part, "--binary")), media_type="text/x-diff")
 
@@ -85,11 +87,13 @@ async def get_work(
     plane: ThePlane, who: Who, thread: ReadThread, stack: UntilSent, whole: bool = False
 ) -> StreamingResponse:
     """The snapshot that `thread pull` reads. If `whole`, it also holds the history that it builds on."""
-    sandbox = await snapshots.sandbox_of(plane, thread)
+    sandbox = await snapshots.sandbox_of(plane.store, thread)
     if whole:
-        chunks = await stack.enter_async_context(snapshots.whole_snapshot(plane, sandbox))
+        chunks = await stack.enter_async_context(snapshots.whole_snapshot(plane.saves, plane.lender, sandbox))
     else:
-        chunks = read_file(await stack.enter_async_context(snapshots.snapshot(plane, sandbox, everything=True)))
+        chunks = read_file(
+            await stack.enter_async_context(snapshots.snapshot(plane.saves, plane.lender, sandbox, everything=True))
+        )
     await snapshots.end_tokens_in_files(plane.store, who, thread)
     return StreamingResponse(chunks, media_type="application/x-tar")
 
@@ -97,4 +101,4 @@ async def get_work(
 @router.post("/threads/{id}/pr", dependencies=_IN_TURN)
 async def open_pull_request(plane: ThePlane, who: Who, thread: ReadThread, body: pull_requests.Proposal) -> PullRequest:
     """Commits what is left, pushes, and opens the sandbox's pull request or updates it."""
-    return await pull_requests.pull_request(plane, who, thread, body)
+    return await pull_requests.pull_request(plane.saves, plane.lender, who, thread, body)

@@ -3,14 +3,13 @@
 import hashlib
 
 from sandboxd.control.auth import thread_tokens
-from sandboxd.control.auth.signing import same
-from sandboxd.control.plane import Plane
+from sandboxd.control.auth.signing import Signer, same
 from sandboxd.errors import Unauthorized
 from sandboxd.rules import access
 from sandboxd.rules.access import ADMIN, Principal
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store.accounts import users
-from sandboxd.store.base import Tx
+from sandboxd.store.base import Store, Tx
 
 USER_PREFIX = "sbx_user_"
 
@@ -20,19 +19,27 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-async def authenticate(plane: Plane, token: str, from_sandbox: str | None = None) -> Principal:
-    """`from_sandbox` is the sandbox over whose link the token came, if any."""
-    who = None
-    if same(token, plane.admin_token):
-        who = Principal(ADMIN, "admin")
-    elif token.startswith(USER_PREFIX):
-        who = await plane.store.read(users.holder, digest(token))
-    elif thread_tokens.named_by(plane.signer, token):
-        who = await plane.store.read(lambda tx: agent(tx, thread_tokens.holder(tx, plane.signer, token, from_sandbox)))
-    if who is None:
-        fix = "set SANDBOXD_TOKEN, or run `sandboxd login`"
-        raise Unauthorized("bad_token", f"the token is not valid here, or has expired or been revoked; {fix}")
-    return who
+class Authenticator:
+    """Tells whose a token is. Nothing else holds the administrator's token."""
+
+    def __init__(self, store: Store, signer: Signer, admin_token: str) -> None:
+        self._store, self._signer, self._admin_token = store, signer, admin_token
+
+    async def authenticate(self, token: str, from_sandbox: str | None = None) -> Principal:
+        """`from_sandbox` is the sandbox over whose link the token came, if any."""
+        who = None
+        if same(token, self._admin_token):
+            who = Principal(ADMIN, "admin")
+        elif token.startswith(USER_PREFIX):
+            who = await self._store.read(users.holder, digest(token))
+        elif thread_tokens.named_by(self._signer, token):
+            who = await self._store.read(
+                lambda tx: agent(tx, thread_tokens.holder(tx, self._signer, token, from_sandbox))
+            )
+        if who is None:
+            fix = "set SANDBOXD_TOKEN, or run `sandboxd login`"
+            raise Unauthorized("bad_token", f"the token is not valid here, or has expired or been revoked; {fix}")
+        return who
 
 
 def agent(tx: Tx, thread: Thread | None) -> Principal | None:

@@ -9,8 +9,9 @@ from typing import Any
 from sandboxd.config.oidc import ANYONE, OidcConfig
 from sandboxd.control.auth import revoking
 from sandboxd.control.auth import users as managing
-from sandboxd.control.plane import Plane
+from sandboxd.control.trees import Trees
 from sandboxd.errors import Forbidden
+from sandboxd.gateway.server import Gateway
 from sandboxd.rules.users import Role, User, is_free_name
 from sandboxd.store import projects, settings
 from sandboxd.store.accounts import users
@@ -31,7 +32,7 @@ def _new_name(tx: Tx, config: OidcConfig, claims: Mapping[str, Any], identity: s
     return f"{name or 'user'}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
 
-async def enrol(plane: Plane, config: OidcConfig, claims: Mapping[str, Any]) -> User:
+async def enrol(trees: Trees, gateway: Gateway, config: OidcConfig, claims: Mapping[str, Any]) -> User:
     """The user for these verified claims, made or updated. One who is in no known group loses their tokens."""
     identity, groups = f"{config.issuer} {claims['sub']}", _groups(config, claims)
     welcome, granted = bool(groups & config.known_groups), bool(groups.intersection(config.transcript_groups))
@@ -52,11 +53,11 @@ async def enrol(plane: Plane, config: OidcConfig, claims: Mapping[str, Any]) -> 
             if groups.intersection(members) and (project := projects.find(tx, name)):
                 users.join(tx, user.id, project.id, by_group=True)
         if not welcome:
-            revoking.revoke(tx, plane, user=user.id)
+            revoking.revoke(tx, trees, user=user.id)
         return user
 
-    if user := await plane.store.write(commit):
-        await managing.end_forbidden_work(plane, user.id)
+    if user := await trees.store.write(commit):
+        await managing.end_forbidden_work(trees, gateway, user.id)
     if user is None or not welcome:
         raise Forbidden("no_group", "you are in no group that may use this server; ask its administrator")
     if user.disabled:

@@ -1,17 +1,17 @@
 """Revokes tokens, together with every other credential that their holders may have got with them."""
 
-from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import machines
+from sandboxd.control.trees import Trees
 from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
 
 
-def revoke(tx: Tx, plane: Plane, *, token_id: str | None = None, user: str | None = None) -> list[str]:
+def revoke(tx: Tx, trees: Trees, *, token_id: str | None = None, user: str | None = None) -> list[str]:
     """Revoke one token, or all of a user's. Returns the ids of those and of the tokens that descend from them.
 
     Console sessions stand for their token, so they need nothing here.
     """
     ended = users.revoke(tx, token_id=token_id, user=user)
     users.renew_thread_tokens(tx, {*ended.values(), *filter(None, [user])})
-    machines.disconnect(tx, plane, set(ended))
+    machines.disconnect(tx, trees, set(ended))
     return list(ended)

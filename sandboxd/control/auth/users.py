@@ -8,11 +8,12 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from sandboxd.control.auth import identity, revoking
-from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.threads import thread_actions
+from sandboxd.control.trees import Trees
 from sandboxd.errors import Conflict, Forbidden, Invalid, NotFound
+from sandboxd.gateway.server import Gateway
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id, timestamp
@@ -79,7 +80,7 @@ def listing(tx: Tx, who: Principal, limit: int, cursor: str | None) -> Page[User
     return users.listing(tx, limit, cursor)
 
 
-async def change(plane: Plane, who: Principal, name: str, request: UserChange) -> User:
+async def change(trees: Trees, gateway: Gateway, who: Principal, name: str, request: UserChange) -> User:
     access.require_admin(who, "change users")
 
     def commit(tx: Tx) -> User:
@@ -88,15 +89,15 @@ async def change(plane: Plane, who: Principal, name: str, request: UserChange) -
         users.update(tx, user, **lapsed | request.model_dump(exclude_none=True))
         _check_grant(user)
         if user.disabled:
-            revoking.revoke(tx, plane, user=name)
+            revoking.revoke(tx, trees, user=name)
         return user
 
-    user = await plane.store.write(commit)
-    await end_forbidden_work(plane, name)
+    user = await trees.store.write(commit)
+    await end_forbidden_work(trees, gateway, name)
     return user
 
 
-async def end_forbidden_work(plane: Plane, name: str) -> None:
+async def end_forbidden_work(trees: Trees, gateway: Gateway, name: str) -> None:
     """End what the user runs wherever they may no longer work, and remove the machines of one who may not at all."""
 
     def forbidden(tx: Tx) -> list[Thread]:
@@ -117,9 +118,9 @@ async def end_forbidden_work(plane: Plane, name: str) -> None:
                 if sandbox.state == "ready" and not sandbox.removal:
                     lifecycle.start_sleeping(tx, sandbox)
 
-    await asyncio.gather(*(thread_actions.stop(plane, top) for top in await plane.store.read(forbidden)))
-    await plane.store.write(remove_machines)
-    await plane.store.write(close_sandboxes)
+    await asyncio.gather(*(thread_actions.stop(trees, gateway, top) for top in await trees.store.read(forbidden)))
+    await trees.store.write(remove_machines)
+    await trees.store.write(close_sandboxes)
 
 
 def mint(tx: Tx, name: str, label: str, expires_at: float, made_by: str | None = None) -> tuple[Token, str]:
@@ -154,12 +155,12 @@ def tokens_of(tx: Tx, who: Principal, name: str | None, limit: int, cursor: str 
     return users.live_tokens(tx, name or (None if who.role == "admin" else who.user), limit, cursor)
 
 
-def revoke_token(tx: Tx, plane: Plane, who: Principal, given: str) -> tuple[Token, list[str]]:
+def revoke_token(tx: Tx, trees: Trees, who: Principal, given: str) -> tuple[Token, list[str]]:
     """The token, and the ids of those that ended with it."""
     access.require_person(who, "revoke tokens")
     token = users.get_token(tx, given, None if who.role == "admin" else who.user)
     users.get(tx, token.user, lock=True)  # Before the token, as `mint` does.
-    return token, [ended for ended in revoking.revoke(tx, plane, token_id=token.id) if ended != token.id]
+    return token, [ended for ended in revoking.revoke(tx, trees, token_id=token.id) if ended != token.id]
 
 
 def add_member(tx: Tx, who: Principal, project: Project, name: str) -> None:
@@ -167,9 +168,9 @@ def add_member(tx: Tx, who: Principal, project: Project, name: str) -> None:
     users.join(tx, users.get(tx, name).id, project.id, by_group=False)
 
 
-async def remove_member(plane: Plane, who: Principal, project: Project, name: str) -> None:
+async def remove_member(trees: Trees, gateway: Gateway, who: Principal, project: Project, name: str) -> None:
     access.require_admin(who, "change a project's members")
-    removed = await plane.store.write(users.leave, name, project.id)
-    await end_forbidden_work(plane, name)
+    removed = await trees.store.write(users.leave, name, project.id)
+    await end_forbidden_work(trees, gateway, name)
     if not removed:
         raise NotFound("not_a_member", f"{name} is not a member of project {project.name}")

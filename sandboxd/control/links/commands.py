@@ -4,10 +4,13 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
+from sandboxd.control.auth.signing import Signer
 from sandboxd.control.links import turn_spec
-from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import lifecycle
+from sandboxd.control.threads.agent_library import AgentLibrary
+from sandboxd.control.trees import Trees
 from sandboxd.errors import Problem, internal_fault
+from sandboxd.gateway.server import Gateway
 from sandboxd.link.session import Link, LinkClosed
 from sandboxd.rules.link_messages import CommandParams
 from sandboxd.rules.sandboxes.sandbox import Sandbox
@@ -27,8 +30,11 @@ class _QueuedCommand:
 
 
 class CommandSender:
-    def __init__(self, plane: Plane, sandbox: Sandbox, link: Link) -> None:
-        self._plane, self._sandbox, self._link = plane, sandbox, link
+    def __init__(
+        self, trees: Trees, gateway: Gateway, signer: Signer, library: AgentLibrary, sandbox: Sandbox, link: Link
+    ) -> None:
+        self._trees, self._gateway, self._signer, self._library = trees, gateway, signer, library
+        self._sandbox, self._link = sandbox, link
         self._sent: set[int] = set()
         self._tasks = TaskSet()
         self._lines: dict[str, list[_QueuedCommand]] = {}
@@ -47,7 +53,7 @@ class CommandSender:
             self._sent.add(order.id)
             line = self._lines.setdefault(order.thread_id, [])
             if order.op == "stop":
-                self._plane.gateway.cut([order.thread_id])
+                self._gateway.cut([order.thread_id])
                 for earlier in line:
                     if earlier.order.op in ("turn", "steer"):
                         earlier.brief.cancel()
@@ -56,7 +62,7 @@ class CommandSender:
 
     async def _brief(self, order: turn_spec.StoredCommand) -> CommandParams | Problem | None:
         try:
-            return await turn_spec.brief(self._plane, order)
+            return await turn_spec.brief(self._signer, self._library, order)
         except Problem as problem:
             return problem
         except Exception:
@@ -84,13 +90,13 @@ class CommandSender:
         except Problem as refusal:
             problem = refusal
         try:
-            await self._plane.store.write(self._finish, order, problem)
+            await self._trees.store.write(self._finish, order, problem)
         except Problem as error:
             self._link.close(error.message)  # The next link sends the command again.
 
     def _finish(self, tx: Tx, order: turn_spec.StoredCommand, problem: Problem | None) -> None:
         if problem and order.op in ("turn", "stop"):
-            with self._plane.tree(tx, threads.get(tx, order.thread_id).root_id) as tree:
+            with self._trees.locked(tx, threads.get(tx, order.thread_id).root_id) as tree:
                 thread = tree.threads.get(order.thread_id)
                 if thread and order.op == "stop":
                     tree.log(thread, {"type": "stop.failed", "message": problem.message})

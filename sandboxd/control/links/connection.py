@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from sandboxd.control.links import ingest
 from sandboxd.control.links.commands import CommandSender
-from sandboxd.control.plane import Plane
+from sandboxd.control.links.connection_parts import ConnectionParts
 from sandboxd.control.projects import secrets
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.spend import storage
@@ -34,13 +34,13 @@ _RUNNER_ID = re.compile(r"[\w.-]{1,100}")
 
 
 class Connection:
-    def __init__(self, plane: Plane, sandbox: Sandbox, link: Link, committing: asyncio.Lock) -> None:
+    def __init__(self, parts: ConnectionParts, sandbox: Sandbox, link: Link, committing: asyncio.Lock) -> None:
         """`committing` is shared by the sandbox's links, since a batch from a dead one may still be on its way in."""
         self.link = link
-        self.commands = CommandSender(plane, sandbox, link)
+        self.commands = CommandSender(parts.trees, parts.gateway, parts.signer, parts.library, sandbox, link)
         self.version = ""
         self.greeted_as: Sandbox | None = None
-        self._plane, self._sandbox, self._committing = plane, sandbox, committing
+        self._parts, self._sandbox, self._committing = parts, sandbox, committing
         self._greeted = asyncio.Event()
         self._warming: asyncio.Task[None] | None = None
         self._told: HelloParams = {}
@@ -54,19 +54,18 @@ class Connection:
 
     async def greet(self, sandbox: Sandbox) -> tuple[Sandbox, Project | None]:
         """Tell the runner whose it is. A spare is greeted again when it is claimed."""
-        plane = self._plane
-        project = await plane.store.read(projects.find, sandbox.project_id) if sandbox.project_id else None
+        project = await self._parts.store.read(projects.find, sandbox.project_id) if sandbox.project_id else None
         params: HelloParams = {
             "sandbox_id": sandbox.id,
             "project_id": sandbox.project_id,
             "acked": {"spool": sandbox.spool, "seq": sandbox.acked} if sandbox.spool else None,
-            "harness_idle_seconds": plane.config.sandbox.harness_idle_seconds,
-            "disk_limit": plane.config.sandbox.disk,
-            "git": {**plane.workspaces.git_settings(project.repo if project else None), **sandbox.git},
+            "harness_idle_seconds": self._parts.config.sandbox.harness_idle_seconds,
+            "disk_limit": self._parts.config.sandbox.disk,
+            "git": {**self._parts.workspaces.git_settings(project.repo if project else None), **sandbox.git},
         }
         try:
             async with asyncio.timeout(_HELLO_SECONDS), self._telling:
-                env = await plane.store.read(secrets.environment, plane, sandbox) if project else {}
+                env = await self._parts.store.read(secrets.environment, self._parts.vault, sandbox) if project else {}
                 self._told = {**params, "env": env}
                 hello = await self.link.call("hello", self._told)
         except (TimeoutError, Malformed) as error:
@@ -75,18 +74,20 @@ class Connection:
             raise Unavailable("link_closed", _NO_GREETING)
         self.version, self.greeted_as = hello["version"], sandbox
         if (hello["boot"], hello["spool"]) != (sandbox.boot, sandbox.spool):
-            sandbox = await plane.store.write(lifecycle.greet, plane, sandbox, hello["boot"], hello["spool"])
+            sandbox = await self._parts.store.write(
+                lifecycle.greet, self._parts.trees, sandbox, hello["boot"], hello["spool"]
+            )
         self._greeted.set()
         if project and self._following is None:
             self._following = self._tasks.start(self._follow_secrets(project.id))
         return sandbox, project
 
     async def _follow_secrets(self, project_id: str) -> None:
-        with self._plane.store.hub.watch(secrets.topic(project_id), users.CHANGED) as watch:
+        with self._parts.store.hub.watch(secrets.topic(project_id), users.CHANGED) as watch:
             try:
                 while self.greeted_as:
                     async with self._telling:
-                        env = await self._plane.store.read(secrets.environment, self._plane, self.greeted_as)
+                        env = await self._parts.store.read(secrets.environment, self._parts.vault, self.greeted_as)
                         if env != self._told["env"]:
                             self._told |= {"env": env, "acked": None}
                             await self.link.call("hello", self._told)
@@ -107,7 +108,7 @@ class Connection:
         size = status["disk_bytes"]
         if 0 < size < 2**50 and size != self._volume_size:
             self._volume_size = size
-            await self._plane.store.write(record_volume, self._sandbox.id, size)
+            await self._parts.store.write(record_volume, self._sandbox.id, size)
         return status
 
     async def _keep_measuring(self) -> None:
@@ -122,23 +123,25 @@ class Connection:
         async def start() -> None:
             await asyncio.sleep(_WARM_AFTER_SECONDS)
             usable = [
-                each.name for each in self._plane.catalog.providers() if each.kind == "harness" and each.available
+                each.name for each in self._parts.catalog.providers() if each.kind == "harness" and each.available
             ]
             with suppress(Problem):
                 for provider in usable[:most]:
                     await self.link.call("warm", {"provider": provider})
 
-        if self._plane.config.sandbox.warm_harnesses and (self._warming is None or self._warming.done()):
+        if self._parts.config.sandbox.warm_harnesses and (self._warming is None or self._warming.done()):
             self._warming = self._tasks.start(start())
 
     async def _events(self, params: Unchecked) -> None:
         await self._greeted.wait()
-        await storage.wait_for_room(self._plane, self.link)
+        await storage.wait_for_room(self._parts.space, self.link)
         async with self._committing:
             if self.link.closed:
                 return
             try:
-                await self._plane.store.write(ingest.commit, self._plane, self._sandbox, params)
+                await self._parts.store.write(
+                    ingest.commit, self._parts.trees, self._parts.catalog, self._sandbox, params
+                )
             except (Problem, ValidationError) as error:
                 self.link.close(f"its events could not be committed: {error}")  # The next link resends them.
                 raise LinkClosed from error
@@ -147,17 +150,17 @@ class Connection:
         to = params.get("to")
         if to == "api":
             try:
-                reader, writer = await asyncio.open_connection(*self._plane.address)
+                reader, writer = await asyncio.open_connection(*self._parts.tunnels.address)
             except OSError as error:  # It has stopped listening, to drain. The caller tries again.
                 raise Unavailable("draining", f"the API does not answer: {error}") from error
             own = writer.get_extra_info("sockname")[:2]
-            self._plane.api_tunnels[own] = self._sandbox.id
+            self._parts.tunnels.sandbox_by_address[own] = self._sandbox.id
             try:
                 await pumps.pump(stream, reader, writer)
             finally:
-                self._plane.api_tunnels.pop(own, None)
+                self._parts.tunnels.sandbox_by_address.pop(own, None)
         elif to in ("gateway", "proxy") and self._sandbox.kind == "cloud":
-            await pumps.attach(stream, lambda: self._plane.gateway.protocol(self._sandbox.id, to))
+            await pumps.attach(stream, lambda: self._parts.gateway.protocol(self._sandbox.id, to))
         else:
             raise Invalid("tunnel", "there is no such tunnel for this sandbox")
 

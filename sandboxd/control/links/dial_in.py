@@ -7,46 +7,56 @@ from contextlib import suppress
 from starlette.websockets import WebSocket
 
 from sandboxd.control.auth.signing import Signer, same
-from sandboxd.control.plane import Plane
+from sandboxd.control.links.lender import LinkLender
+from sandboxd.control.replica import Replica
 from sandboxd.control.sandboxes import lifecycle, machines
+from sandboxd.control.sandboxes.runtimes import Runtimes
+from sandboxd.control.trees import Trees
 from sandboxd.control.waiting import until
 from sandboxd.errors import Unauthorized
 from sandboxd.link import dial
 from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, Sandbox
+from sandboxd.runtimes import Runtime
 from sandboxd.runtimes.dialin import Addressed, DialIns
 from sandboxd.store import hub, sandboxes, threads
-from sandboxd.store.base import Tx
+from sandboxd.store.base import Store, Tx
 
 
 def credential(signer: Signer, sandbox: Sandbox) -> str:
     return signer.sign("link", f"{sandbox.id}.{sandbox.host['join']}" if sandbox.kind == "host" else sandbox.id)
 
 
-async def admit(plane: Plane, sandbox_id: str, token: str, address: str) -> tuple[Sandbox, DialIns]:
+async def admit(
+    runtimes: Runtimes, lender: LinkLender, sandbox_id: str, token: str, address: str
+) -> tuple[Sandbox, DialIns]:
     """The sandbox that this credential is good for, from this address, and where its dial is awaited."""
-    signers = filter(None, (plane.signer, plane.signer.exposed))
+    signers = filter(None, (lender.signer, lender.signer.exposed))
     signer = next((each for each in signers if each.subject("link", token) is not None), None)
-    sandbox = await plane.store.read(sandboxes.find, sandbox_id) if signer else None
+    sandbox = await lender.store.read(sandboxes.find, sandbox_id) if signer else None
     if signer and sandbox and same(token, credential(signer, sandbox)):
-        dialins = getattr(plane.runtime_of(sandbox), "dialins", None)
+        dialins = getattr(runtimes.of(sandbox), "dialins", None)
         expected = dialins and (sandbox.kind == "host" or sandbox.state != "removed")
-        if dialins and expected and (signer is plane.signer or await _is_at(plane, sandbox, address)):
+        if (
+            dialins
+            and expected
+            and (signer is lender.signer or await _is_at(lender.store, runtimes.configured, sandbox, address))
+        ):
             return sandbox, dialins
     raise Unauthorized("unknown_sandbox", "that credential is not this sandbox's, or no longer is")
 
 
-async def _is_at(plane: Plane, sandbox: Sandbox, address: str) -> bool:
+async def _is_at(store: Store, runtime: Runtime, sandbox: Sandbox, address: str) -> bool:
     """Whether a dial with a credential from release 0.1, which a backup gives away, is the sandbox's own."""
     if sandbox.kind == "cloud":
-        return isinstance(plane.runtime, Addressed) and address in await plane.runtime.addresses(sandbox.id)
+        return isinstance(runtime, Addressed) and address in await runtime.addresses(sandbox.id)
     grace = sandbox.host.get("grace")
     if not grace or grace["address"] != address or grace["until"] < time.time():
         return False
-    return any(thread.status == "running" for thread in await plane.store.read(threads.active_in, sandbox.id))
+    return any(thread.status == "running" for thread in await store.read(threads.active_in, sandbox.id))
 
 
-async def answer(plane: Plane, sandbox: Sandbox, dialins: DialIns, socket: WebSocket) -> None:
+async def answer(trees: Trees, lender: LinkLender, sandbox: Sandbox, dialins: DialIns, socket: WebSocket) -> None:
     """Carry an admitted sandbox's link until it ends."""
     is_host = sandbox.kind == "host"
     if is_host and sandbox_states.is_machine_removed(sandbox):
@@ -55,25 +65,27 @@ async def answer(plane: Plane, sandbox: Sandbox, dialins: DialIns, socket: WebSo
 
     async def keep_it_here() -> None:
         topics = [hub.sandbox(sandbox.id)]
-        await until(plane, topics, lambda tx: sandboxes.get(tx, sandbox.id), lambda now: now.state != "sleeping", 30)
-        if (claimed := await plane.store.write(_claim, plane, sandbox.id)).owner == plane.replica:
-            plane.keepers.keep(claimed)
+        await until(
+            trees.store, topics, lambda tx: sandboxes.get(tx, sandbox.id), lambda now: now.state != "sleeping", 30
+        )
+        if (claimed := await trees.store.write(_claim, trees, lender.replica, sandbox.id)).owner == lender.replica.id:
+            lender.keepers.keep(claimed)
 
     grace = sandbox.host.get("grace")
     with suppress(TimeoutError):
         async with asyncio.timeout(grace and grace["until"] - time.time()):
             if await dialins.accept(sandbox.id, socket, keep_it_here) == dial.LEAVE and is_host:
-                await plane.store.write(machines.leave, plane, sandbox)
+                await trees.store.write(machines.leave, trees, sandbox)
 
 
-def _claim(tx: Tx, plane: Plane, sandbox_id: str) -> Sandbox:
+def _claim(tx: Tx, trees: Trees, replica: Replica, sandbox_id: str) -> Sandbox:
     """A load balancer chooses the replica that a sandbox reaches, so that replica becomes its keeper."""
     lifecycle.lock_trees(tx, sandbox_id)
     with sandboxes.changing(tx, sandbox_id) as sandbox:
-        if sandbox.state in AWAKE and sandbox.owner != plane.replica:
-            sandbox_states.take_over(sandbox, plane.replica)
+        if sandbox.state in AWAKE and sandbox.owner != replica.id:
+            sandbox_states.take_over(sandbox, replica.id)
         elif sandbox.kind == "host" and not sandbox_states.is_machine_removed(sandbox):
-            sandbox_states.start(sandbox, plane.replica)
+            sandbox_states.start(sandbox, replica.id)
     if sandbox.state in AWAKE and sandbox.reason == OFFLINE:
-        machines.mark_online(tx, plane, sandbox)
+        machines.mark_online(tx, trees, sandbox)
     return sandbox

@@ -9,10 +9,11 @@ from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from sandboxd.control.event_schema import for_pydantic, type_name
-from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes.lifecycle import lock_as_keeper
+from sandboxd.control.trees import Trees
 from sandboxd.errors import Conflict
 from sandboxd.link.session import Unchecked
+from sandboxd.models.catalog import Catalog
 from sandboxd.models.prices import UNKNOWN, Usage
 from sandboxd.models.upstreams import same_model
 from sandboxd.rules.event_types import ModelCalled, Report, RunnerEvent, Stamp, TurnEnded, UsageReported
@@ -44,7 +45,7 @@ _BATCH = TypeAdapter(_Batch)
 _LOG_ONLY = ("output", "tool.started", "tool.finished")
 
 
-def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: Unchecked) -> None:
+def commit(tx: Tx, trees: Trees, catalog: Catalog, keeper: Sandbox, params: Unchecked) -> None:
     """Apply the part of a batch that is new, and move the sandbox's acknowledgement past it."""
     batch = _BATCH.validate_python(params)
     acked = sandboxes.get(tx, keeper.id).acked
@@ -68,11 +69,11 @@ def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: Unchecked) -> None:
 
     for root_id, reported in sorted(by_tree.items()):
         log_only = all(report["type"] in _LOG_ONLY for report, _, _ in reported)
-        with plane.tree(tx, root_id, {report["thread"] for report, _, _ in reported} if log_only else ()) as tree:
+        with trees.locked(tx, root_id, {report["thread"] for report, _, _ in reported} if log_only else ()) as tree:
             for report, event, size in reported:
                 thread = tree.threads.get(report["thread"])
                 if thread and thread.status != "archived":
-                    _apply(plane, tree, thread, report, event, size)
+                    _apply(catalog, tree, thread, report, event, size)
     sandbox = lock_as_keeper(tx, keeper)
     if batch["spool"] != sandbox.spool:  # Its numbers would pass over the events of the volume that has replaced it.
         raise Conflict("old_spool", "these events are from a volume that the sandbox no longer has")
@@ -80,7 +81,7 @@ def commit(tx: Tx, plane: Plane, keeper: Sandbox, params: Unchecked) -> None:
         sandbox.acked = max(acked, batch["first"] + len(batch["events"]) - 1)
 
 
-def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: Report, event: RunnerEvent, size: int) -> None:
+def _apply(catalog: Catalog, tree: StoredTree, thread: Thread, report: Report, event: RunnerEvent, size: int) -> None:
     current, turn = attempts.is_current(thread, report["attempt"]), min(report["turn"], thread.turn)
     match event["type"]:
         case "message.sent" | "message.consumed":
@@ -91,13 +92,13 @@ def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: Report, event
                 attempts.taken_late(tree, thread, event["message_id"])
         case "turn.ended":
             if current:
-                ended = _as_the_gateway_saw_it(plane, tree, thread, event)
+                ended = _as_the_gateway_saw_it(catalog, tree, thread, event)
                 detail, answer = _encodable(ended.get("detail")), _encodable(ended.get("answer"))
                 ok = ended["status"] == "completed"
                 attempts.attempt_ended(tree, thread, ok, ended.get("reason"), detail and detail[-8000:], answer)
         case "model.call":
             if thread.where == "local":  # Elsewhere the gateway counts.
-                call = _self_reported(plane, event)
+                call = _self_reported(catalog, event)
                 budgets.charge(tree, thread, call)
                 spend.record(tree.tx, thread, call, tree.now)
                 tree.log_reported(thread, call, report["at"], turn, size)
@@ -111,10 +112,10 @@ def _apply(plane: Plane, tree: StoredTree, thread: Thread, report: Report, event
             tree.log_reported(thread, event, report["at"], turn, size)
 
 
-def _as_the_gateway_saw_it(plane: Plane, tree: StoredTree, thread: Thread, ended: TurnEnded) -> TurnEnded:
+def _as_the_gateway_saw_it(catalog: Catalog, tree: StoredTree, thread: Thread, ended: TurnEnded) -> TurnEnded:
     """Correct the end of an ACP agent's turn. An agent may take a cut reply for whole, or any error for an outage."""
     completed = ended["status"] == "completed"
-    if not plane.catalog.is_acp(thread.provider) or not (completed or ended.get("reason") == "outage"):
+    if not catalog.is_acp(thread.provider) or not (completed or ended.get("reason") == "outage"):
         return ended
     calls = events.of_types(tree.tx, thread.id, ["model.call"], after=thread.turn_seq)
     own = [call for call in calls if call["type"] == "model.call" and same_model(thread.model, call["model"] or "")]
@@ -129,7 +130,7 @@ def _encodable(text: str | None) -> str | None:
     return text and text.encode(errors="replace").decode()
 
 
-def _self_reported(plane: Plane, call: UsageReported) -> ModelCalled:
+def _self_reported(catalog: Catalog, call: UsageReported) -> ModelCalled:
     """At list prices, and so an estimate: a person's own login may be a subscription."""
     usage = Usage(
         input=call.get("input_tokens", 0),
@@ -137,7 +138,7 @@ def _self_reported(plane: Plane, call: UsageReported) -> ModelCalled:
         cache_read=call.get("cache_read_tokens", 0),
         cache_write=call.get("cache_write_tokens", 0),
     )
-    upstream = plane.catalog.upstreams.get(call.get("upstream") or "")
+    upstream = catalog.upstreams.get(call.get("upstream") or "")
     price = upstream.price((call["model"] or "").removeprefix(f"{upstream.name}/")) if upstream else UNKNOWN
     return {
         "type": "model.call",

@@ -6,14 +6,15 @@ from contextlib import asynccontextmanager, suppress
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from sandboxd.control.auth.signing import Signer
 from sandboxd.control.links import relay_access
-from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Problem
 from sandboxd.link.session import Link, Streams
 from sandboxd.link.stream import Stream
 from sandboxd.rules.link_messages import ConnectParams, ProcessParams
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import replicas
+from sandboxd.store.base import Store
 from sandboxd.tasks import background, race
 
 
@@ -38,14 +39,14 @@ class _Wire:
 
 
 @asynccontextmanager
-async def borrow(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Link | None]:
+async def borrow(store: Store, signer: Signer, sandbox: Sandbox) -> AsyncIterator[Link | None]:
     """None if the sandbox's replica is gone, or no longer has its link."""
-    url = await plane.store.read(replicas.url_of, sandbox.owner or "")
+    url = await store.read(replicas.url_of, sandbox.owner or "")
     socket = None
     try:
         socket = url and await connect(
             f"ws{url.removeprefix('http')}/v1/replica-links/{sandbox.id}",
-            additional_headers=relay_access.headers(plane.signer, sandbox.id),
+            additional_headers=relay_access.headers(signer, sandbox.id),
             proxy=None,
             compression=None,
             ping_interval=None,

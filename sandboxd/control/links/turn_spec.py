@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from sandboxd.agents import Definition, enforceable, instructions
 from sandboxd.control.auth import thread_tokens
-from sandboxd.control.plane import Plane
+from sandboxd.control.auth.signing import Signer
 from sandboxd.control.projects import preferences
 from sandboxd.control.threads import agent_definitions
+from sandboxd.control.threads.agent_library import AgentLibrary
 from sandboxd.errors import Problem
+from sandboxd.models.catalog import Catalog
 from sandboxd.rules.event_types import LogEvent
 from sandboxd.rules.ids import span_id
 from sandboxd.rules.link_messages import CommandBody, CommandHead, CommandOp, CommandParams, MessageText, SpecFields
@@ -75,7 +77,7 @@ def _text(tx: Tx, thread: Thread, event: LogEvent, beside: list[int]) -> str:
     raise AssertionError(f"a {event['type']} event is not a message")
 
 
-async def brief(plane: Plane, order: StoredCommand) -> CommandParams | None:
+async def brief(signer: Signer, library: AgentLibrary, order: StoredCommand) -> CommandParams | None:
     """The call's parameters, or None if the command has been overtaken."""
     head, body = CommandHead(id=order.id, thread=order.thread_id), order.body
     if "request_id" in body:
@@ -93,16 +95,16 @@ async def brief(plane: Plane, order: StoredCommand) -> CommandParams | None:
         "turn": body["turn"],
         "attempt": body["attempt"],
         "messages": order.messages,
-        "spec": await _spec(plane, thread, order),
+        "spec": await _spec(signer, library, thread, order),
         "traceparent": traceparent,
     }
 
 
-async def _spec(plane: Plane, thread: Thread, order: StoredCommand) -> SpecFields:
+async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, order: StoredCommand) -> SpecFields:
     local = thread.where == "local"
     spec: SpecFields = {
         "provider": thread.provider,
-        "token": thread_tokens.mint(plane.signer, thread.id, order.token_stamp),
+        "token": thread_tokens.mint(signer, thread.id, order.token_stamp),
         "project_id": thread.project_id,
         "gateway": not local,
         "cwd": thread.cwd,
@@ -112,13 +114,13 @@ async def _spec(plane: Plane, thread: Thread, order: StoredCommand) -> SpecField
         return spec
     role, skills = None, {}
     if thread.agent:
-        roster = await agent_definitions.roster(plane, thread.user, order.project)
+        roster = await agent_definitions.roster(library, thread.user, order.project)
         role = roster.get(thread.agent)
         enforceable(role, thread.provider)
         skills = roster.skills(role)
-    model, thinking = _as_defined_now(plane, thread, role)
-    route = plane.catalog.resolve(thread.provider, model, need_key=not local)
-    models, aliases = ({}, {}) if local else plane.catalog.served(route)
+    model, thinking = _as_defined_now(library.catalog, thread, role)
+    route = library.catalog.resolve(thread.provider, model, need_key=not local)
+    models, aliases = ({}, {}) if local else library.catalog.served(route)
     told = instructions(
         provider=thread.provider,
         role=role,
@@ -147,7 +149,7 @@ async def _spec(plane: Plane, thread: Thread, order: StoredCommand) -> SpecField
     }
 
 
-def _as_defined_now(plane: Plane, thread: Thread, role: Definition | None) -> tuple[str | None, str | None]:
+def _as_defined_now(catalog: Catalog, thread: Thread, role: Definition | None) -> tuple[str | None, str | None]:
     """A child follows its agent's overrides when it resumes; its runner keeps a live process as it is."""
     model, thinking = thread.model, thread.thinking
     if role is None or thread.parent_id is None:
@@ -156,7 +158,7 @@ def _as_defined_now(plane: Plane, thread: Thread, role: Definition | None) -> tu
         thinking = role.thinking
     if "model" not in thread.pinned and (role.model or not thread.pool) and not thread.tried:
         with suppress(Problem):  # A conversation cannot move to another harness.
-            catalog, need_key = plane.catalog, thread.where != "local"
+            need_key = thread.where != "local"
             if role.model:
                 model = catalog.route_for(catalog.canonical(role.model), thread.provider, need_key=need_key).model
             else:  # On someone's machine, their own settings choose.

@@ -10,15 +10,18 @@ from pydantic import ByteSize
 
 from sandboxd import runtimes
 from sandboxd.config import Config
-from sandboxd.control.plane import Plane
+from sandboxd.control.observe.doctor_parts import DoctorParts
 from sandboxd.control.spend import storage
+from sandboxd.control.spend.space import StorageSpace
 from sandboxd.errors import Problem, Unavailable
 from sandboxd.models.catalog import Catalog
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.store import projects, sandboxes
+from sandboxd.store.base import Store
 from sandboxd.telemetry import export_enabled
+from sandboxd.workspaces import Workspaces
 
 CHECK_SECONDS = 60
 
@@ -30,19 +33,21 @@ class Check:
     detail: str
 
 
-async def running(plane: Plane, who: Principal) -> list[Check]:
+async def running(parts: DoctorParts, who: Principal) -> list[Check]:
     access.require_person(who, "check the installation")
-    known = await plane.store.read(projects.every)
+    known = await parts.store.read(projects.every)
     usable = [project for project in known if who.sees_everyone or access.may_use_project(who, project.id)]
-    images = [plane.config.sandbox.image, *(project.image for project in usable if project.image)]
+    images = [parts.config.sandbox.image, *(project.image for project in usable if project.image)]
     engine, collector, repositories = await asyncio.gather(
-        _engine(plane.config, plane.runtime, images),
-        _collector(plane.config, plane.installation),
-        asyncio.gather(*(_attempt(f"repository {project.name}", _repository(plane, project)) for project in usable)),
+        _engine(parts.config, parts.runtime, images),
+        _collector(parts.config, parts.installation),
+        asyncio.gather(
+            *(_attempt(f"repository {project.name}", _repository(parts.workspaces, project)) for project in usable)
+        ),
     )
     none = Check("repository", "off", "there is no project; add one with `sandboxd project add REPO`")
-    stored = [await _attempt("disk", _disk(plane)), *await _unsaved(plane, who)]
-    return [*engine, *stored, *_keys(plane.catalog), *(repositories or [none]), collector]
+    stored = [await _attempt("disk", _disk(parts.space)), *await _unsaved(parts.store, who)]
+    return [*engine, *stored, *_keys(parts.catalog), *(repositories or [none]), collector]
 
 
 async def before_start(config: Config) -> list[Check]:
@@ -102,17 +107,17 @@ def _keys(catalog: Catalog) -> list[Check]:
     return checks
 
 
-async def _disk(plane: Plane) -> str:
-    await storage.require_room(plane)
-    await plane.store.shrink()
-    if not plane.room.fits(0):
-        raise plane.room.refusal("is too full to save work")
-    return f"{ByteSize(plane.room.free).human_readable()} free in the data folder"
+async def _disk(space: StorageSpace) -> str:
+    await storage.require_room(space)
+    await space.store.shrink()
+    if not space.room.fits(0):
+        raise space.room.refusal("is too full to save work")
+    return f"{ByteSize(space.room.free).human_readable()} free in the data folder"
 
 
-async def _unsaved(plane: Plane, who: Principal) -> list[Check]:
+async def _unsaved(store: Store, who: Principal) -> list[Check]:
     """Sandboxes that are kept since their work could not be saved."""
-    kept = await plane.store.read(sandboxes.unsaved)
+    kept = await store.read(sandboxes.unsaved)
     fix = "mend that and delete it again"
     return [
         Check("saved work", "failed", f"sandbox {sandbox.id}: {sandbox.detail}; {fix}")
@@ -121,8 +126,8 @@ async def _unsaved(plane: Plane, who: Principal) -> list[Check]:
     ][:10]
 
 
-async def _repository(plane: Plane, project: Project) -> str:
-    source = await plane.workspaces.resolve(project.repo, project.ref)
+async def _repository(workspaces: Workspaces, project: Project) -> str:
+    source = await workspaces.resolve(project.repo, project.ref)
     return f"{source.repo} {source.ref} is at {source.commit[:12] if source.commit else 'no commit yet'}"
 
 

@@ -10,13 +10,13 @@ import aiohttp
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 from yarl import URL
 
+from sandboxd.config import Config
 from sandboxd.config.base import read_secret
 from sandboxd.control.observe import outbox_leases
-from sandboxd.control.plane import Plane
 from sandboxd.errors import Invalid, Problem
 from sandboxd.outbound import Outbound, explain
 from sandboxd.store import events, hub, outbox, threads
-from sandboxd.store.base import Tx
+from sandboxd.store.base import Store, Tx
 
 logger = logging.getLogger(__name__)
 
@@ -30,11 +30,12 @@ _THREAD_FIELDS = ("id", "parent_id", "root_id", "user", "project_id", "provider"
 class Endpoint:
     """Make it before the first write: from then on the store keeps an outbox row for each of its events."""
 
-    def __init__(self, plane: Plane, name: str) -> None:
-        self._name, self._config, self._consumer = name, plane.config.webhooks[name], f"webhook:{name}"
+    def __init__(self, store: Store, config: Config, name: str) -> None:
+        self._store, self._egress = store, config.egress
+        self._name, self._config, self._consumer = name, config.webhooks[name], f"webhook:{name}"
         self._signer()
         for type in set(self._config.events):
-            plane.store.routes.setdefault(type, []).append(self._consumer)
+            store.routes.setdefault(type, []).append(self._consumer)
 
     def _signer(self) -> Webhook:
         secret = read_secret(self._config.secret_env, self._config.secret_file)
@@ -44,8 +45,8 @@ class Endpoint:
             source = self._config.secret_file or self._config.secret_env
             raise Invalid("config", f"[webhooks.{self._name}]: {source} must hold `whsec_` and then base64") from error
 
-    async def run(self, plane: Plane) -> None:
-        store, client = plane.store, Outbound(plane.config.egress)
+    async def run(self) -> None:
+        store, client = self._store, Outbound(self._egress)
         sending: set[asyncio.Task[None]] = set()
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -58,25 +59,25 @@ class Endpoint:
                             await watch.wait(due and due - time.time())
                             continue
                         for row in await store.write(outbox.lease, self._consumer, room, outbox_leases.LEASE_SECONDS):
-                            sending.add(task := tasks.create_task(self._deliver(plane, client, row)))
+                            sending.add(task := tasks.create_task(self._deliver(client, row)))
                             task.add_done_callback(lambda _: watch.event.set())
         except* Problem as problems:  # The store is down; the service is started again.
             raise problems.exceptions[0] from None
         finally:
             await client.close()
 
-    async def _deliver(self, plane: Plane, client: Outbound, row: outbox.Leased) -> None:
-        body = await plane.store.read(_payload, row.thread_id, row.seq)
+    async def _deliver(self, client: Outbound, row: outbox.Leased) -> None:
+        body = await self._store.read(_payload, row.thread_id, row.seq)
         seconds = ANSWER_SECONDS[min(row.attempts, len(ANSWER_SECONDS) - 1)]
-        async with outbox_leases.renewed(plane.store, [row.id]):
+        async with outbox_leases.renewed(self._store, [row.id]):
             failure = body and await self._post(client, f"{row.thread_id}_{row.seq}", body, seconds)
         if failure and row.attempts < len(RETRY_SECONDS):
             logger.warning("webhook %s: %s; it is sent again", self._name, failure)
-            await plane.store.write(outbox.postpone, [row.id], RETRY_SECONDS[row.attempts])
+            await self._store.write(outbox.postpone, [row.id], RETRY_SECONDS[row.attempts])
             return
         if failure:
             logger.error("webhook %s: gave up on event %s of %s: %s", self._name, row.seq, row.thread_id, failure)
-        await plane.store.write(outbox.finish, [row.id])
+        await self._store.write(outbox.finish, [row.id])
 
     async def _post(self, client: Outbound, message_id: str, body: str, seconds: float) -> str | None:
         """Why it did not arrive, if it did not."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypedDict, cast
 
-from sandboxd.control.plane import Plane
 from sandboxd.control.requests import MOST_LINES, NewProject, ProjectChange, ProjectSettings
 from sandboxd.errors import Conflict, Invalid
 from sandboxd.rules import access, host_patterns
@@ -15,9 +14,9 @@ from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.store import projects, sandboxes
 from sandboxd.store.accounts import users
-from sandboxd.store.base import Tx
+from sandboxd.store.base import Store, Tx
 from sandboxd.store.paging import Page
-from sandboxd.workspaces import repo_key
+from sandboxd.workspaces import Workspaces, repo_key
 
 
 class _Settings(TypedDict, total=False):
@@ -32,43 +31,47 @@ class _Settings(TypedDict, total=False):
     submodules: list[str]
 
 
-def _clean(plane: Plane, change: ProjectSettings) -> _Settings:
+def _clean(workspaces: Workspaces, change: ProjectSettings) -> _Settings:
     """The given fields in their stored form. A null clears a field that may be empty, and leaves any other."""
     given = change.model_dump(include=set(ProjectSettings.model_fields), exclude_unset=True)
     kept = {name: value for name, value in given.items() if value is not None or name in ("ref", "image", "setup")}
     fields = cast(_Settings, kept)
     if "repo" in fields:
-        fields["repo"] = plane.workspaces.normalize(fields["repo"])
+        fields["repo"] = workspaces.normalize(fields["repo"])
     if "submodules" in fields:
         fields["submodules"] = list(
-            {repo_key(url): url for url in map(plane.workspaces.normalize, fields["submodules"])}.values()
+            {repo_key(url): url for url in map(workspaces.normalize, fields["submodules"])}.values()
         )
     if "egress" in fields:
         fields["egress"] = list(dict.fromkeys(map(host_patterns.normalize, fields["egress"])))
     return fields
 
 
-async def add(plane: Plane, who: Principal, request: NewProject) -> Project:
+async def add(store: Store, workspaces: Workspaces, who: Principal, request: NewProject) -> Project:
     access.require_admin(who, "add projects")
-    fields = _clean(plane, request)
+    fields = _clean(workspaces, request)
     last_part = fields["repo"].rstrip("/").removesuffix(".git").rstrip("/").rpartition("/")[2]
     fields.setdefault("name", re.sub(r"[^A-Za-z0-9._-]+", "-", last_part).lstrip("._-")[:63] or "project")
     project = Project(id=new_id("pr"), created_at=time.time(), **fields)
-    await plane.store.write(projects.add, project)
+    await store.write(projects.add, project)
     return project
 
 
-def listing(tx: Tx, plane: Plane, who: Principal, repo: str | None, limit: int, cursor: str | None) -> Page[Project]:
-    wanted = repo and repo_key(plane.workspaces.normalize(repo))
+def listing(
+    tx: Tx, workspaces: Workspaces, who: Principal, repo: str | None, limit: int, cursor: str | None
+) -> Page[Project]:
+    wanted = repo and repo_key(workspaces.normalize(repo))
     usable = (project for project in projects.every(tx) if who.sees_everyone or access.may_use_project(who, project.id))
     ids = [project.id for project in usable if not wanted or repo_key(project.repo) == wanted]
     return projects.listing(tx, ids, limit, cursor)
 
 
-async def change(plane: Plane, who: Principal, project: Project, request: ProjectChange) -> Project:
+async def change(
+    store: Store, workspaces: Workspaces, who: Principal, project: Project, request: ProjectChange
+) -> Project:
     access.require_admin(who, "change projects")
-    changes = _clean(plane, request)
-    added = _clean(plane, ProjectSettings(egress=request.add_egress, submodules=request.add_submodules))
+    changes = _clean(workspaces, request)
+    added = _clean(workspaces, ProjectSettings(egress=request.add_egress, submodules=request.add_submodules))
 
     def commit(tx: Tx) -> Project:
         wanted = replace(projects.lock(tx, project.id), **changes)
@@ -78,7 +81,7 @@ async def change(plane: Plane, who: Principal, project: Project, request: Projec
         }
         return projects.update(tx, project.id, **changes | lists)
 
-    return await plane.store.write(commit)
+    return await store.write(commit)
 
 
 def _edited(listed: list[str], removed: list[str], added: list[str], key: Callable[[str], object]) -> list[str]:
@@ -92,7 +95,7 @@ def _edited(listed: list[str], removed: list[str], added: list[str], key: Callab
     return result
 
 
-async def remove(plane: Plane, who: Principal, project: Project) -> None:
+async def remove(store: Store, who: Principal, project: Project) -> None:
     access.require_admin(who, "remove projects")
 
     def commit(tx: Tx) -> None:
@@ -103,4 +106,4 @@ async def remove(plane: Plane, who: Principal, project: Project) -> None:
         projects.remove(tx, project.id)
         users.remove_members(tx, project.id)
 
-    await plane.store.write(commit)
+    await store.write(commit)

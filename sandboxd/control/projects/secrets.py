@@ -9,7 +9,7 @@ from pydantic import StringConstraints
 from sandboxd.control.auth import identity
 from sandboxd.control.auth.keys import KEY_FILE, KEY_VARIABLE, secrets_key
 from sandboxd.control.auth.sealing import seal, unseal
-from sandboxd.control.plane import Plane
+from sandboxd.control.auth.vault import Vault
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
@@ -31,8 +31,8 @@ def topic(project_id: str) -> str:
     return f"secrets:{project_id}"
 
 
-def _key(plane: Plane) -> str:
-    return secrets_key(plane.data_dir, shared=plane.store.shared)
+def _key(vault: Vault) -> str:
+    return secrets_key(vault.data_dir, shared=vault.store.shared)
 
 
 def _own_key(key: str, project_id: str, name: str) -> bytes:
@@ -47,7 +47,7 @@ def _changed(tx: Tx, project: Project) -> None:
 
 
 async def put(
-    plane: Plane, who: Principal, project: Project, name: str, value: str, setup_only: bool | None = None
+    vault: Vault, who: Principal, project: Project, name: str, value: str, setup_only: bool | None = None
 ) -> None:
     """With no `setup_only`, a secret that gets a new value stays as hidden as it was."""
     access.require_admin(who, "change a project's secrets")
@@ -57,7 +57,7 @@ async def put(
         raise Invalid("short_secret", f"a secret needs {SHORTEST} characters, or masking it would garble every log")
     if len(value.encode()) > LARGEST:
         raise TooLarge("too_large", f"a secret may have at most {LARGEST} bytes")
-    sealed = seal(_own_key(_key(plane), project.id, name), value)
+    sealed = seal(_own_key(_key(vault), project.id, name), value)
 
     def commit(tx: Tx) -> None:
         _changed(tx, project)
@@ -65,7 +65,7 @@ async def put(
         if sum(len(secret.sealed) for secret in stored.of_project(tx, project.id)) > LARGEST_TOTAL:
             raise TooLarge("too_large", f"project {project.name}'s secrets would take over {LARGEST_TOTAL} bytes")
 
-    await plane.store.write(commit)
+    await vault.store.write(commit)
 
 
 def remove(tx: Tx, who: Principal, project: Project, name: str) -> None:
@@ -75,7 +75,7 @@ def remove(tx: Tx, who: Principal, project: Project, name: str) -> None:
         raise NotFound("unknown_secret", f"project {project.name} has no secret {name}")
 
 
-def environment(tx: Tx, plane: Plane, sandbox: Sandbox, setup_only: bool = False) -> dict[str, str]:
+def environment(tx: Tx, vault: Vault, sandbox: Sandbox, setup_only: bool = False) -> dict[str, str]:
     """The variables of every process in a sandbox, or with `setup_only` those that set-up gets on top.
 
     A sandbox that wakes only to be removed gets none, so no lost key can block that.
@@ -87,7 +87,7 @@ def environment(tx: Tx, plane: Plane, sandbox: Sandbox, setup_only: bool = False
         return {}
     if sandbox.user and not identity.may_work(tx, sandbox.user, project_id):
         return {}
-    key, found = _key(plane), {}
+    key, found = _key(vault), {}
     for row in rows:
         if (value := unseal(_own_key(key, project_id, row.name), row.sealed)) is None:
             fix = f"restore {KEY_VARIABLE} or {KEY_FILE}, or set it again with `sandboxd project secret set`"

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from sandboxd.control.plane import Plane
 from sandboxd.control.projects import preferences
 from sandboxd.control.projects.preferences import Origin, Scope, Value
 from sandboxd.control.threads.model_choice import pool_entry
 from sandboxd.errors import Invalid, NotFound, Problem
+from sandboxd.models.catalog import Catalog
 from sandboxd.rules.access import Principal
 from sandboxd.store import settings
-from sandboxd.store.base import Tx
+from sandboxd.store.base import Store, Tx
 
 MAX_POOL = 20
 
@@ -23,27 +23,29 @@ class Setting:
     """What a reader should know about this value."""
 
 
-async def show(plane: Plane, who: Principal) -> dict[str, Setting]:
-    found = await plane.store.read(preferences.with_origins, who.user)
+async def show(store: Store, catalog: Catalog, who: Principal) -> dict[str, Setting]:
+    found = await store.read(preferences.with_origins, who.user)
     return {
-        key: Setting(value, origin, _pool_note(plane, value) if isinstance(value, list) else None)
+        key: Setting(value, origin, _pool_note(catalog, value) if isinstance(value, list) else None)
         for key, (value, origin) in found.items()
     }
 
 
-async def change(plane: Plane, who: Principal, key: str, value: Value | None, asked: Scope | None) -> Setting:
+async def change(
+    store: Store, catalog: Catalog, who: Principal, key: str, value: Value | None, asked: Scope | None
+) -> Setting:
     """Set `key`, or with None remove it from that scope. Returns it as it then stands for the caller."""
     scope = preferences.scope_to_change(who, asked, "settings")
     if key not in preferences.DEFAULTS:
         raise NotFound("unknown_setting", f"there is no setting {key!r}; there are {', '.join(preferences.DEFAULTS)}")
-    checked = None if value is None else _checked(plane, key, value)
-    await plane.store.write(settings.put, preferences.stored_as(scope, who.user), key, checked)
-    return (await show(plane, who))[key]
+    checked = None if value is None else _checked(catalog, key, value)
+    await store.write(settings.put, preferences.stored_as(scope, who.user), key, checked)
+    return (await show(store, catalog, who))[key]
 
 
-async def extend_pool(plane: Plane, who: Principal, name: str, asked: Scope | None) -> Setting:
+async def extend_pool(store: Store, catalog: Catalog, who: Principal, name: str, asked: Scope | None) -> Setting:
     """Add to the pool that is in force at that scope, so a user's first entry follows the administrator's."""
-    scope, entry = preferences.scope_to_change(who, asked, "settings"), _entry(plane, name)
+    scope, entry = preferences.scope_to_change(who, asked, "settings"), _entry(catalog, name)
 
     def commit(tx: Tx) -> None:
         settings.lock_installation(tx)
@@ -51,14 +53,14 @@ async def extend_pool(plane: Plane, who: Principal, name: str, asked: Scope | No
         if entry not in pool:
             settings.put(tx, preferences.stored_as(scope, who.user), "pool", _bounded([*pool, entry]))
 
-    await plane.store.write(commit)
-    return (await show(plane, who))["pool"]
+    await store.write(commit)
+    return (await show(store, catalog, who))["pool"]
 
 
-def _checked(plane: Plane, key: str, value: Value) -> Value:
+def _checked(catalog: Catalog, key: str, value: Value) -> Value:
     match key, value:
         case "pool", list():
-            return list(dict.fromkeys(_entry(plane, name) for name in _bounded(value)))
+            return list(dict.fromkeys(_entry(catalog, name) for name in _bounded(value)))
         case "placement", "tab" | "split":
             return value
         case "claude_subagents" | "codex_subagents", bool():
@@ -73,7 +75,7 @@ def _bounded(pool: list[str]) -> list[str]:
     return pool
 
 
-def _entry(plane: Plane, name: str) -> str:
+def _entry(catalog: Catalog, name: str) -> str:
     """An entry in its stored form. It needs no key yet: a local thread has the user's own login."""
     provider = name.strip().partition(":")[0]
     if not provider or "/" in provider:
@@ -81,19 +83,19 @@ def _entry(plane: Plane, name: str) -> str:
             "pool", f"{name[:80]!r} is not PROVIDER:MODEL, such as claude:sonnet or pi:openrouter/VENDOR/MODEL"
         )
     try:
-        pool_entry(plane, name)
+        pool_entry(catalog, name)
     except Problem as problem:
         if problem.code != "missing_key":
             raise
-    entry = pool_entry(plane, name, local=True)
+    entry = pool_entry(catalog, name, local=True)
     return f"{entry['provider']}:{entry['model']}" if entry["model"] else entry["provider"]
 
 
-def _pool_note(plane: Plane, pool: list[str]) -> str | None:
+def _pool_note(catalog: Catalog, pool: list[str]) -> str | None:
     notes = []
     for name in pool:
         try:
-            pool_entry(plane, name)
+            pool_entry(catalog, name)
         except Problem as problem:
             notes.append(f"{name} cannot run in a sandbox: {problem.message}")
     if not pool:

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 from sandboxd.control.links import turn_spec
 from sandboxd.control.links.connection import Connection
-from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import lifecycle, machines, provision
+from sandboxd.control.sandboxes.keeper_parts import KeeperParts
 from sandboxd.control.waiting import until
 from sandboxd.control.work import saved_work
 from sandboxd.errors import Problem, internal_fault
@@ -41,15 +41,15 @@ _CAUSES = {
 
 
 class Keeper:
-    def __init__(self, plane: Plane, sandbox: Sandbox) -> None:
+    def __init__(self, parts: KeeperParts, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self.link: Link | None = None
         """Set while the sandbox can take commands."""
         self._users = 0
         self.used_at = time.monotonic()
         self._crowded = False
-        self._plane, self._store = plane, plane.store
-        self._runtime = plane.runtime_of(sandbox)
+        self._parts, self._store = parts, parts.store
+        self._runtime = parts.runtimes.of(sandbox)
         self._topic = hub.sandbox(sandbox.id)
         self._committing = asyncio.Lock()
         self._failures = 0
@@ -66,7 +66,7 @@ class Keeper:
     @property
     def in_use(self) -> bool:
         """Whether a command or a model call would be cut with the link."""
-        return self._users > 0 or self._plane.gateway.is_calling(self.sandbox.id)
+        return self._users > 0 or self._parts.gateway.is_calling(self.sandbox.id)
 
     @contextmanager
     def lent(self) -> Iterator[Link]:
@@ -110,16 +110,16 @@ class Keeper:
         step = sandbox_states.next_step(sandbox)
         if step == "remove":
             await self._runtime.remove(sandbox.id)
-            await self._store.write(lifecycle.finish_removal, self._plane, sandbox)
+            await self._store.write(lifecycle.finish_removal, self._parts.trees, sandbox)
             return False
         if step == "sleep":
             await self._runtime.sleep(sandbox.id)
-            await self._store.write(lifecycle.fall_asleep, self._plane, sandbox)
+            await self._store.write(lifecycle.fall_asleep, self._parts.trees, sandbox)
             return False
         linking = self._start(sandbox) if step == "start" else self._runtime.connect(sandbox.id)
         link = await self._unless_discarded(linking)
         if link:
-            connection = Connection(self._plane, sandbox, link, self._committing)
+            connection = Connection(self._parts.connection, sandbox, link, self._committing)
             began = time.monotonic()
             try:
                 await self._serve(connection)
@@ -132,9 +132,9 @@ class Keeper:
         return True
 
     async def _start(self, sandbox: Sandbox) -> Link:
-        async with provision.step(self._plane, sandbox, "start"):
+        async with provision.step(self._parts.trees, sandbox, "start"):
             await self._runtime.start(
-                SandboxSpec(sandbox.id, sandbox.image, self._plane.signer.sign("link", sandbox.id))
+                SandboxSpec(sandbox.id, sandbox.image, self._parts.signer.sign("link", sandbox.id))
             )
             return await self._runtime.connect(sandbox.id)
 
@@ -144,14 +144,14 @@ class Keeper:
         unwanted = sandbox_states.is_disposable
 
         async def discarded() -> None:
-            while not unwanted(await until(self._plane, [self._topic], self._current, unwanted, 3600)):
+            while not unwanted(await until(self._parts.store, [self._topic], self._current, unwanted, 3600)):
                 await asyncio.sleep(1)
 
         return await race(work, discarded())
 
     async def _serve(self, connection: Connection) -> None:
         """Returns when the link has ended, or the sandbox has no more use for one."""
-        link, plane = connection.link, self._plane
+        link = connection.link
         await self._runtime.guard(self.sandbox.id, link)
         _, project = await connection.greet(self.sandbox)
 
@@ -175,8 +175,8 @@ class Keeper:
                     if connection.greeted_as and connection.greeted_as.user != sandbox.user:
                         _, project = await connection.greet(sandbox)
                     await self._mark_busy(sandbox.user is not None)
-                    await self._unless_discarded(provision.prepare(plane, link, sandbox, project))
-                    await self._store.write(lifecycle.become_ready, plane, sandbox)
+                    await self._unless_discarded(provision.prepare(self._parts.provision, link, sandbox, project))
+                    await self._store.write(lifecycle.become_ready, self._parts.trees, sandbox)
                     self.used_at = time.monotonic()
                     continue
                 if self.link is None:
@@ -189,7 +189,7 @@ class Keeper:
                 if orders:
                     self.used_at = time.monotonic()
                     await self._mark_busy(True)
-                patience = min(_CHECK_SECONDS, plane.config.sandbox.sleep_after_seconds / 2)
+                patience = min(_CHECK_SECONDS, self._parts.config.sandbox.sleep_after_seconds / 2)
                 if (self._crowded or not await watch.wait(patience)) and await self._should_sleep(connection):
                     self.link = None
                     await self._store.write(lifecycle.start_sleeping, sandbox)
@@ -202,7 +202,7 @@ class Keeper:
                 return  # An older runner saves less. It wakes at once with a new one.
             try:
                 async with asyncio.timeout(_SAVE_SECONDS):
-                    await saved_work.save(self._plane, connection.link, self.sandbox)
+                    await saved_work.save(self._parts.saves, connection.link, self.sandbox)
             except TimeoutError:
                 raise Problem("save_failed", f"it is kept, since saving took over {_SAVE_SECONDS} seconds") from None
             except Problem as problem:
@@ -217,7 +217,7 @@ class Keeper:
                 self._busy = busy
 
     async def _should_sleep(self, connection: Connection) -> bool:
-        sandbox, config = self.sandbox, self._plane.config.sandbox
+        sandbox, config = self.sandbox, self._parts.config.sandbox
         urgent, self._crowded = self._crowded or connection.version != bundle.version(), False
         if not capacity.is_due_to_sleep(sandbox, math.inf, config.sleep_after_seconds, urgent=urgent):
             return False
@@ -233,24 +233,26 @@ class Keeper:
         return False
 
     async def _recover(self, problem: Problem) -> None:
-        plane, sandbox = self._plane, await self._store.read(self._current)
+        sandbox = await self._store.read(self._current)
         starting = sandbox.state == "starting"
         if problem.code == OFFLINE and not starting:  # A laptop may sleep for days, and loses nothing.
             if sandbox.reason != OFFLINE:
-                await self._store.write(machines.mark_offline, plane, sandbox, problem.message)
+                await self._store.write(machines.mark_offline, self._parts.trees, sandbox, problem.message)
             return
         if isinstance(problem, provision.NeedsNewVolume):
             await self._runtime.remove(sandbox.id)
             return await self._store.write(lifecycle.apply, sandbox, sandbox_states.replace_volume)
         logger.info("sandbox %s: %s", sandbox.id, problem.message)
         if problem.code == "capacity":
-            await self._store.write(lifecycle.wait_in_line, plane, sandbox.id, problem.message)
+            await self._store.write(lifecycle.wait_in_line, self._parts.trees, sandbox.id, problem.message)
             return await asyncio.sleep(1)
         self._failures += 1
         if problem.code == "old_runner" or (problem.code == "sandbox_lost" and not starting):
             cause = (await self._runtime.observe(sandbox.id)).reason or ""
             reason = cause if cause in _CAUSES else "sandbox_lost"
-            return await self._store.write(lifecycle.lose, plane, sandbox, reason, _CAUSES.get(cause, lifecycle.LOST))
+            return await self._store.write(
+                lifecycle.lose, self._parts.trees, sandbox, reason, _CAUSES.get(cause, lifecycle.LOST)
+            )
         passing = problem.code in _PASSING or (problem.code in _REFUSALS and not starting)
         if passing and self._failures < (_START_TRIES if starting else _UNREACHABLE_TRIES):
             return await asyncio.sleep(min(2, 0.05 * 2**self._failures))
@@ -263,4 +265,4 @@ class Keeper:
                 problem = Problem("disk", _CAUSES["disk"])
             await (self._runtime.sleep if sandbox.used else self._runtime.remove)(sandbox.id)
             ended = True
-        await self._store.write(lifecycle.fail, plane, sandbox, problem.code, problem.message, ended=ended)
+        await self._store.write(lifecycle.fail, self._parts.trees, sandbox, problem.code, problem.message, ended=ended)

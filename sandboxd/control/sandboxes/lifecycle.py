@@ -6,7 +6,7 @@ The transitions themselves are in `rules/sandboxes/sandbox_states.py`.
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from sandboxd.control.plane import Plane
+from sandboxd.control.trees import Trees
 from sandboxd.control.waiting import until
 from sandboxd.errors import Problem
 from sandboxd.rules.event_types import SandboxStep, SetupOutput
@@ -14,8 +14,9 @@ from sandboxd.rules.sandboxes import capacity, sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Removal, Sandbox
 from sandboxd.rules.trees.settling import fail_sandbox, lose_sandbox, lose_volume
 from sandboxd.rules.trees.tree import Tree
-from sandboxd.store import hub, sandboxes, threads, trees
-from sandboxd.store.base import Tx
+from sandboxd.store import hub, sandboxes, threads
+from sandboxd.store.base import Store, Tx
+from sandboxd.store.trees import lock as lock_tree
 from sandboxd.store.work import blobs
 
 REMOVAL_SECONDS = 50
@@ -46,42 +47,42 @@ def _roots(tx: Tx, sandbox_id: str) -> list[str]:
 def lock_trees(tx: Tx, sandbox_id: str) -> None:
     """Lock the trees that have work in a sandbox. Trees are locked first, so this comes before the sandbox's lock."""
     for root_id in _roots(tx, sandbox_id):
-        trees.lock(tx, root_id)
+        lock_tree(tx, root_id)
 
 
-def in_trees(tx: Tx, plane: Plane, sandbox_id: str, rule: Callable[[Tree], object] | None = None) -> None:
+def in_trees(tx: Tx, trees: Trees, sandbox_id: str, rule: Callable[[Tree], object] | None = None) -> None:
     """Apply a rule to each tree that has work in the sandbox, and let each go on."""
     for root_id in _roots(tx, sandbox_id):
-        with plane.tree(tx, root_id) as tree:
+        with trees.locked(tx, root_id) as tree:
             if rule:
                 rule(tree)
 
 
-def log_to_waiting(tx: Tx, plane: Plane, sandbox_id: str, event: SandboxStep | SetupOutput) -> None:
+def log_to_waiting(tx: Tx, trees: Trees, sandbox_id: str, event: SandboxStep | SetupOutput) -> None:
     """Show the threads that wait for a sandbox how its start is going."""
     size = len(event["text"]) if event["type"] == "output" else 0
     for waiting in sorted(threads.active_in(tx, sandbox_id), key=lambda thread: thread.root_id):
-        with plane.tree(tx, waiting.root_id, [waiting.id]) as tree:
+        with trees.locked(tx, waiting.root_id, [waiting.id]) as tree:
             thread = tree.threads[waiting.id]
             tree.log_reported(thread, event, tree.now, thread.turn, size)
 
 
-def greet(tx: Tx, plane: Plane, kept: Sandbox, boot: str, spool: str) -> Sandbox:
+def greet(tx: Tx, trees: Trees, kept: Sandbox, boot: str, spool: str) -> Sandbox:
     """Record which runner answered. A new boot has lost the old one's turns, and a new spool is on an empty volume."""
     roots = sorted({thread.root_id for thread in threads.live_in(tx, kept.id)}) if spool != kept.spool else []
     for root_id in roots:
-        trees.lock(tx, root_id)
+        lock_tree(tx, root_id)
     lock_trees(tx, kept.id)
     with fenced(tx, kept) as sandbox:
         volume_lost = spool != sandbox.spool and sandbox_states.find_new_volume(sandbox, spool)
         restarted = boot != sandbox.boot
         turns_lost = restarted and sandbox_states.find_new_runner(sandbox, boot)
     if turns_lost:
-        in_trees(tx, plane, sandbox.id, lambda tree: lose_sandbox(tree, sandbox.id, "sandbox_lost", LOST))
+        in_trees(tx, trees, sandbox.id, lambda tree: lose_sandbox(tree, sandbox.id, "sandbox_lost", LOST))
     if restarted:
         sandboxes.drop_commands(tx, sandbox.id)
     for root_id in roots if volume_lost else ():
-        with plane.tree(tx, root_id) as tree:
+        with trees.locked(tx, root_id) as tree:
             lose_volume(tree, sandbox.id, saved=sandbox.saved is not None)
     return sandbox
 
@@ -92,39 +93,39 @@ def apply(tx: Tx, kept: Sandbox, transition: Callable[[Sandbox], None]) -> None:
         transition(sandbox)
 
 
-def become_ready(tx: Tx, plane: Plane, prepared: Sandbox) -> None:
+def become_ready(tx: Tx, trees: Trees, prepared: Sandbox) -> None:
     lock_trees(tx, prepared.id)
     with fenced(tx, prepared) as sandbox:
         if not sandbox_states.become_ready(sandbox, prepared.user):
             return
         blobs.remove(tx, sandbox.carry, sandbox.saved_homes)
         sandbox.carry = sandbox.saved_homes = None
-    in_trees(tx, plane, sandbox.id)
+    in_trees(tx, trees, sandbox.id)
 
 
-def wait_in_line(tx: Tx, plane: Plane, sandbox_id: str, why: str) -> None:
+def wait_in_line(tx: Tx, trees: Trees, sandbox_id: str, why: str) -> None:
     lock_trees(tx, sandbox_id)
     with sandboxes.changing(tx, sandbox_id) as sandbox:
         told = sandbox.detail
         sandbox_states.wait_for_room(sandbox, why)
     if sandbox.detail != told:
-        in_trees(tx, plane, sandbox_id)
+        in_trees(tx, trees, sandbox_id)
 
 
-def lose(tx: Tx, plane: Plane, kept: Sandbox, reason: str, detail: str) -> None:
+def lose(tx: Tx, trees: Trees, kept: Sandbox, reason: str, detail: str) -> None:
     """Fail the turns of a sandbox whose container has died, and put it to sleep."""
     lock_trees(tx, kept.id)
     apply(tx, kept, sandbox_states.start_sleeping)
     sandboxes.drop_commands(tx, kept.id)
-    in_trees(tx, plane, kept.id, lambda tree: lose_sandbox(tree, kept.id, reason, detail))
+    in_trees(tx, trees, kept.id, lambda tree: lose_sandbox(tree, kept.id, reason, detail))
 
 
-def fail(tx: Tx, plane: Plane, kept: Sandbox, reason: str, detail: str, *, ended: bool) -> None:
+def fail(tx: Tx, trees: Trees, kept: Sandbox, reason: str, detail: str, *, ended: bool) -> None:
     """Give up starting or saving a sandbox. If `ended`, nothing runs in it any more."""
     lock_trees(tx, kept.id)
     with fenced(tx, kept) as sandbox:
         sandbox_states.fail(sandbox, reason, detail, has_threads=bool(threads.live_in(tx, kept.id)))
-    in_trees(tx, plane, kept.id, lambda tree: fail_sandbox(tree, kept.id, reason, detail))
+    in_trees(tx, trees, kept.id, lambda tree: fail_sandbox(tree, kept.id, reason, detail))
     if ended:
         sandboxes.drop_commands(tx, kept.id)
 
@@ -139,19 +140,19 @@ def start_sleeping(tx: Tx, kept: Sandbox) -> bool:
         return True
 
 
-def fall_asleep(tx: Tx, plane: Plane, kept: Sandbox) -> None:
-    _end_container(tx, plane, kept, sandbox_states.fall_asleep)
+def fall_asleep(tx: Tx, trees: Trees, kept: Sandbox) -> None:
+    _end_container(tx, trees, kept, sandbox_states.fall_asleep)
 
 
-def finish_removal(tx: Tx, plane: Plane, kept: Sandbox) -> None:
-    _end_container(tx, plane, kept, sandbox_states.finish_removal)
+def finish_removal(tx: Tx, trees: Trees, kept: Sandbox) -> None:
+    _end_container(tx, trees, kept, sandbox_states.finish_removal)
 
 
-def _end_container(tx: Tx, plane: Plane, kept: Sandbox, transition: Callable[[Sandbox], None]) -> None:
+def _end_container(tx: Tx, trees: Trees, kept: Sandbox, transition: Callable[[Sandbox], None]) -> None:
     lock_trees(tx, kept.id)
     apply(tx, kept, transition)
     sandboxes.drop_commands(tx, kept.id)  # Its processes are gone, which is all that a stop waits for.
-    in_trees(tx, plane, kept.id)
+    in_trees(tx, trees, kept.id)
 
 
 def request_removal(tx: Tx, sandbox_id: str, how: Removal) -> None:
@@ -185,9 +186,9 @@ def record_saved(tx: Tx, kept: Sandbox, work: str, homes: str | None) -> None:
         sandbox_states.record_saved(sandbox, work, homes)
 
 
-async def removed(plane: Plane, sandbox_id: str) -> Sandbox:
+async def removed(store: Store, sandbox_id: str) -> Sandbox:
     """Wait until the sandbox's removal has ended, either way, or a while has passed."""
     topics = [hub.sandbox(sandbox_id)]
     return await until(
-        plane, topics, lambda tx: sandboxes.get(tx, sandbox_id), lambda s: not s.removal, REMOVAL_SECONDS
+        store, topics, lambda tx: sandboxes.get(tx, sandbox_id), lambda s: not s.removal, REMOVAL_SECONDS
     )

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Name, Request
 from sandboxd.control.sandboxes import lifecycle
+from sandboxd.control.trees import Trees
 from sandboxd.errors import Conflict, Forbidden, Invalid
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
@@ -40,7 +40,7 @@ class Machine(Request):
     bypass_permissions: bool = False
 
 
-def join(tx: Tx, plane: Plane, who: Principal, machine: Machine) -> Sandbox:
+def join(tx: Tx, trees: Trees, who: Principal, machine: Machine) -> Sandbox:
     """Expect a machine's dial. Each join has a new credential, so an earlier one stops working."""
     access.require_person(who, "join a machine")
     access.require_worker(who, "join a machine")
@@ -48,7 +48,7 @@ def join(tx: Tx, plane: Plane, who: Principal, machine: Machine) -> Sandbox:
     host = {**machine.model_dump(exclude={"id"}), "join": secrets.token_hex(4), "token_id": who.token_id}
     known = sandboxes.find(tx, machine.id) if machine.id else None
     if known and known.kind == "host" and known.user == who.user:
-        sandbox = _take_down(tx, plane, known.id)
+        sandbox = _take_down(tx, trees, known.id)
         if not sandbox_states.is_machine_removed(sandbox):
             with sandboxes.changing(tx, sandbox):
                 sandbox.host = host
@@ -59,45 +59,45 @@ def join(tx: Tx, plane: Plane, who: Principal, machine: Machine) -> Sandbox:
     return sandbox
 
 
-def leave(tx: Tx, plane: Plane, left: Sandbox) -> None:
+def leave(tx: Tx, trees: Trees, left: Sandbox) -> None:
     """The machine has said that it ended. One that merely goes silent may be asleep, and loses nothing."""
     lifecycle.lock_trees(tx, left.id)
     if sandboxes.get(tx, left.id, lock=True).host == left.host:  # or it has joined again since
-        _take_down(tx, plane, left.id)
+        _take_down(tx, trees, left.id)
 
 
-def disconnect(tx: Tx, plane: Plane, token_ids: set[str]) -> None:
+def disconnect(tx: Tx, trees: Trees, token_ids: set[str]) -> None:
     """End the credentials of the machines that joined with these tokens. Their threads stay."""
     for machine in sandboxes.machines(tx):
         # A disabled user's machine is removed instead, and learns that over its link.
         if machine.host.get("token_id") in token_ids and users.principal(tx, machine.user or ""):
-            with sandboxes.changing(tx, _take_down(tx, plane, machine.id, _REVOKED)) as down:
+            with sandboxes.changing(tx, _take_down(tx, trees, machine.id, _REVOKED)) as down:
                 down.host = {**down.host, "join": secrets.token_hex(4)}
 
 
-def _take_down(tx: Tx, plane: Plane, sandbox_id: str, why: str = _LEFT) -> Sandbox:
+def _take_down(tx: Tx, trees: Trees, sandbox_id: str, why: str = _LEFT) -> Sandbox:
     lifecycle.lock_trees(tx, sandbox_id)
     with sandboxes.changing(tx, sandbox_id) as sandbox:
         was_connected = sandbox_states.disconnect_machine(sandbox)
     if was_connected:
-        lifecycle.in_trees(tx, plane, sandbox_id, lambda tree: lose_sandbox(tree, sandbox_id, "sandbox_lost", why))
+        lifecycle.in_trees(tx, trees, sandbox_id, lambda tree: lose_sandbox(tree, sandbox_id, "sandbox_lost", why))
         sandboxes.drop_commands(tx, sandbox_id)
     return sandbox
 
 
-def mark_offline(tx: Tx, plane: Plane, kept: Sandbox, detail: str) -> None:
+def mark_offline(tx: Tx, trees: Trees, kept: Sandbox, detail: str) -> None:
     """It keeps its turns, and is offered no new thread until it dials again."""
     lifecycle.lock_trees(tx, kept.id)
     with lifecycle.fenced(tx, kept) as machine:
         sandbox_states.go_offline(machine, detail)
-    lifecycle.in_trees(tx, plane, kept.id, lambda tree: hold_up(tree, kept.id, detail))
+    lifecycle.in_trees(tx, trees, kept.id, lambda tree: hold_up(tree, kept.id, detail))
 
 
-def mark_online(tx: Tx, plane: Plane, sandbox: Sandbox) -> None:
+def mark_online(tx: Tx, trees: Trees, sandbox: Sandbox) -> None:
     """`sandbox` and its trees are locked."""
     with sandboxes.changing(tx, sandbox):
         sandbox_states.come_online(sandbox)
-    lifecycle.in_trees(tx, plane, sandbox.id, lambda tree: hold_up(tree, sandbox.id, None))
+    lifecycle.in_trees(tx, trees, sandbox.id, lambda tree: hold_up(tree, sandbox.id, None))
 
 
 def choose(tx: Tx, user: str, cwd: str | None) -> Sandbox:

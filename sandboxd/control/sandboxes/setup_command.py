@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable
 
-from sandboxd.control.plane import Plane
 from sandboxd.control.projects import secrets
 from sandboxd.control.sandboxes import lifecycle
+from sandboxd.control.sandboxes.keeper_parts import ProvisionParts
 from sandboxd.errors import Invalid, Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.event_types import SetupOutdated, SetupOutput
@@ -22,17 +22,20 @@ _NO_BASE = "This code is not trusted and has no trusted base at hand, so set-up 
 
 
 class SetUp:
-    def __init__(self, plane: Plane, link: Link, sandbox: Sandbox, command: str) -> None:
-        self._plane, self._link, self._sandbox, self._command = plane, link, sandbox, command
+    def __init__(self, parts: ProvisionParts, link: Link, sandbox: Sandbox, command: str) -> None:
+        self._parts, self._link, self._sandbox, self._command = parts, link, sandbox, command
 
     async def with_full_reach(self) -> None:
         """Any public host is in reach, so nothing but trusted code may ever have been on the volume."""
-        plane, link, sandbox = self._plane, self._link, self._sandbox
+        link, sandbox = self._link, self._sandbox
         if await setup.is_current(link, self._command):
             return
-        own, ahead = await plane.store.read(secrets.environment, plane, sandbox, True), sandbox.user is None
+        own, ahead = (
+            await self._parts.store.read(secrets.environment, self._parts.vault, sandbox, True),
+            sandbox.user is None,
+        )
         try:
-            with plane.gateway.setup_runs.open(sandbox.id) as token:
+            with self._parts.gateway.setup_runs.open(sandbox.id) as token:
                 await self._in_time(setup.run(link, self._command, self._show, token=token, secrets=own, ahead=ahead))
         except Problem as problem:
             if problem.code == "setup" and sandbox.restricted:
@@ -57,7 +60,7 @@ class SetUp:
             await self._warn(f"{cause} {_TRUST}, which gives set-up its full reach.\n{problem.message}")
 
     async def _in_time(self, running: Awaitable[None]) -> None:
-        limit = self._plane.config.sandbox.setup_timeout_seconds
+        limit = self._parts.config.sandbox.setup_timeout_seconds
         try:
             async with asyncio.timeout(limit):
                 await running
@@ -65,8 +68,10 @@ class SetUp:
             raise Invalid("setup", f"set-up ran for over {limit:g} seconds (sandbox.setup_timeout_seconds)") from None
 
     async def _show(self, text: str) -> None:
-        plane, output = self._plane, SetupOutput(type="output", stream="setup", text=text)
-        await plane.store.write(lambda tx: lifecycle.log_to_waiting(tx, plane, self._sandbox.id, output))
+        output = SetupOutput(type="output", stream="setup", text=text)
+        await self._parts.store.write(
+            lambda tx: lifecycle.log_to_waiting(tx, self._parts.trees, self._sandbox.id, output)
+        )
 
     async def _warn(self, message: str) -> None:
         warning = SetupOutdated(type="setup.outdated", message=message, text=f"[sandboxd] {message}")
@@ -76,4 +81,4 @@ class SetUp:
                 if thread.sandbox_id == self._sandbox.id and thread.active:
                     tree.post(thread, "warning", None, warning)
 
-        await self._plane.store.write(lifecycle.in_trees, self._plane, self._sandbox.id, post)
+        await self._parts.store.write(lifecycle.in_trees, self._parts.trees, self._sandbox.id, post)

@@ -6,16 +6,20 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from sandboxd.control.plane import Plane
+from sandboxd.config import Config
+from sandboxd.config.sandbox import SandboxConfig
+from sandboxd.control.replica import Replica
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.sandboxes.fleet import StoredFleet
+from sandboxd.control.trees import Trees
 from sandboxd.errors import Problem
 from sandboxd.link import bundle
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes import capacity
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.runtimes import Runtime
 from sandboxd.store import hub, projects, sandboxes, settings
-from sandboxd.store.base import Tx
+from sandboxd.store.base import Store, Tx
 
 RECENT_SECONDS = 4 * 3600
 RECENT_PROJECTS = 4
@@ -25,28 +29,28 @@ _START_SECONDS = 10
 """A sandbox that is starting has the engine to itself for this long."""
 
 
-def image_of(plane: Plane, project: Project | None) -> str:
-    return (project and project.image) or plane.config.sandbox.image
+def image_of(config: SandboxConfig, project: Project | None) -> str:
+    return (project and project.image) or config.image
 
 
-def key(plane: Plane, image_id: str, project: Project | None) -> str:
+def key(config: Config, image_id: str, project: Project | None) -> str:
     """All that a spare was made from. When any of it changes, no request matches that spare any more."""
     parts = (
         image_id,
         bundle.version(),
-        plane.config.sandbox,
-        plane.config.kubernetes,
+        config.sandbox,
+        config.kubernetes,
         project and (project.id, project.revision),
     )
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-async def refill(plane: Plane) -> None:
-    with plane.store.hub.watch(hub.SANDBOXES) as watch:
+async def refill(store: Store, config: Config, runtime: Runtime) -> None:
+    with store.hub.watch(hub.SANDBOXES) as watch:
         while True:
-            wanted = await _wanted(plane)
+            wanted = await _wanted(store, config, runtime)
             if wanted is not None:
-                await plane.store.write(_adjust, plane, wanted)
+                await store.write(_adjust, config, wanted)
             await watch.wait(60)
             # Refilling competes with live requests for the engine, so it waits for a lull.
             for _ in range(10):
@@ -55,46 +59,46 @@ async def refill(plane: Plane) -> None:
                     break
 
 
-async def _wanted(plane: Plane) -> dict[str, Project | None] | None:
+async def _wanted(store: Store, config: Config, runtime: Runtime) -> dict[str, Project | None] | None:
     """The kinds of spare to keep, by key; None if the engine cannot say."""
-    if not plane.config.sandbox.spares:
+    if not config.sandbox.spares:
         return {}
-    recent = await plane.store.read(projects.recently_used, time.time() - RECENT_SECONDS, RECENT_PROJECTS)
+    recent = await store.read(projects.recently_used, time.time() - RECENT_SECONDS, RECENT_PROJECTS)
     wanted: dict[str, Project | None] = {}
     for project in [None, *recent]:
         try:
-            wanted[key(plane, await plane.runtime.check(image_of(plane, project)), project)] = project
+            wanted[key(config, await runtime.check(image_of(config.sandbox, project)), project)] = project
         except Problem as problem:
             if problem.code == "engine_down":
                 return None
     return wanted
 
 
-def _adjust(tx: Tx, plane: Plane, wanted: dict[str, Project | None]) -> None:
+def _adjust(tx: Tx, config: Config, wanted: dict[str, Project | None]) -> None:
     """Retire the spares that nothing would claim, and start at most one new one."""
     settings.lock_installation(tx)
     now = time.time()
-    counts = {key: 1 if project else plane.config.sandbox.spares for key, project in wanted.items()}
+    counts = {key: 1 if project else config.sandbox.spares for key, project in wanted.items()}
     failing = sandboxes.failed_spare_keys(tx, now - _RETRY_SECONDS)
-    plan = capacity.plan_spares(StoredFleet(tx, plane.config), sandboxes.spares(tx), counts, failing)
+    plan = capacity.plan_spares(StoredFleet(tx, config), sandboxes.spares(tx), counts, failing)
     for sandbox_id in plan.discard:
         lifecycle.discard_spare(tx, sandbox_id)
     if plan.add and not sandboxes.any_started_since(tx, now - _START_SECONDS):
         project = wanted[plan.add]
         spare = Sandbox(new_id("sb"), now, None, project.id if project else None, spare_key=plan.add)
-        sandboxes.add(tx, replace(spare, image=image_of(plane, project)))
+        sandboxes.add(tx, replace(spare, image=image_of(config.sandbox, project)))
 
 
-async def remove_own(plane: Plane) -> None:
+async def remove_own(trees: Trees, runtime: Runtime, replica: Replica) -> None:
     """At shutdown, after this replica's keepers have ended."""
 
     def retire(tx: Tx) -> list[Sandbox]:
-        own = (spare for spare in sandboxes.spares(tx) if spare.owner == plane.replica)
+        own = (spare for spare in sandboxes.spares(tx) if spare.owner == replica.id)
         return [locked for spare in own if (locked := lifecycle.discard_spare(tx, spare.id))]
 
     async def remove(spare: Sandbox) -> None:
         with suppress(Problem):  # The next keeper finishes the job.
-            await plane.runtime.remove(spare.id)
-            await plane.store.write(lifecycle.finish_removal, plane, spare)
+            await runtime.remove(spare.id)
+            await trees.store.write(lifecycle.finish_removal, trees, spare)
 
-    await asyncio.gather(*map(remove, await plane.store.write(retire)))
+    await asyncio.gather(*map(remove, await trees.store.write(retire)))

@@ -3,10 +3,12 @@
 import time
 from dataclasses import dataclass
 
-from sandboxd.control.links import replicas
-from sandboxd.control.plane import Plane
+from sandboxd.config import Config
+from sandboxd.control.replica import Replica
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.sandboxes.fleet import StoredFleet
+from sandboxd.control.sandboxes.keepers import Keepers
+from sandboxd.control.trees import Trees
 from sandboxd.rules.sandboxes import capacity, deadlocks, sandbox_states
 from sandboxd.rules.sandboxes.deadlocks import Deadlock
 from sandboxd.rules.sandboxes.liveness import BEAT_SECONDS
@@ -29,74 +31,78 @@ class _Round:
     """Why it waits, for each sandbox in line whose threads have not been told yet."""
 
 
-async def supervise(plane: Plane) -> None:
+async def supervise(trees: Trees, config: Config, keepers: Keepers, replica: Replica) -> None:
     first_seen: dict[Deadlock, float] = {}
     recheck_at = 0.0
-    with plane.store.hub.watch(hub.SANDBOXES) as watch:
+    with trees.store.hub.watch(hub.SANDBOXES) as watch:
         while True:
             if time.monotonic() >= recheck_at:  # The commit that made one ours may have outlived its caller.
                 recheck_at = time.monotonic() + _RECHECK_KEEPERS_SECONDS
-                for sandbox in await plane.store.read(sandboxes.kept_by, plane.replica):
-                    plane.keepers.keep(sandbox)
-            blocked = await _run_round(plane) if await plane.store.read(_needs_a_round, plane) else {}
-            first_seen = await _break_deadlocks(plane, blocked, first_seen) if blocked else {}
-            quiet = BEAT_SECONDS if plane.store.shared else _RECHECK_KEEPERS_SECONDS
+                for sandbox in await trees.store.read(sandboxes.kept_by, replica.id):
+                    keepers.keep(sandbox)
+            blocked = (
+                await _run_round(trees, config, keepers, replica)
+                if await trees.store.read(_needs_a_round, replica)
+                else {}
+            )
+            first_seen = await _break_deadlocks(trees, config, blocked, first_seen) if blocked else {}
+            quiet = BEAT_SECONDS if trees.store.shared else _RECHECK_KEEPERS_SECONDS
             await watch.wait(_REPLAN_SECONDS if blocked else quiet)
 
 
-def _needs_a_round(tx: Tx, plane: Plane) -> bool:
-    return sandboxes.any_in_line(tx) or bool(sandboxes.unkept(tx, replicas.alive(tx, plane)))
+def _needs_a_round(tx: Tx, replica: Replica) -> bool:
+    return sandboxes.any_in_line(tx) or bool(sandboxes.unkept(tx, replica.alive(tx)))
 
 
-async def _run_round(plane: Plane) -> dict[str, str]:
+async def _run_round(trees: Trees, config: Config, keepers: Keepers, replica: Replica) -> dict[str, str]:
     """Plan once and act on it. Returns the full scope of each sandbox that still waits."""
-    round = await plane.store.write(_plan_and_assign, plane)
+    round = await trees.store.write(_plan_and_assign, config, keepers, replica)
     for sandbox in round.kept:
-        plane.keepers.keep(sandbox)
+        keepers.keep(sandbox)
     for sandbox_id, why in round.news.items():
-        await plane.store.write(lifecycle.wait_in_line, plane, sandbox_id, why)
-    for keeper in filter(None, map(plane.keepers.get, round.plan.sleep)):
+        await trees.store.write(lifecycle.wait_in_line, trees, sandbox_id, why)
+    for keeper in filter(None, map(keepers.get, round.plan.sleep)):
         keeper.ask_to_sleep()
     return round.plan.blocked
 
 
-def _plan_and_assign(tx: Tx, plane: Plane) -> _Round:
+def _plan_and_assign(tx: Tx, config: Config, keepers: Keepers, replica: Replica) -> _Round:
     settings.lock_installation(tx)  # One replica plans at a time.
-    kept, alive = [], replicas.alive(tx, plane)
+    kept, alive = [], replica.alive(tx)
     for sandbox_id in sandboxes.unkept(tx, alive):
         with sandboxes.changing(tx, sandbox_id) as sandbox:
             if sandbox.owner not in alive:
-                sandbox_states.take_over(sandbox, plane.replica)
+                sandbox_states.take_over(sandbox, replica.id)
                 kept.append(sandbox)
-    fleet = StoredFleet(tx, plane.config, idle_seconds=plane.keepers.idle_seconds)
+    fleet = StoredFleet(tx, config, idle_seconds=keepers.idle_seconds)
     plan = capacity.plan(fleet)
     for sandbox_id in plan.start:
         with sandboxes.changing(tx, sandbox_id) as sandbox:
             if sandbox.state == "pending":
-                sandbox_states.start(sandbox, plane.replica)
+                sandbox_states.start(sandbox, replica.id)
                 kept.append(sandbox)
     for sandbox_id in plan.discard:
         lifecycle.discard_spare(tx, sandbox_id)
     limits = {s.id: (s.detail, fleet.limit(plan.blocked[s.id])) for s in fleet.waiting() if s.id in plan.blocked}
     news = {id: limit.reached for id, (told, limit) in limits.items() if limit and limit.reached != told}
-    return _Round(plan, [sandbox for sandbox in kept if sandbox.owner == plane.replica], news)
+    return _Round(plan, [sandbox for sandbox in kept if sandbox.owner == replica.id], news)
 
 
 async def _break_deadlocks(
-    plane: Plane, blocked: dict[str, str], first_seen: dict[Deadlock, float]
+    trees: Trees, config: Config, blocked: dict[str, str], first_seen: dict[Deadlock, float]
 ) -> dict[Deadlock, float]:
     """End the deadlocks that have lasted. Returns since when each of the others has been seen."""
     now, young = time.monotonic(), {}
-    for deadlock in await plane.store.read(lambda tx: deadlocks.find(StoredFleet(tx, plane.config), blocked)):
+    for deadlock in await trees.store.read(lambda tx: deadlocks.find(StoredFleet(tx, config), blocked)):
         if now - (since := first_seen.get(deadlock, now)) < _STANDSTILL_SECONDS:
             young[deadlock] = since
         else:
-            await plane.store.write(_resolve, plane, deadlock)
+            await trees.store.write(_resolve, trees, deadlock)
     return young
 
 
-def _resolve(tx: Tx, plane: Plane, deadlock: Deadlock) -> None:
-    with plane.tree(tx, deadlock.root_id) as tree:
+def _resolve(tx: Tx, trees: Trees, deadlock: Deadlock) -> None:
+    with trees.locked(tx, deadlock.root_id) as tree:
         refused = deadlocks.resolve(tree, deadlock)
     for sandbox_id in sorted({thread.sandbox_id for thread in refused if thread.sandbox_id}):
         with sandboxes.changing(tx, sandbox_id) as sandbox:

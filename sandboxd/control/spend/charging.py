@@ -5,9 +5,8 @@ import time
 from dataclasses import replace
 
 from sandboxd.config.limits import LimitsConfig
-from sandboxd.control.links import replicas
-from sandboxd.control.plane import Plane
 from sandboxd.control.spend import quotas
+from sandboxd.control.spend.ledger import Ledger
 from sandboxd.errors import Problem
 from sandboxd.gateway.base import Caller, ModelCall
 from sandboxd.models.upstreams import same_model
@@ -26,14 +25,14 @@ _PATIENCE_ROUNDS = 10
 """How many looks in a row, a heartbeat apart, must find a replica dead before its calls are charged for it."""
 
 
-def record(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
+def record(tx: Tx, ledger: Ledger, caller: Caller, call: ModelCall) -> None:
     """Replace the call's reservation with its cost. A call that is no longer open has been charged already."""
     if not (closed := spend.close(tx, caller.call_id)):
         return
     if closed.charged is None:
-        _charge(tx, plane, caller, call)
+        _charge(tx, ledger, caller, call)
     elif call.cost_usd > (estimate := ModelCall(**closed.charged)).cost_usd:
-        _charge(tx, plane, caller, _beyond(estimate, call))
+        _charge(tx, ledger, caller, _beyond(estimate, call))
 
 
 def _beyond(estimate: ModelCall, call: ModelCall) -> ModelCall:
@@ -50,27 +49,27 @@ def _beyond(estimate: ModelCall, call: ModelCall) -> ModelCall:
     )
 
 
-def _charge(tx: Tx, plane: Plane, caller: Caller, call: ModelCall) -> None:
+def _charge(tx: Tx, ledger: Ledger, caller: Caller, call: ModelCall) -> None:
     known, event = threads.find(tx, caller.thread_id), call.event()
     if known is None:
         return
     # A call that was cut by archiving has still cost money.
     archived = [known.id, *threads.ancestors(tx, known)] if known.status == "archived" else []
-    with plane.tree(tx, known.root_id, archived) as tree:
+    with ledger.trees.locked(tx, known.root_id, archived) as tree:
         if known.id not in tree.threads:  # It was archived while this waited for the tree's lock.
-            return _charge(tx, plane, caller, call)
+            return _charge(tx, ledger, caller, call)
         thread = tree.threads[known.id]
         budgets.charge(tree, thread, event)
         spend.record(tx, thread, event, tree.now)
         stored_quotas.charge(tx, scopes(thread.user, thread.project_id), call.cost_usd)
         tree.log_reported(thread, event, tree.now, caller.turn, 0)
         if not archived:
-            halt_if_spent(tree, plane.config.limits, thread)
+            halt_if_spent(tree, ledger.limits, thread)
         # A harness's side calls on a smaller model say nothing about the pool's entry.
         if attempts.is_current(thread, caller.attempt) and same_model(thread.model, call.model):
             attempts.fail_over(tree, thread, call.failure, call.detail)
     if archived:
-        with plane.tree(tx, known.root_id) as tree:
+        with ledger.trees.locked(tx, known.root_id) as tree:
             nearest = next((tree.threads[each] for each in archived if each in tree.threads), None)
             if nearest and (gauge := budgets.spent(tree, nearest)) and not gauge.keeper.halted:
                 budgets.enforce(tree, gauge)
@@ -92,14 +91,14 @@ def halt_if_spent(tree: StoredTree, limits: LimitsConfig, thread: Thread) -> Pro
     return refusal
 
 
-def record_abandoned(tx: Tx, plane: Plane, replica: str) -> bool:
+def record_abandoned(tx: Tx, ledger: Ledger, replica: str) -> bool:
     """Charge one call that a dead server had in flight, as it stood at its last note. False if none is left."""
     if found := spend.abandon(tx, replica, time.time()):
-        _charge(tx, plane, Caller(**found[0]), ModelCall(**found[1]))
+        _charge(tx, ledger, Caller(**found[0]), ModelCall(**found[1]))
     return bool(found)
 
 
-async def charge_for_the_dead(plane: Plane) -> None:
+async def charge_for_the_dead(ledger: Ledger) -> None:
     """Charge the calls that dead servers left open, which frees their reservations.
 
     A replica that only lost the database for a while looks dead too, as all do when the database itself stalls. So it
@@ -107,15 +106,15 @@ async def charge_for_the_dead(plane: Plane) -> None:
     """
 
     def silent(tx: Tx) -> set[str]:
-        return spend.replicas_with_calls(tx) - replicas.alive(tx, plane)
+        return spend.replicas_with_calls(tx) - ledger.replica.alive(tx)
 
     rounds: dict[str, int] = {}
     while True:
-        rounds = {replica: rounds.get(replica, 0) + 1 for replica in await plane.store.read(silent)}
+        rounds = {replica: rounds.get(replica, 0) + 1 for replica in await ledger.store.read(silent)}
         for replica, count in rounds.items():
-            if count > _PATIENCE_ROUNDS or not plane.store.shared:
-                while await plane.store.write(record_abandoned, plane, replica):
+            if count > _PATIENCE_ROUNDS or not ledger.store.shared:
+                while await ledger.store.write(record_abandoned, ledger, replica):
                     pass
-        if not plane.store.shared:
+        if not ledger.store.shared:
             return
         await asyncio.sleep(BEAT_SECONDS)

@@ -4,11 +4,13 @@ from dataclasses import asdict
 from functools import partial
 
 from sandboxd.control.auth import thread_tokens
-from sandboxd.control.plane import Plane
+from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.projects import submodules
 from sandboxd.control.spend import charging, quotas, reserving
+from sandboxd.control.spend.ledger import Ledger
 from sandboxd.control.work import push_policy
 from sandboxd.control.work.trust import StoredPushLog
+from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.errors import Forbidden, Unauthorized
 from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
 from sandboxd.rules.event_types import EgressRefused
@@ -22,13 +24,13 @@ from sandboxd.workspaces import GitGrant
 
 
 class StoredGatewayPolicy:
-    def __init__(self, plane: Plane) -> None:
-        self._plane = plane
-        self._waiting = reserving.WaitingCalls(plane)
+    def __init__(self, ledger: Ledger, saves: WorkStorage, lender: LinkLender) -> None:
+        self._ledger, self._saves, self._lender = ledger, saves, lender
+        self._waiting = reserving.WaitingCalls(ledger)
 
     def _thread(self, tx: Tx, sandbox_id: str, token: str) -> Thread | None:
         """A thread's token is good only in its own sandbox."""
-        thread = threads.find(tx, thread_tokens.named_by(self._plane.signer, token) or "")
+        thread = threads.find(tx, thread_tokens.named_by(self._lender.signer, token) or "")
         return thread if thread and thread.sandbox_id == sandbox_id else None
 
     async def admit(self, sandbox_id: str, token: str) -> Caller:
@@ -37,7 +39,7 @@ class StoredGatewayPolicy:
             if thread is None:
                 raise Unauthorized("bad_token", "this is not the token of a thread in this sandbox")
             reserving.require_running(thread)
-            quotas.admit(tx, self._plane.config.limits, thread.user, thread.project_id, spends=False)
+            quotas.admit(tx, self._ledger.limits, thread.user, thread.project_id, spends=False)
             project = projects.find(tx, thread.project_id)
             return Caller(
                 thread.id,
@@ -50,7 +52,7 @@ class StoredGatewayPolicy:
                 web_tools=bool(project and project.web_tools),
             )
 
-        return await self._plane.store.read(look)
+        return await self._ledger.store.read(look)
 
     async def reserve(self, caller: Caller, usd: float, so_far: ModelCall) -> None:
         await self._waiting.reserve(caller, usd, so_far)
@@ -59,10 +61,10 @@ class StoredGatewayPolicy:
         await self._waiting.release(caller)
 
     async def note(self, caller: Caller, usd: float, so_far: ModelCall) -> bool:
-        return await self._plane.store.write(spend.note, caller.call_id, usd, asdict(so_far))
+        return await self._ledger.store.write(spend.note, caller.call_id, usd, asdict(so_far))
 
     async def record(self, caller: Caller, call: ModelCall) -> None:
-        await self._plane.store.write(charging.record, self._plane, caller, call)
+        await self._ledger.store.write(charging.record, self._ledger, caller, call)
 
     def _place(self, tx: Tx, sandbox_id: str) -> tuple[Sandbox, Project | None]:
         sandbox = sandboxes.get(tx, sandbox_id)
@@ -80,28 +82,28 @@ class StoredGatewayPolicy:
             thread = self._thread(tx, sandbox_id, token)
             if thread:
                 reserving.require_running(thread)
-                quotas.admit(tx, self._plane.config.limits, thread.user, thread.project_id, spends=False)
+                quotas.admit(tx, self._ledger.limits, thread.user, thread.project_id, spends=False)
             return EgressGrant(allow, thread.id if thread else None, name)
 
-        return await self._plane.store.read(grant)
+        return await self._ledger.store.read(grant)
 
     async def refused(self, grant: EgressGrant, host: str, port: int, message: str) -> None:
         def log(tx: Tx, thread_id: str) -> None:
-            with self._plane.tree(tx, threads.get(tx, thread_id).root_id, [thread_id]) as tree:
+            with self._ledger.trees.locked(tx, threads.get(tx, thread_id).root_id, [thread_id]) as tree:
                 thread = tree.threads[thread_id]
                 event = EgressRefused(type="egress.refused", host=host, port=port, message=message)
                 tree.log_reported(thread, event, tree.now, thread.turn, len(message))
 
         if grant.thread_id:
-            await self._plane.store.write(log, grant.thread_id)
+            await self._ledger.store.write(log, grant.thread_id)
 
     async def git(self, sandbox_id: str) -> GitGrant:
-        sandbox, project = await self._plane.store.read(self._place, sandbox_id)
+        sandbox, project = await self._ledger.store.read(self._place, sandbox_id)
         if project is None:
             raise Forbidden("no_project", "this sandbox has no project, so it reaches no repository")
         if sandbox.restricted:
             return GitGrant(project.repo, restricted=True)
-        project = await submodules.adopt(self._plane, project)
-        holds = partial(push_policy.holds_of, self._plane, sandbox)
-        branch, log = sandbox.branch if project.push else None, StoredPushLog(self._plane.store)
+        project = await submodules.adopt(self._ledger.store, self._saves.workspaces, project)
+        holds = partial(push_policy.holds_of, self._saves, self._lender, sandbox)
+        branch, log = sandbox.branch if project.push else None, StoredPushLog(self._ledger.store)
         return GitGrant(project.repo, tuple(project.submodules), branch, holds, log)

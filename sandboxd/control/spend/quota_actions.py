@@ -5,12 +5,14 @@ from typing import Annotated, Self
 
 from pydantic import ByteSize, Field, model_validator
 
+from sandboxd.config.limits import LimitsConfig
 from sandboxd.control.auth import authorize
 from sandboxd.control.auth.users import UserName
-from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
 from sandboxd.control.spend import quotas
+from sandboxd.control.trees import Trees
 from sandboxd.errors import Problem
+from sandboxd.gateway.server import Gateway
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.trees import budgets
@@ -19,7 +21,7 @@ from sandboxd.rules.users import ADMIN, EVERYONE, scopes
 from sandboxd.store import hub, projects, threads
 from sandboxd.store.accounts import quotas as stored
 from sandboxd.store.accounts import users
-from sandboxd.store.base import Tx
+from sandboxd.store.base import Store, Tx
 from sandboxd.store.trees import StoredTree
 
 _GO_ON = "[sandboxd] An operator paused your work, and has resumed it. Go on from where you were."
@@ -80,7 +82,7 @@ def visible_scopes(tx: Tx, who: Principal) -> list[str]:
     return [EVERYONE, *(scopes(name, None)[0] for name in sorted(names)), *(scopes(None, id)[0] for id in sorted(ids))]
 
 
-async def pause(plane: Plane, who: Principal, target: Pause) -> str:
+async def pause(store: Store, who: Principal, target: Pause) -> str:
     """From the commit on, nothing in the scope starts or calls a model. Each replica then cuts its calls in flight."""
     access.require_operator(who, "pause work")
 
@@ -90,22 +92,22 @@ async def pause(plane: Plane, who: Principal, target: Pause) -> str:
         tx.publish(stored.PAUSES)
         return scope
 
-    return await plane.store.write(commit)
+    return await store.write(commit)
 
 
-async def cut_paused_calls(plane: Plane) -> None:
+async def cut_paused_calls(store: Store, gateway: Gateway) -> None:
     seen: set[tuple[str, float | None]] = set()
-    with plane.store.hub.watch(stored.PAUSES) as watch:
+    with store.hub.watch(stored.PAUSES) as watch:
         while True:
-            paused = await plane.store.read(stored.paused)
+            paused = await store.read(stored.paused)
             current = {(account.scope, account.paused_at) for account in paused}
             for scope, _ in current - seen:
-                plane.gateway.cut(await plane.store.read(threads.live_ids, scope))
+                gateway.cut(await store.read(threads.live_ids, scope))
             seen = current
             await watch.wait()
 
 
-async def resume(plane: Plane, who: Principal, target: Pause) -> str:
+async def resume(trees: Trees, limits: LimitsConfig, who: Principal, target: Pause) -> str:
     """Lift a pause, and tell the agents whose turns it ended to go on."""
     access.require_operator(who, "resume work")
 
@@ -119,12 +121,12 @@ async def resume(plane: Plane, who: Principal, target: Pause) -> str:
             if (thread.status, thread.reason) != ("failed", "paused") or thread.halted or budgets.spent(tree, thread):
                 continue
             try:
-                quotas.admit(tree.tx, plane.config.limits, thread.user, thread.project_id, spends=False)
+                quotas.admit(tree.tx, limits, thread.user, thread.project_id, spends=False)
             except Problem:  # Another pause still covers it.
                 continue
             tell_as_system(tree, thread, _GO_ON)
 
-    scope, roots = await plane.store.write(commit)
+    scope, roots = await trees.store.write(commit)
     for root_id in roots:
-        await plane.change(root_id, go_on)
+        await trees.change(root_id, go_on)
     return scope

@@ -3,8 +3,9 @@
 import asyncio
 from weakref import WeakValueDictionary
 
-from sandboxd.control.plane import Plane
 from sandboxd.control.spend import charging, quotas
+from sandboxd.control.spend.ledger import Ledger
+from sandboxd.control.trees import Trees
 from sandboxd.errors import Forbidden, Problem
 from sandboxd.gateway.base import Caller, ModelCall
 from sandboxd.rules import reservations
@@ -25,13 +26,13 @@ def require_running(thread: Thread) -> None:
         raise Forbidden("stopped", f"thread {thread.id} is stopped")
 
 
-def try_reserve(tx: Tx, plane: Plane, caller: Caller, usd: float, so_far: ModelCall) -> Allowance | Problem | None:
+def try_reserve(tx: Tx, ledger: Ledger, caller: Caller, usd: float, so_far: ModelCall) -> Allowance | Problem | None:
     """Open the call, or return the allowance that it must wait for, or why it is refused.
 
     A refusal that halts work is returned and not raised, since the halt has to be committed.
     """
-    limits, root_id = plane.config.limits, caller.lineage[-1]
-    with plane.tree(tx, root_id, caller.lineage) as tree:
+    limits, root_id = ledger.limits, caller.lineage[-1]
+    with ledger.trees.locked(tx, root_id, caller.lineage) as tree:
         thread = tree.live(caller.thread_id)
         require_running(thread)
         monthly = quotas.lock_allowances(tx, limits, thread.user, thread.project_id)
@@ -40,17 +41,17 @@ def try_reserve(tx: Tx, plane: Plane, caller: Caller, usd: float, so_far: ModelC
             blocking = reservations.in_the_way([*budgets.allowances(tree, thread), *monthly], held)
             reservations.show_wait(tree, thread, blocking)
             if blocking is None:
-                spend.open_call(tx, plane.replica, thread, caller.lineage, caller.stored(), usd, vars(so_far))
+                spend.open_call(tx, ledger.replica.id, thread, caller.lineage, caller.stored(), usd, vars(so_far))
             return blocking
-    with plane.tree(tx, root_id) as tree:
+    with ledger.trees.locked(tx, root_id) as tree:
         refusal = charging.halt_if_spent(tree, limits, tree.live(caller.thread_id))
-    return refusal or try_reserve(tx, plane, caller, usd, so_far)  # The month has just turned.
+    return refusal or try_reserve(tx, ledger, caller, usd, so_far)  # The month has just turned.
 
 
-def release(tx: Tx, plane: Plane, caller: Caller) -> None:
+def release(tx: Tx, trees: Trees, caller: Caller) -> None:
     """Forget a call that was never sent."""
     spend.close(tx, caller.call_id)
-    with plane.tree(tx, caller.lineage[-1], [caller.thread_id]) as tree:
+    with trees.locked(tx, caller.lineage[-1], [caller.thread_id]) as tree:
         if thread := tree.threads.get(caller.thread_id):
             reservations.show_wait(tree, thread, None)
 
@@ -58,16 +59,16 @@ def release(tx: Tx, plane: Plane, caller: Caller) -> None:
 class WaitingCalls:
     """This replica's calls that have yet to start. Of those that wait for one allowance, only the first asks again."""
 
-    def __init__(self, plane: Plane) -> None:
-        self._plane = plane
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._attempts: dict[str, asyncio.Task[Allowance | Problem | None]] = {}
 
     async def reserve(self, caller: Caller, usd: float, so_far: ModelCall) -> None:
-        store = self._plane.store
+        store = self._ledger.store
 
         async def attempt() -> str | None:
-            asking = asyncio.create_task(store.write_unsynced(try_reserve, self._plane, caller, usd, so_far))
+            asking = asyncio.create_task(store.write_unsynced(try_reserve, self._ledger, caller, usd, so_far))
             self._attempts[caller.call_id] = asking
             outcome = await asyncio.shield(asking)
             if isinstance(outcome, Problem):
@@ -86,4 +87,4 @@ class WaitingCalls:
         """An attempt that was on its way when the caller left may still commit, so this waits for it."""
         if asking := self._attempts.pop(caller.call_id, None):
             await asyncio.gather(asking, return_exceptions=True)
-        await self._plane.store.write(release, self._plane, caller)
+        await self._ledger.store.write(release, self._ledger.trees, caller)

@@ -7,8 +7,9 @@ from typing import Self
 
 from pydantic import ByteSize
 
-from sandboxd.control.plane import Plane
+from sandboxd.config.limits import LimitsConfig
 from sandboxd.control.sandboxes import lifecycle
+from sandboxd.control.spend.space import StorageSpace
 from sandboxd.errors import Conflict, Invalid, Problem
 from sandboxd.link.session import Link
 from sandboxd.rules import access
@@ -27,29 +28,29 @@ _IDLE_SHARE = 50
 """Measuring rests this many times as long as it took, so a large store is measured less often."""
 
 
-def quota_of(plane: Plane, account: Account) -> int:
-    return plane.config.limits.user_storage if account.storage_bytes is None else account.storage_bytes
+def quota_of(limits: LimitsConfig, account: Account) -> int:
+    return limits.user_storage if account.storage_bytes is None else account.storage_bytes
 
 
-def _share_of_disk(plane: Plane, account: Account) -> float:
+def _share_of_disk(space: StorageSpace, account: Account) -> float:
     """What a user with no quota of their own may keep in SQLite, whose disk may be far smaller than the default."""
-    exempt = plane.store.shared or account.storage_bytes is not None or account.scope in scopes(ADMIN, None)
-    return math.inf if exempt else plane.room.total // 4
+    exempt = space.store.shared or account.storage_bytes is not None or account.scope in scopes(ADMIN, None)
+    return math.inf if exempt else space.room.total // 4
 
 
-def admit(tx: Tx, plane: Plane, user: str) -> None:
+def admit(tx: Tx, space: StorageSpace, user: str) -> None:
     """Refuse a new thread, sandbox or message. It goes by the last measure, unless that is over the quota."""
-    plane.room.refuse_if_full()
+    space.room.refuse_if_full()
     (account,) = quotas.of(tx, scopes(user, None))
-    if (account.stored_bytes or 0) >= min(quota_of(plane, account), _share_of_disk(plane, account)):
-        _admit_exactly(tx, plane, user)
+    if (account.stored_bytes or 0) >= min(quota_of(space.limits, account), _share_of_disk(space, account)):
+        _admit_exactly(tx, space, user)
 
 
-def _admit_exactly(tx: Tx, plane: Plane, user: str) -> None:
+def _admit_exactly(tx: Tx, space: StorageSpace, user: str) -> None:
     (account,) = quotas.of(tx, scopes(user, None))
     for volumes, most, bound in (
-        (True, quota_of(plane, account), "their storage quota"),
-        (False, _share_of_disk(plane, account), "a quarter of the server's disk"),
+        (True, quota_of(space.limits, account), "their storage quota"),
+        (False, _share_of_disk(space, account), "a quarter of the server's disk"),
     ):
         if most < math.inf and storage.used(tx, user, volumes=volumes)[user] >= most:
             raise Conflict(
@@ -60,22 +61,22 @@ def _admit_exactly(tx: Tx, plane: Plane, user: str) -> None:
             )
 
 
-def new_upload(plane: Plane, user: str) -> blobs.Writer:
+def new_upload(space: StorageSpace, user: str) -> blobs.Writer:
     """A blob of work that has another copy, and so may be refused."""
-    return blobs.Writer(plane.store, user, plane.config.limits.upload, lambda tx: _admit_exactly(tx, plane, user))
+    return blobs.Writer(space.store, user, space.limits.upload, lambda tx: _admit_exactly(tx, space, user))
 
 
 class Carries:
     """The carried work of one spawn. Whatever the spawn has not claimed by its end is removed."""
 
-    def __init__(self, plane: Plane, user: str, given: object) -> None:
+    def __init__(self, space: StorageSpace, user: str, given: object) -> None:
         """`given` is the request's `carry`, which may name an upload of this user."""
-        self._plane = plane
+        self._space = space
         self._given = [(given, user)] if isinstance(given, str) else []
         self._made: list[tuple[str, str]] = []
 
     def new(self, user: str) -> blobs.Writer:
-        blob = new_upload(self._plane, user)
+        blob = new_upload(self._space, user)
         self._made.append((blob.id, user))
         return blob
 
@@ -85,22 +86,22 @@ class Carries:
     async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
         will_be_repeated = failure and (not isinstance(failure, Problem) or failure.status in (429, 503))
         for blob_id, user in self._made if will_be_repeated else (*self._made, *self._given):
-            await blobs.discard(self._plane.store, blob_id, user)
+            await blobs.discard(self._space.store, blob_id, user)
 
 
-async def require_room(plane: Plane) -> None:
+async def require_room(space: StorageSpace) -> None:
     """Raise `NoRoom` if the data folder's disk is full, or the database's."""
-    plane.room.refuse_if_full()
-    await plane.store.check_room()
+    space.room.refuse_if_full()
+    await space.store.check_room()
 
 
-async def wait_for_room(plane: Plane, link: Link) -> None:
+async def wait_for_room(space: StorageSpace, link: Link) -> None:
     """On a full disk, what sandboxes report stays in their spools, so that what is left serves to stop them."""
-    while not (plane.store.shared or link.closed) and plane.room.is_full:
+    while not (space.store.shared or link.closed) and space.room.is_full:
         await asyncio.sleep(0.5)
 
 
-async def measure(plane: Plane) -> None:
+async def measure(space: StorageSpace) -> None:
     """Brings each user's total up to date."""
 
     def changed(tx: Tx) -> dict[str, int]:
@@ -111,43 +112,43 @@ async def measure(plane: Plane) -> None:
     def record(tx: Tx, scope: str, size: int) -> None:
         quotas.put(tx, scope, stored_bytes=size)
 
-    while not plane.room.is_full:
-        logs, more = await plane.store.read(storage.measure_logs)
+    while not space.room.is_full:
+        logs, more = await space.store.read(storage.measure_logs)
         if logs:
-            await plane.store.write(storage.record_logs, logs)
+            await space.store.write(storage.record_logs, logs)
         if not more:
             break
-    for scope, size in (await plane.store.read(changed)).items():
-        await plane.store.write(record, scope, size)
+    for scope, size in (await space.store.read(changed)).items():
+        await space.store.write(record, scope, size)
 
 
-async def keep_measuring(plane: Plane) -> None:
+async def keep_measuring(space: StorageSpace) -> None:
     while True:
         began = time.monotonic()
-        await measure(plane)
+        await measure(space)
         await asyncio.sleep(min(600, max(_MEASURE_SECONDS, _IDLE_SHARE * (time.monotonic() - began))))
 
 
-async def keep_tidy(plane: Plane) -> None:
+async def keep_tidy(space: StorageSpace) -> None:
     while True:
-        await plane.objects.remove_unneeded()
-        await plane.store.shrink()
+        await space.objects.remove_unneeded()
+        await space.store.shrink()
         await asyncio.sleep(_TIDY_SECONDS)
 
 
-async def delete_tree(plane: Plane, who: Principal, root: Thread) -> None:
+async def delete_tree(space: StorageSpace, who: Principal, root: Thread) -> None:
     """Removes an archived tree for good, with its logs and its sandboxes' saved work."""
     access.require_person(who, "delete threads")
     if root.parent_id:
         raise Invalid("not_a_root", f"thread {root.id} is not a root; its tree's root is {root.root_id}")
     if root.status != "archived":
         raise Conflict("not_archived", f"thread {root.id} is not archived; run `sandboxd thread archive {root.id}`")
-    places = await plane.store.read(retention.sandboxes_of_tree, root.id)
+    places = await space.store.read(retention.sandboxes_of_tree, root.id)
     for sandbox_id in places:
-        await lifecycle.removed(plane, sandbox_id)
-    while await plane.store.write(retention.remove_some_of_tree, root.id):
+        await lifecycle.removed(space.store, sandbox_id)
+    while await space.store.write(retention.remove_some_of_tree, root.id):
         pass
     for sandbox_id in places:
-        await plane.store.write(retention.remove_sandbox_if_unused, sandbox_id)
-    await plane.objects.remove_unneeded()
-    await plane.store.shrink()
+        await space.store.write(retention.remove_sandbox_if_unused, sandbox_id)
+    await space.objects.remove_unneeded()
+    await space.store.shrink()

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from sandboxd.agents import DirectoryFiles, Files, Layer, Roster, SnapshotFiles
-from sandboxd.control.plane import Plane
 from sandboxd.control.projects import preferences
 from sandboxd.control.projects.preferences import Scope
+from sandboxd.control.threads.agent_library import AgentLibrary
 from sandboxd.errors import Invalid, Problem
+from sandboxd.models.catalog import Catalog
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Project
@@ -18,88 +19,88 @@ from sandboxd.store.definitions import RowFiles
 PROJECT_FOLDER = ".sandboxd/agents"
 
 
-async def roster(plane: Plane, user: str, project: Project | None) -> Roster:
+async def roster(library: AgentLibrary, user: str, project: Project | None) -> Roster:
     def stored(tx: Tx) -> list[Layer]:
-        return [Layer("global", _files(tx, plane, "global", user)), Layer("user", _files(tx, plane, "user", user))]
+        return [Layer("global", _files(tx, library, "global", user)), Layer("user", _files(tx, library, "user", user))]
 
-    layers = await plane.store.read(stored)
+    layers = await library.store.read(stored)
     if project:
-        files = await plane.workspaces.read_folder(project.repo, PROJECT_FOLDER)
+        files = await library.workspaces.read_folder(project.repo, PROJECT_FOLDER)
         layers.insert(1, Layer("project", SnapshotFiles(files, f"{project.name}:{PROJECT_FOLDER}/")))
     return Roster(layers)
 
 
-def _files(tx: Tx, plane: Plane, scope: Scope, user: str) -> Files:
-    if scope == "global" and not plane.store.shared:
-        return DirectoryFiles(plane.data_dir / "agents")
+def _files(tx: Tx, library: AgentLibrary, scope: Scope, user: str) -> Files:
+    if scope == "global" and not library.store.shared:
+        return DirectoryFiles(library.data_dir / "agents")
     return RowFiles(tx, preferences.stored_as(scope, user))
 
 
-def _editable(tx: Tx, plane: Plane, scope: Scope, user: str) -> Roster:
+def _editable(tx: Tx, library: AgentLibrary, scope: Scope, user: str) -> Roster:
     """The roster whose top layer is `scope`, with other writers held off."""
     settings.lock_installation(tx)
     scopes: tuple[Scope, ...] = ("global", "user") if scope == "user" else ("global",)
-    return Roster([Layer(each, _files(tx, plane, each, user)) for each in scopes])
+    return Roster([Layer(each, _files(tx, library, each, user)) for each in scopes])
 
 
-async def choices(plane: Plane, who: Principal, name: str) -> dict[str, list[str]]:
+async def choices(library: AgentLibrary, who: Principal, name: str) -> dict[str, list[str]]:
     """What an override of this agent may be set to."""
     access.require_person(who, "change overrides")
-    definition, _ = (await roster(plane, who.user, None)).overridable(name, "model")
-    await plane.catalog.refresh()
-    models = [model.canonical for model in plane.catalog.registry()]
-    return {"model": models, "reasoning": _levels(plane, definition.model)}
+    definition, _ = (await roster(library, who.user, None)).overridable(name, "model")
+    await library.catalog.refresh()
+    models = [model.canonical for model in library.catalog.registry()]
+    return {"model": models, "reasoning": _levels(library.catalog, definition.model)}
 
 
 async def override(
-    plane: Plane, who: Principal, name: str, field: str, value: str | None, asked: Scope | None
+    library: AgentLibrary, who: Principal, name: str, field: str, value: str | None, asked: Scope | None
 ) -> Roster:
     """Set a bundled agent's model or reasoning, or with None reset it. Returns the caller's roster after it."""
     scope = preferences.scope_to_change(who, asked, "overrides")
-    _, key = (await roster(plane, who.user, None)).overridable(name, field)
+    _, key = (await roster(library, who.user, None)).overridable(name, field)
     if value is not None and key == "model":
-        value = await _canonical(plane, value)
+        value = await _canonical(library, value)
 
     def commit(tx: Tx) -> None:
-        editable = _editable(tx, plane, scope, who.user)
+        editable = _editable(tx, library, scope, who.user)
         model = editable.get(name).model
-        if value is not None and key == "thinking" and value.lower() not in (levels := _levels(plane, model)):
+        if value is not None and key == "thinking" and value.lower() not in (levels := _levels(library.catalog, model)):
             raise Invalid("thinking", f"{model or name} has no reasoning level {value[:80]!r}; use {', '.join(levels)}")
         editable.override(name, field, value)
 
-    await plane.store.write(commit)
-    return await roster(plane, who.user, None)
+    await library.store.write(commit)
+    return await roster(library, who.user, None)
 
 
-async def save(plane: Plane, who: Principal, files: Mapping[str, str], asked: Scope | None) -> list[str]:
+async def save(library: AgentLibrary, who: Principal, files: Mapping[str, str], asked: Scope | None) -> list[str]:
     """Add or replace definitions and skills, all or none. Returns the agents' names."""
     scope = preferences.scope_to_change(who, asked, "agents")
     data = {name: text.encode(errors="replace") for name, text in files.items()}
-    return await plane.store.write(lambda tx: _editable(tx, plane, scope, who.user).add(data))
+    return await library.store.write(lambda tx: _editable(tx, library, scope, who.user).add(data))
 
 
-async def remove(plane: Plane, who: Principal, name: str, asked: Scope | None) -> None:
+async def remove(library: AgentLibrary, who: Principal, name: str, asked: Scope | None) -> None:
     scope = preferences.scope_to_change(who, asked, "agents")
-    await plane.store.write(lambda tx: _editable(tx, plane, scope, who.user).remove(name))
+    await library.store.write(lambda tx: _editable(tx, library, scope, who.user).remove(name))
 
 
-async def _canonical(plane: Plane, name: str) -> str:
+async def _canonical(library: AgentLibrary, name: str) -> str:
     try:
-        model = plane.catalog.canonical(name)
+        model = library.catalog.canonical(name)
     except Invalid:
-        await plane.catalog.refresh()  # It may be newer than our lists.
-        model = plane.catalog.canonical(name)
-    if any(provider.models for provider in plane.config.providers.values()):
-        scoped = [known.canonical for known in plane.catalog.registry()]
+        await library.catalog.refresh()  # It may be newer than our lists.
+        model = library.catalog.canonical(name)
+    if any(provider.models for provider in library.config.providers.values()):
+        scoped = [known.canonical for known in library.catalog.registry()]
         if model not in scoped:
             raise Invalid("unknown_model", f"{model} is not in the scoped list; use one of {', '.join(scoped[:20])}")
     return model
 
 
-def _levels(plane: Plane, model: str | None) -> list[str]:
+def _levels(catalog: Catalog, model: str | None) -> list[str]:
     """The model's own reasoning levels where they are known, else all."""
     try:
-        known = plane.catalog.thinking(plane.catalog.canonical(model)) if model else None
+        known = catalog.thinking(catalog.canonical(model)) if model else None
     except Problem:
         known = None
     return list(known or THINKING_LEVELS)

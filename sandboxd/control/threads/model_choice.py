@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 
 from sandboxd.agents import Definition, enforceable
-from sandboxd.control.plane import Plane
 from sandboxd.control.projects import preferences
 from sandboxd.control.requests import Spawn
 from sandboxd.control.threads import agent_definitions
+from sandboxd.control.threads.agent_library import AgentLibrary
 from sandboxd.errors import Invalid, Problem
+from sandboxd.models.catalog import Catalog
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.rules.trees.thread import EXTERNAL, SHELL, PoolEntry
 
@@ -21,24 +22,28 @@ class ModelChoice:
     pinned: list[str] = field(default_factory=list)
 
 
-async def choose_model(plane: Plane, request: Spawn, user: str, project: Project | None, *, local: bool) -> ModelChoice:
+async def choose_model(
+    library: AgentLibrary, request: Spawn, user: str, project: Project | None, *, local: bool
+) -> ModelChoice:
     if request.pool and (request.provider or request.model):
         raise Invalid("pool", "a pool stands in for the provider and the model; name one or the other")
     role = None
     if request.agent:
-        roster = await agent_definitions.roster(plane, user, project)
+        roster = await agent_definitions.roster(library, user, project)
         role = roster.get(request.agent)
         roster.skills(role)
     provider = request.provider and request.provider.strip().lower()
     names = request.pool
     if not (names or provider or request.model or (role and role.model)):
-        names = await plane.store.read(preferences.pool, user)
+        names = await library.store.read(preferences.pool, user)
     entries: list[PoolEntry] = []
     refusals: list[Problem] = []
     for name in names or [""]:
         try:
             entry = (
-                pool_entry(plane, name, local=local) if name else _single(plane, provider, request.model, role, local)
+                pool_entry(library.catalog, name, local=local)
+                if name
+                else _single(library.catalog, provider, request.model, role, local)
             )
             if role:
                 enforceable(role, entry["provider"])
@@ -57,15 +62,16 @@ async def choose_model(plane: Plane, request: Spawn, user: str, project: Project
     return ModelChoice(entries, bool(names), role, request.thinking or (role.thinking if role else None), pinned)
 
 
-def pool_entry(plane: Plane, name: str, *, local: bool = False) -> PoolEntry:
+def pool_entry(catalog: Catalog, name: str, *, local: bool = False) -> PoolEntry:
     provider, _, model = name.strip().partition(":")
     if provider in (SHELL, EXTERNAL):
         raise Invalid("pool", f"{provider} runs no model, so it cannot be in a pool")
-    return _single(plane, provider.lower(), model or None, None, local)
+    return _single(catalog, provider.lower(), model or None, None, local)
 
 
-def _single(plane: Plane, provider: str | None, model: str | None, role: Definition | None, local: bool) -> PoolEntry:
-    catalog = plane.catalog
+def _single(
+    catalog: Catalog, provider: str | None, model: str | None, role: Definition | None, local: bool
+) -> PoolEntry:
     if provider in (SHELL, EXTERNAL):
         if model:
             raise Invalid("unknown_model", f"{provider} runs no model; leave the model out")

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from sandboxd.config import Config
 from sandboxd.control import requests
 from sandboxd.control.auth import authorize
-from sandboxd.control.plane import Plane
 from sandboxd.control.requests import NewSandbox, Spawn
 from sandboxd.control.sandboxes import machines, spares
 from sandboxd.control.sandboxes.fleet import StoredFleet
 from sandboxd.control.spend import quotas, storage
 from sandboxd.control.threads import start_point
+from sandboxd.control.threads.spawn_parts import SpawnParts
 from sandboxd.errors import Conflict, Forbidden, Invalid
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
@@ -46,21 +46,23 @@ def _identity(given: requests.GitIdentity | None) -> GitIdentity:
 
 
 async def plan(
-    plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
+    parts: SpawnParts, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
 ) -> FreshSandbox:
-    image = spares.image_of(plane, project)
+    image = spares.image_of(parts.config.sandbox, project)
     git = _identity(request.git)
     if not git and parent and parent.sandbox_id:
-        git = (await plane.store.read(sandboxes.get, parent.sandbox_id)).git
+        git = (await parts.store.read(sandboxes.get, parent.sandbox_id)).git
     # Neither goes on, perhaps packing work, once the other has refused the spawn.
     async with (
-        background(start_point.origin(plane, request, project, parent, carries)) as finding,
-        background(plane.runtime.check(image)) as checking,
+        background(start_point.origin(parts.workspaces, parts.lender, request, project, parent, carries)) as finding,
+        background(parts.runtime.check(image)) as checking,
     ):
         image_id, origin = await asyncio.gather(checking, finding)
     git = git or _identity(origin.git)
     restricted = bool((parent and parent.restricted) or (origin.source and origin.source.restricted))
-    return FreshSandbox(project, image, spares.key(plane, image_id, project), origin, git, plane.config, restricted)
+    return FreshSandbox(
+        project, image, spares.key(parts.config, image_id, project), origin, git, parts.config, restricted
+    )
 
 
 def provide(

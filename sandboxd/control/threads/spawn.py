@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass, replace
 
 from sandboxd.control.auth import authorize
-from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Contract, Spawn
 from sandboxd.control.sandboxes import machines
 from sandboxd.control.spend import quotas, storage
 from sandboxd.control.threads import placement, start_point
 from sandboxd.control.threads.model_choice import ModelChoice, choose_model
+from sandboxd.control.threads.spawn_parts import SpawnParts
 from sandboxd.control.threads.thread_actions import check_size
 from sandboxd.control.work import trust
 from sandboxd.errors import Conflict, Invalid
@@ -35,15 +35,19 @@ class _Setting:
 
 
 async def spawn(
-    plane: Plane, who: Principal, request: Spawn, key: idempotency.Key | None = None, traceparent: str | None = None
+    parts: SpawnParts,
+    who: Principal,
+    request: Spawn,
+    key: idempotency.Key | None = None,
+    traceparent: str | None = None,
 ) -> tuple[Thread, bool]:
     """The thread, and whether it is an earlier one that has the request's slug or key."""
-    async with storage.Carries(plane, who.user, request.carry) as carries:
-        return await _spawn(plane, who, request, key, traceparent, carries)
+    async with storage.Carries(parts.space, who.user, request.carry) as carries:
+        return await _spawn(parts, who, request, key, traceparent, carries)
 
 
 async def _spawn(
-    plane: Plane,
+    parts: SpawnParts,
     who: Principal,
     request: Spawn,
     key: idempotency.Key | None,
@@ -54,12 +58,12 @@ async def _spawn(
     if request.trust:
         access.require_person(who, "vouch for code with --trust")
     contract = request.contract.model_dump() if isinstance(request.contract, Contract) else request.contract
-    check_size(plane, prompts.first_message(request.prompt, contract))
-    setting = await plane.store.read(_survey, who, request, key)
+    check_size(parts.config.limits, prompts.first_message(request.prompt, contract))
+    setting = await parts.store.read(_survey, who, request, key)
     if not isinstance(setting, _Setting):
         return setting
     if setting.where == "fresh" and setting.parent and setting.parent.where == "local" and not setting.project:
-        setting = replace(setting, project=await start_point.project_of(plane, setting.parent))
+        setting = replace(setting, project=await start_point.project_of(parts.workspaces, parts.lender, setting.parent))
     parent, project = setting.parent, setting.project
     user = parent.user if parent else who.user
     trust.check_child(parent, trust=request.trust, project_id=project.id if project else None, sandbox=setting.sandbox)
@@ -67,22 +71,22 @@ async def _spawn(
     if request.side_of and parent:
         choice = ModelChoice([PoolEntry(provider=parent.provider, model=parent.model)], thinking=parent.thinking)
     else:
-        choice = await choose_model(plane, request, user, project, local=setting.where == "local")
+        choice = await choose_model(parts.library, request, user, project, local=setting.where == "local")
     if contract and choice.entries[0]["provider"] == SHELL:
         raise Invalid("contract", "a shell thread would run a contract as commands; give it only a prompt")
     thread_id = new_id("th")
 
     def admitted(tx: Tx, tree: Tree, above: Thread | None) -> Thread:
         thread = _draft(tree, thread_id, user, request, setting, choice, traceparent)
-        quotas.admit(tx, plane.config.limits, user, thread.project_id, spends=thread.is_agent)
-        storage.admit(tx, plane, user)
+        quotas.admit(tx, parts.config.limits, user, thread.project_id, spends=thread.is_agent)
+        storage.admit(tx, parts.space, user)
         if above:
             spawning.check_room(tree, above, thread, by_person=who.thread is None)
         return thread
 
     if request.carry is True and parent:  # Refuse before its work is packed, which may take minutes.
-        await plane.change(parent.root_id, lambda tree: admitted(tree.tx, tree, tree.live(parent.id)))
-    fresh = await placement.plan(plane, request, project, parent, carries) if setting.where == "fresh" else None
+        await parts.trees.change(parent.root_id, lambda tree: admitted(tree.tx, tree, tree.live(parent.id)))
+    fresh = await placement.plan(parts, request, project, parent, carries) if setting.where == "fresh" else None
     source = fresh.origin.source if fresh and choice.entries[0]["provider"] != SHELL else None
     text = prompts.first_message(request.prompt, contract, source.briefing() if source else "")
 
@@ -90,10 +94,10 @@ async def _spawn(
         if request.key:
             settings.lock_installation(tx)
             if same := threads.keyed_root(tx, user, request.key):
-                with plane.tree(tx, same.id) as tree:
+                with parts.trees.locked(tx, same.id) as tree:
                     messages.reopen(tree, tree.live(same.id))
                 return [same.id, "reused"]
-        with plane.tree(tx, parent.root_id if parent else thread_id) as tree:
+        with parts.trees.locked(tx, parent.root_id if parent else thread_id) as tree:
             above = tree.live(parent.id) if parent else None
             thread = spawning.live_child(tree, above, request.slug) if above else None
             reused = thread is not None
@@ -114,7 +118,7 @@ async def _spawn(
                 messages.hold(tree, thread, messages.EXPECTED, messages.HOLD_SECONDS)
         return [thread.id, "reused"] if reused else [thread.id]
 
-    return await plane.store.write(lambda tx: _outcome(tx, idempotency.once(tx, key, lambda: commit(tx))))
+    return await parts.store.write(lambda tx: _outcome(tx, idempotency.once(tx, key, lambda: commit(tx))))
 
 
 def _outcome(tx: Tx, result: list[str]) -> tuple[Thread, bool]:

@@ -7,9 +7,8 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from sandboxd.checkouts.checkout import PushStatus, starts_elsewhere
-from sandboxd.control.plane import Plane
+from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.requests import GitIdentity, NewSandbox, Request, Spawn
-from sandboxd.control.sandboxes import sandbox_actions
 from sandboxd.control.spend import storage
 from sandboxd.control.work import trust
 from sandboxd.errors import Conflict, Invalid, NotFound
@@ -20,7 +19,7 @@ from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import projects
 from sandboxd.store import sandboxes as rows
 from sandboxd.store.accounts import users
-from sandboxd.workspaces import Source, repo_key, saving
+from sandboxd.workspaces import Source, Workspaces, repo_key, saving
 
 T = TypeVar("T")
 
@@ -41,7 +40,12 @@ class _Checkout(Request):
 
 
 async def origin(
-    plane: Plane, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
+    workspaces: Workspaces,
+    lender: LinkLender,
+    request: NewSandbox,
+    project: Project | None,
+    parent: Thread | None,
+    carries: storage.Carries,
 ) -> StartPoint:
     spawn = request if isinstance(request, Spawn) else Spawn()
     if project is None:
@@ -51,18 +55,18 @@ async def origin(
             )
         return StartPoint()
     ref, found = request.ref, StartPoint(carry=spawn.carry if isinstance(spawn.carry, str) else None)
-    sandbox = await plane.store.read(rows.get, parent.sandbox_id) if parent and parent.sandbox_id else None
+    sandbox = await lender.store.read(rows.get, parent.sandbox_id) if parent and parent.sandbox_id else None
     if parent and sandbox and not found.carry and (sandbox.kind == "host" or sandbox.project_id == project.id):
-        ref, found = await _from_parent(plane, spawn, project, parent, sandbox, carries)
+        ref, found = await _from_parent(workspaces, lender, spawn, project, parent, sandbox, carries)
     elif spawn.carry is True:
         raise Invalid("carry", "only a parent with a checkout of this project has work to carry; or upload some")
     pr = None if spawn.pr is None else str(spawn.pr)
-    source = await plane.workspaces.resolve(project.repo, ref or project.ref, pr)
+    source = await workspaces.resolve(project.repo, ref or project.ref, pr)
     began = Source.from_json(sandbox.source) if sandbox and sandbox.source else None
     if began and began.trust and (began.repo, began.commit) == (source.repo, source.commit) and not source.trust:
         source = replace(source, trust=began.trust, base=began.base)  # It may be on no branch, or vouched for.
     else:
-        source = await trust.judge(plane, source)
+        source = await trust.judge(lender.store, workspaces, source)
     if request.trust or (began and began.trust == "vouched" and began.commit == source.commit):
         source = trust.vouched(source)
     # An agent on a person's machine delegates with that person's token, but always under an external root.
@@ -72,29 +76,35 @@ async def origin(
 
 
 async def _from_parent(
-    plane: Plane, spawn: Spawn, project: Project, parent: Thread, sandbox: Sandbox, carries: storage.Carries
+    workspaces: Workspaces,
+    lender: LinkLender,
+    spawn: Spawn,
+    project: Project,
+    parent: Thread,
+    sandbox: Sandbox,
+    carries: storage.Carries,
 ) -> tuple[str | None, StartPoint]:
     began = Source.from_json(sandbox.source) if sandbox.source else None
     same_start = (began.commit if began.pr or not began.branch else began.branch) if began else None
     if sandbox.kind == "cloud" and not (sandbox.used or sandbox.carry):  # nothing has run there yet
         return spawn.ref or same_start, StartPoint()
-    async with sandbox_actions.use(plane, sandbox) as link:
+    async with lender.use(sandbox) as link:
         here = await _describe(link, parent)
-        remote = next((name for name, key in _keys(plane, here).items() if key == repo_key(project.repo)), None)
+        remote = next((name for name, key in _keys(workspaces, here).items() if key == repo_key(project.repo)), None)
         found = StartPoint(git=GitIdentity(**here.identity) if here.identity and sandbox.kind == "host" else None)
         if remote is None and spawn.carry:
             raise Invalid("carry", f"no remote of the parent's checkout is {project.repo}")
         if starts_elsewhere(here.branch, spawn.ref, spawn.pr, bool(spawn.carry), spawn.from_remote) or not remote:
             return spawn.ref, found
 
-        listing = await plane.workspaces.mirror(project.repo).remote.list()
+        listing = await workspaces.mirror(project.repo).remote.list()
         others = [*listing.tags.values(), *([began.commit] if began and began.commit else [])]
         answer = await saving.ask(link, "standing", parent.cwd, remote=remote, branches=listing.branches, others=others)
         status = _checked(PushStatus, answer)
         if not (spawn.carry or spawn.from_remote):
             status.require_pushed()
         if spawn.carry and status.unpushed:
-            async with plane.workspaces.slots.take(parent.id), carries.new(parent.user) as blob:
+            async with workspaces.slots.take(parent.id), carries.new(parent.user) as blob:
                 await saving.pack_for_child(link, parent.cwd, status.bases, blob.write)
                 found = replace(found, carry=await blob.finish())
     if began and began.pr and status.unpushed and status.ref == began.branch:
@@ -102,13 +112,13 @@ async def _from_parent(
     return status.ref or same_start, found
 
 
-async def project_of(plane: Plane, parent: Thread) -> Project | None:
+async def project_of(workspaces: Workspaces, lender: LinkLender, parent: Thread) -> Project | None:
     """The project of the checkout that a local thread works in. That thread has its user's choice of projects."""
-    async with sandbox_actions.use(plane, await plane.store.read(rows.get, parent.sandbox_id or "")) as link:
-        keys = _keys(plane, await _describe(link, parent))
-    person = await plane.store.read(users.principal, parent.user)
+    async with lender.use(await lender.store.read(rows.get, parent.sandbox_id or "")) as link:
+        keys = _keys(workspaces, await _describe(link, parent))
+    person = await lender.store.read(users.principal, parent.user)
     known = [
-        item for item in await plane.store.read(projects.every) if person and access.may_use_project(person, item.id)
+        item for item in await lender.store.read(projects.every) if person and access.may_use_project(person, item.id)
     ]
     for key in keys.values():
         if len(found := [project for project in known if repo_key(project.repo) == key]) > 1:
@@ -137,9 +147,9 @@ def _checked(kind: type[T], answer: object) -> T:
         raise Conflict("git", "the parent's checkout cannot be read; name a start with --ref") from None
 
 
-def _keys(plane: Plane, here: _Checkout) -> dict[str, str]:
+def _keys(workspaces: Workspaces, here: _Checkout) -> dict[str, str]:
     keys = {}
     for name, url in here.remotes.items():
         with suppress(Invalid):
-            keys[name] = repo_key(plane.workspaces.normalize(url))
+            keys[name] = repo_key(workspaces.normalize(url))
     return keys

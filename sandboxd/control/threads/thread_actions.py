@@ -3,18 +3,21 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
-from sandboxd.control.plane import Plane
+from sandboxd.config.limits import LimitsConfig
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.spend import storage
+from sandboxd.control.spend.space import StorageSpace
+from sandboxd.control.trees import Trees
 from sandboxd.control.waiting import until
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
+from sandboxd.gateway.server import Gateway
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import OFFLINE
 from sandboxd.rules.trees import messages, stopping
 from sandboxd.rules.trees.thread import EXTERNAL, Thread
 from sandboxd.store import events, hub, idempotency, sandboxes, threads
-from sandboxd.store.base import Tx
+from sandboxd.store.base import Store, Tx
 from sandboxd.store.trees import StoredTree
 
 STOP_SECONDS = 20
@@ -22,8 +25,8 @@ LONG = 2**20
 _NO_ANSWER = "its sandbox does not answer; the stop is carried out as soon as it does"
 
 
-def check_size(plane: Plane, text: str) -> None:
-    limit = plane.config.limits.message
+def check_size(limits: LimitsConfig, text: str) -> None:
+    limit = limits.message
     if len(text.encode()) > limit:
         raise TooLarge("too_large", f"the text is over {limit} bytes (limits.message); put it in a file and name that")
 
@@ -36,36 +39,42 @@ def is_parent(tx: Tx, who: Principal, child: Thread) -> bool:
 
 
 async def tell(
-    plane: Plane, who: Principal, thread: Thread, text: str, key: idempotency.Key | None = None, wait: bool = False
+    trees: Trees,
+    space: StorageSpace,
+    who: Principal,
+    thread: Thread,
+    text: str,
+    key: idempotency.Key | None = None,
+    wait: bool = False,
 ) -> str:
     """The id of the accepted message."""
-    check_size(plane, text)
+    check_size(space.limits, text)
 
     def accept(tx: Tx) -> list[str]:
-        with plane.tree(tx, thread.root_id) as tree:
+        with trees.locked(tx, thread.root_id) as tree:
             target = tree.live(thread.id)
-            storage.admit(tx, plane, thread.user)
+            storage.admit(tx, space, thread.user)
             message = messages.tell(tree, target, text, tree.live(who.thread.id) if who.thread else None)
             if wait and who.thread and who.thread.id == thread.parent_id:
                 messages.hold(tree, target, messages.EXPECTED, messages.HOLD_SECONDS)
         return [message.id]
 
-    return (await plane.store.write(lambda tx: idempotency.once(tx, key, lambda: accept(tx))))[0]
+    return (await trees.store.write(lambda tx: idempotency.once(tx, key, lambda: accept(tx))))[0]
 
 
-async def ask(plane: Plane, thread: Thread, text: str, key: idempotency.Key | None) -> None:
-    check_size(plane, text)
+async def ask(trees: Trees, space: StorageSpace, thread: Thread, text: str, key: idempotency.Key | None) -> None:
+    check_size(space.limits, text)
 
     def accept(tx: Tx) -> list[str]:
-        with plane.tree(tx, thread.root_id) as tree:
-            storage.admit(tx, plane, thread.user)
+        with trees.locked(tx, thread.root_id) as tree:
+            storage.admit(tx, space, thread.user)
             messages.ask(tree, tree.live(thread.id), text)
         return [thread.id]
 
-    await plane.store.write(lambda tx: idempotency.once(tx, key, lambda: accept(tx)))
+    await trees.store.write(lambda tx: idempotency.once(tx, key, lambda: accept(tx)))
 
 
-async def acknowledge(plane: Plane, who: Principal, child: Thread, turn: int) -> None:
+async def acknowledge(trees: Trees, who: Principal, child: Thread, turn: int) -> None:
     """Only its parent can take a child's result; anyone else's reading leaves the notice be."""
 
     def take(tree: StoredTree) -> None:
@@ -73,25 +82,25 @@ async def acknowledge(plane: Plane, who: Principal, child: Thread, turn: int) ->
             tree.load_unread(child.parent_id, child.id)
             messages.take_result(tree, tree.threads[child.id], turn)
 
-    await plane.change(child.root_id, take)
+    await trees.change(child.root_id, take)
 
 
-async def mark_read(plane: Plane, thread: Thread, ids: list[str]) -> None:
+async def mark_read(trees: Trees, thread: Thread, ids: list[str]) -> None:
     def take(tree: StoredTree) -> None:
         if thread.id in tree.threads:
             tree.load_unread(thread.id, seqs=[int(id) for id in ids])
             messages.take(tree, tree.threads[thread.id], ids)
 
-    await plane.change(thread.root_id, take)
+    await trees.change(thread.root_id, take)
 
 
-async def raise_limits(plane: Plane, thread: Thread, budget_usd: float | None, timeout: float | None) -> None:
-    await plane.change(
+async def raise_limits(trees: Trees, thread: Thread, budget_usd: float | None, timeout: float | None) -> None:
+    await trees.change(
         thread.root_id, lambda tree: messages.raise_limits(tree, tree.live(thread.id), budget_usd, timeout)
     )
 
 
-async def permit(plane: Plane, who: Principal, thread: Thread, request_id: str, allow: bool, message: str) -> None:
+async def permit(trees: Trees, who: Principal, thread: Thread, request_id: str, allow: bool, message: str) -> None:
     def answer(tree: StoredTree) -> None:
         current = tree.live(thread.id)
         history = events.of_types(tree.tx, thread.id, ("permission.requested", "permission.answered"), current.turn_seq)
@@ -109,7 +118,7 @@ async def permit(plane: Plane, who: Principal, thread: Thread, request_id: str, 
         tree.log(current, {"type": "permission.answered", "request_id": request_id, "allow": allow, "user": who.user})
         tree.command(current, "permission", {"request_id": request_id, "allow": allow, "message": message})
 
-    await plane.change(thread.root_id, answer)
+    await trees.change(thread.root_id, answer)
 
 
 @dataclass(frozen=True)
@@ -119,7 +128,7 @@ class Stop:
     """Threads whose processes may still run, each with the cause."""
 
 
-async def stop(plane: Plane, thread: Thread, by: Thread | None = None) -> Stop:
+async def stop(trees: Trees, gateway: Gateway, thread: Thread, by: Thread | None = None) -> Stop:
     """Returns once the processes are gone. From the commit on, the tree can neither spawn nor call a model."""
 
     def halt(tree: StoredTree) -> tuple[stopping.Halt, list[Thread]]:
@@ -130,26 +139,26 @@ async def stop(plane: Plane, thread: Thread, by: Thread | None = None) -> Stop:
         tree.load_unread(top.id, seqs=[message.seq for message in unread])
         return stopping.stop(tree, top, by.id if by else None), tree.subtree(top)
 
-    report, members = await plane.change(thread.root_id, halt)
-    return Stop(report, await _processes_left(plane, members))
+    report, members = await trees.change(thread.root_id, halt)
+    return Stop(report, await _processes_left(trees, gateway, members))
 
 
-async def emergency_stop(plane: Plane, who: Principal, root: Thread) -> Stop:
+async def emergency_stop(trees: Trees, gateway: Gateway, who: Principal, root: Thread) -> Stop:
     access.require_person(who, "use the emergency stop")
     if root.parent_id:
         raise Invalid("not_a_root", f"thread {root.id} is not a root; its tree's root is {root.root_id}")
-    return await stop(plane, root)
+    return await stop(trees, gateway, root)
 
 
-async def _processes_left(plane: Plane, members: list[Thread]) -> dict[str, str]:
-    plane.gateway.cut([member.id for member in members])
+async def _processes_left(trees: Trees, gateway: Gateway, members: list[Thread]) -> dict[str, str]:
+    gateway.cut([member.id for member in members])
     places = {member.sandbox_id for member in members if member.sandbox_id}
     ids = [member.id for member in members]
     topics = [hub.sandbox(place) for place in places]
-    offline = await plane.store.read(lambda tx: {id for id in places if sandboxes.get(tx, id).reason == OFFLINE})
+    offline = await trees.store.read(lambda tx: {id for id in places if sandboxes.get(tx, id).reason == OFFLINE})
     unheard = {member.id for member in members if member.sandbox_id in offline}
     unfinished = await until(
-        plane, topics, lambda tx: sandboxes.unfinished_stops(tx, places, ids), unheard.issuperset, STOP_SECONDS
+        trees.store, topics, lambda tx: sandboxes.unfinished_stops(tx, places, ids), unheard.issuperset, STOP_SECONDS
     )
 
     def survivors(tx: Tx) -> dict[str, str]:
@@ -160,13 +169,13 @@ async def _processes_left(plane: Plane, members: list[Thread]) -> dict[str, str]
         for thread_id in tree.threads.keys() & unfinished:
             tree.log(tree.threads[thread_id], {"type": "stop.failed", "message": _NO_ANSWER})
 
-    left = await plane.store.read(survivors)
+    left = await trees.store.read(survivors)
     if unfinished:
-        await plane.change(members[0].root_id, log_silence)
+        await trees.change(members[0].root_id, log_silence)
     return left | dict.fromkeys(unfinished, _NO_ANSWER)
 
 
-async def archive(plane: Plane, thread: Thread, by: Thread | None = None) -> dict[str, str]:
+async def archive(trees: Trees, gateway: Gateway, thread: Thread, by: Thread | None = None) -> dict[str, str]:
     """Returns once each sandbox that this leaves with no thread has had its work saved, and is gone.
 
     The result is the threads whose processes may still run, each with the cause.
@@ -179,13 +188,13 @@ async def archive(plane: Plane, thread: Thread, by: Thread | None = None) -> dic
         return members, {member.sandbox_id for member in members if member.sandbox_id}
 
     def commit(tx: Tx) -> tuple[list[Thread], list[str]]:
-        with plane.tree(tx, thread.root_id) as tree:
+        with trees.locked(tx, thread.root_id) as tree:
             members, places = put_away(tree)
         return members, [place for place in sorted(places) if lifecycle.remove_if_unused(tx, place)]
 
-    members, emptied = await plane.store.write(commit)
-    left = await _processes_left(plane, members)
-    gone = {place for place in emptied if (await lifecycle.removed(plane, place)).state == "removed"}
+    members, emptied = await trees.store.write(commit)
+    left = await _processes_left(trees, gateway, members)
+    gone = {place for place in emptied if (await lifecycle.removed(trees.store, place)).state == "removed"}
     return {member.id: left[member.id] for member in members if member.id in left and member.sandbox_id not in gone}
 
 
@@ -214,13 +223,13 @@ def output(tx: Tx, thread: Thread, most: int = LONG) -> Output:
     return Output(text, turn.status == "completed" and thread.done, turn.number, turn.status, turn.reason, turn.detail)
 
 
-async def output_part(plane: Plane, thread: Thread, offset: int, limit: int) -> Output:
+async def output_part(store: Store, thread: Thread, offset: int, limit: int) -> Output:
     """`output` with only `limit` characters from `offset`. It never holds the rest."""
-    start = await plane.store.read(output, thread, min(offset + limit, LONG))
+    start = await store.read(output, thread, min(offset + limit, LONG))
     if offset + limit <= LONG or len(start.text) < LONG:
         return replace(start, text=start.text[offset : offset + limit])
     part = ""
-    async for text in long_output(plane, thread):
+    async for text in long_output(store, thread):
         part += text[offset : offset + limit - len(part)]
         offset = max(0, offset - len(text))
         if len(part) == limit:
@@ -228,7 +237,7 @@ async def output_part(plane: Plane, thread: Thread, offset: int, limit: int) -> 
     return replace(start, text=part)
 
 
-async def long_output(plane: Plane, thread: Thread) -> AsyncIterator[str]:
+async def long_output(store: Store, thread: Thread) -> AsyncIterator[str]:
     """The whole text of `output`, a page at a time."""
 
     def page(tx: Tx, after: int, last: str) -> tuple[int, list[str]]:
@@ -236,14 +245,14 @@ async def long_output(plane: Plane, thread: Thread) -> AsyncIterator[str]:
         pieces = events.words((line.event() for line in lines), thread.turn, last)
         return lines[-1].seq if lines else end, list(pieces)
 
-    turn = await plane.store.read(threads.turn, thread.id, thread.turn)
+    turn = await store.read(threads.turn, thread.id, thread.turn)
     if turn and turn.answer is not None:
         yield turn.answer
         return
     end = turn.last_seq if turn else thread.last_seq + 1
     after, last = thread.turn_seq, events.BREAK
     while after < end:
-        after, pieces = await plane.store.read(page, after, last)
+        after, pieces = await store.read(page, after, last)
         if pieces:
             last = pieces[-1]
             yield "".join(pieces)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
-from sandboxd.control.plane import Plane
 from sandboxd.control.threads.thread_actions import is_parent, mark_read
+from sandboxd.control.trees import Trees
 from sandboxd.control.waiting import until
 from sandboxd.errors import Conflict, Invalid, Problem
 from sandboxd.rules.access import Principal
@@ -40,13 +40,13 @@ def inbox(tx: Tx, thread_id: str) -> list[UnreadMessage]:
     return [cast(UnreadMessage, {"id": message.id, **logged[message.seq]}) for message in unread]
 
 
-async def wait(plane: Plane, who: Principal, thread: Thread, timeout: float, peek: bool) -> Waited:
+async def wait(trees: Trees, who: Principal, thread: Thread, timeout: float, peek: bool) -> Waited:
     if thread.provider == EXTERNAL:
-        return await _for_notices(plane, thread, timeout, peek or who.user != thread.user)
+        return await _for_notices(trees, thread, timeout, peek or who.user != thread.user)
     if who.thread and who.thread.id == thread.id:
         raise Invalid("wait_on_self", "a thread cannot wait on itself; name a child, or end your turn")
     holding = who.thread is not None and who.thread.id == thread.parent_id
-    hears_questions = holding or (peek and await plane.store.read(is_parent, who, thread))
+    hears_questions = holding or (peek and await trees.store.read(is_parent, who, thread))
 
     def look(tx: Tx) -> Waited:
         asked = threads.open_messages(tx, thread.parent_id or "", "question") if hears_questions else []
@@ -56,24 +56,24 @@ async def wait(plane: Plane, who: Principal, thread: Thread, timeout: float, pee
         return seen.thread.done or seen.thread.question is not None or bool(seen.needs_answer)
 
     if holding:
-        return await _holding(plane, thread, os.urandom(6).hex(), look, over, timeout)
+        return await _holding(trees, thread, os.urandom(6).hex(), look, over, timeout)
     topics = [hub.tree_of(thread.root_id)]
-    return await until(plane, topics, look, over, timeout)
+    return await until(trees.store, topics, look, over, timeout)
 
 
-async def _for_notices(plane: Plane, reader: Thread, timeout: float, peek: bool) -> Waited:
+async def _for_notices(trees: Trees, reader: Thread, timeout: float, peek: bool) -> Waited:
     def look(tx: Tx) -> Waited:
         current = threads.get(tx, reader.id)
         return Waited(current, notices=inbox(tx, reader.id) if current.unread else [])
 
     topics = [hub.tree_of(reader.root_id)]
-    seen = await until(plane, topics, look, lambda seen: seen.notices or seen.thread.halted, timeout)
+    seen = await until(trees.store, topics, look, lambda seen: seen.notices or seen.thread.halted, timeout)
     if seen.notices and not peek:
-        await mark_read(plane, reader, [notice["id"] for notice in seen.notices])
+        await mark_read(trees, reader, [notice["id"] for notice in seen.notices])
     return seen
 
 
-async def answer(plane: Plane, thread: Thread, timeout: float) -> LogEvent | None:
+async def answer(trees: Trees, thread: Thread, timeout: float) -> LogEvent | None:
     """The event of the answer to the thread's question, or None at the timeout."""
 
     def look(tx: Tx) -> LogEvent | None:
@@ -87,26 +87,26 @@ async def answer(plane: Plane, thread: Thread, timeout: float) -> LogEvent | Non
             raise Conflict("sandbox_limit", f"{current.waiting}; end your turn, and the answer comes as a message")
         return None
 
-    return await _holding(plane, thread, messages.ASKING, look, bool, timeout)
+    return await _holding(trees, thread, messages.ASKING, look, bool, timeout)
 
 
 async def _holding(
-    plane: Plane, thread: Thread, waiter: str, look: Callable[[Tx], T], over: Callable[[T], bool], timeout: float
+    trees: Trees, thread: Thread, waiter: str, look: Callable[[Tx], T], over: Callable[[T], bool], timeout: float
 ) -> T:
     async def lease(seconds: float) -> None:
         def hold(tree: StoredTree) -> None:
             if thread.id in tree.threads:
                 messages.hold(tree, tree.threads[thread.id], waiter, seconds)
 
-        await plane.change(thread.root_id, hold)
+        await trees.change(thread.root_id, hold)
 
     deadline = time.monotonic() + timeout
     try:
         while True:
             await lease(messages.HOLD_SECONDS)
             span = min(messages.HOLD_SECONDS / 2, deadline - time.monotonic())
-            seen = await until(plane, [hub.tree_of(thread.root_id)], look, over, span)
-            if over(seen) or plane.draining or time.monotonic() >= deadline:
+            seen = await until(trees.store, [hub.tree_of(thread.root_id)], look, over, span)
+            if over(seen) or trees.store.hub.draining or time.monotonic() >= deadline:
                 await lease(GRACE_SECONDS)
                 return seen
     except (asyncio.CancelledError, Problem):

@@ -5,10 +5,11 @@ from contextlib import asynccontextmanager
 
 from pydantic import BaseModel
 
-from sandboxd.control.plane import Plane
+from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.work.push_policy import holds_of
 from sandboxd.control.work.saved_work import source_of
 from sandboxd.control.work.snapshots import opened, sandbox_of
+from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store.work import git_objects
@@ -44,18 +45,18 @@ class Diff(BaseModel):
 
 
 @asynccontextmanager
-async def reviewed(plane: Plane, sandbox: Sandbox) -> AsyncIterator[Review]:
+async def reviewed(saves: WorkStorage, lender: LinkLender, sandbox: Sandbox) -> AsyncIterator[Review]:
     source = source_of(sandbox)
-    mirror = plane.workspaces.mirror(source.repo) if source else None
-    bases = await plane.store.read(git_objects.bases_of, sandbox.saved or "")
-    async with opened(plane, sandbox) as work:
+    mirror = saves.workspaces.mirror(source.repo) if source else None
+    bases = await lender.store.read(git_objects.bases_of, sandbox.saved or "")
+    async with opened(saves, lender, sandbox) as work:
         yield await Review.of(work, mirror, source, sandbox.branch, bases.published)
 
 
-async def diff(plane: Plane, thread: Thread, *, stat: bool, part: Part = "changes") -> Diff:
-    sandbox = await sandbox_of(plane, thread)
-    text, holds = bytearray(), await holds_of(plane, sandbox)
-    async with reviewed(plane, sandbox) as review:
+async def diff(saves: WorkStorage, lender: LinkLender, thread: Thread, *, stat: bool, part: Part = "changes") -> Diff:
+    sandbox = await sandbox_of(lender.store, thread)
+    text, holds = bytearray(), await holds_of(saves, lender, sandbox)
+    async with reviewed(saves, lender, sandbox) as review:
         if not stat:
             async with review.text(part) as chunks:
                 async for chunk in chunks:

@@ -2,13 +2,14 @@
 
 from typing import Literal
 
-from sandboxd.control.plane import Plane
+from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.requests import Argument, Line, Request
 from sandboxd.control.threads import thread_actions
 from sandboxd.control.work import push_policy
 from sandboxd.control.work.saved_work import source_of
 from sandboxd.control.work.snapshots import opened, sandbox_of
 from sandboxd.control.work.trust import StoredPushLog
+from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.errors import Conflict, Forbidden
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
@@ -35,11 +36,13 @@ class Proposal(Request):
     """The `version` of a diff. If the work has changed since, nothing is published."""
 
 
-async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: Proposal) -> PullRequest:
+async def pull_request(
+    saves: WorkStorage, lender: LinkLender, who: Principal, thread: Thread, proposal: Proposal
+) -> PullRequest:
     """A push runs the repository's CI, so an agent needs the project's leave. A person does not."""
     access.require_worker(who, "open pull requests")
-    sandbox = await sandbox_of(plane, thread)
-    source, project = source_of(sandbox), await plane.store.read(projects.find, sandbox.project_id)
+    sandbox = await sandbox_of(lender.store, thread)
+    source, project = source_of(sandbox), await lender.store.read(projects.find, sandbox.project_id)
     if not (source and project and sandbox.branch):
         raise Conflict("no_project", f"thread {thread.id} has no project; get its work with `sandboxd thread pull`")
     if not access.may_use_project(who, project.id):
@@ -51,25 +54,25 @@ async def pull_request(plane: Plane, who: Principal, thread: Thread, proposal: P
     if thread.active and not (who.thread and who.thread.id == thread.id):
         raise Conflict("busy", f"thread {thread.id} is still at work; wait for it, or stop it")
 
-    output = await plane.store.read(thread_actions.output, thread)
+    output = await lender.store.read(thread_actions.output, thread)
     fallback = {
         "title": thread.title[:250],
         "body": output.text[:_LONGEST_BODY] if thread.is_agent and output.complete else "",
     }
     text = proposal.model_dump(include={"title", "body"}, exclude_none=True)
-    mirror, holds = plane.workspaces.mirror(source.repo), await push_policy.holds_of(plane, sandbox)
+    mirror, holds = saves.workspaces.mirror(source.repo), await push_policy.holds_of(saves, lender, sandbox)
     if holds.each or proposal.expect:  # before anything is committed, so that a refusal leaves the workspace as it was
-        async with opened(plane, sandbox) as work:
+        async with opened(saves, lender, sandbox) as work:
             await _require_version(work, proposal.expect)
             await _decide(who, holds, outgoing_of(work, await mirror.refresh(), source), proposal)
-    async with opened(plane, sandbox, commit=proposal.title or thread.title) as work:
+    async with opened(saves, lender, sandbox, commit=proposal.title or thread.title) as work:
         await _require_version(work, proposal.expect, committed=True)
         outgoing, approved = await _decide(who, holds, outgoing_of(work, await mirror.refresh(), source), proposal)
         draft, force = Draft(work, outgoing, sandbox.branch, text, fallback), proposal.force and not who.thread
-        log = StoredPushLog(plane.store)
-        made = await propose(draft, mirror, plane.workspaces.lfs, source, log, force)
+        log = StoredPushLog(lender.store)
+        made = await propose(draft, mirror, saves.workspaces.lfs, source, log, force)
     if approved:
-        await plane.store.write(carried.approve, sandbox.id, approved)
+        await lender.store.write(carried.approve, sandbox.id, approved)
     return made
 
 

@@ -2,19 +2,20 @@
 
 from dataclasses import asdict
 
-from sandboxd.control.plane import Plane
+from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.work import carried
 from sandboxd.control.work.snapshots import opened
+from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store.work import carried as rows
 from sandboxd.store.work.carried import CarriedRow
 from sandboxd.workspaces.publish.carried import Holds, read_from_start
 
 
-async def holds_of(plane: Plane, sandbox: Sandbox) -> Holds:
+async def holds_of(saves: WorkStorage, lender: LinkLender, sandbox: Sandbox) -> Holds:
     """The carried files that need a yes. For a sandbox from before they were recorded, its work tells."""
-    while (holds := await plane.store.read(carried.holds, sandbox.id)) is None:
-        async with opened(plane, sandbox) as work:
+    while (holds := await lender.store.read(carried.holds, sandbox.id)) is None:
+        async with opened(saves, lender, sandbox) as work:
             files = await read_from_start(work.git, work.repository, work.start)
-        await plane.store.write(rows.record, CarriedRow(sandbox.id, None, True, asdict(files) if files else {}))
+        await lender.store.write(rows.record, CarriedRow(sandbox.id, None, True, asdict(files) if files else {}))
     return holds

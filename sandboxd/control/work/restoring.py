@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import asdict, replace
 
 from sandboxd.checkouts.snapshot import BASES, MANIFEST, Base, Part
-from sandboxd.control.plane import Plane
 from sandboxd.control.work import sealed_homes
 from sandboxd.control.work.object_store import ObjectStore
 from sandboxd.control.work.saved_work import store_of
+from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes.sandbox import Sandbox
@@ -22,14 +22,14 @@ from sandboxd.workspaces.remotes.remote import HEADS
 logger = logging.getLogger(__name__)
 
 
-async def check_out(plane: Plane, link: Link, sandbox: Sandbox, source: Source, branch: str) -> str | None:
+async def check_out(saves: WorkStorage, link: Link, sandbox: Sandbox, source: Source, branch: str) -> str | None:
     """Checks out `source.commit`: from the remote, with its present branches, or else from the project's store.
 
     If neither has it, the default branch's commit stands in. Returns the commit that is checked out.
     """
-    bases = await plane.store.read(git_objects.bases_of, sandbox.saved or "")
+    bases = await saves.store.read(git_objects.bases_of, sandbox.saved or "")
     stored = bases.checkouts.get(source.commit or "")
-    mirror = plane.workspaces.mirror(source.repo)
+    mirror = saves.workspaces.mirror(source.repo)
     try:
         now = await mirror.refresh()
         commit = source.commit and await mirror.obtain(source.commit)
@@ -52,7 +52,7 @@ async def check_out(plane: Plane, link: Link, sandbox: Sandbox, source: Source, 
         top.refs[f"refs/remotes/origin/{source.branch}"] = top.files
 
     async def checkout() -> AsyncIterator[bytes]:
-        async for chunk in _members(store_of(plane, sandbox), stored):
+        async for chunk in _members(store_of(saves.objects, sandbox), stored):
             yield chunk
         yield b"".join(_member(f"{number}.pack", b"") for number in range(len(parts)))
         yield _member(MANIFEST, json.dumps(list(map(asdict, parts))).encode()) + bytes(tarfile.RECORDSIZE)
@@ -61,26 +61,26 @@ async def check_out(plane: Plane, link: Link, sandbox: Sandbox, source: Source, 
     return top.files
 
 
-async def apply(plane: Plane, link: Link, sandbox: Sandbox) -> None:
+async def apply(saves: WorkStorage, link: Link, sandbox: Sandbox) -> None:
     """Applies the saved work and conversations. Of what the work builds on, only what the sandbox lacks is sent."""
     assert sandbox.saved
-    bases = await plane.store.read(git_objects.bases_of, sandbox.saved)
+    bases = await saves.store.read(git_objects.bases_of, sandbox.saved)
     lacking = await saving.lacking(link, bases.parts)
-    work = with_bases(plane, sandbox, sandbox.saved, lacking)
+    work = with_bases(saves, sandbox, sandbox.saved, lacking)
     await saving.restore(link, work, self_contained=bases.complete)
     if sandbox.saved_homes:
-        homes = await sealed_homes.opened(plane, sandbox, blobs.read(plane.store, sandbox.saved_homes))
+        homes = await sealed_homes.opened(saves.vault, sandbox, blobs.read(saves.store, sandbox.saved_homes))
         if homes:
-            await plane.workspaces.restore_homes(link, homes)
+            await saves.workspaces.restore_homes(link, homes)
 
 
 async def with_bases(
-    plane: Plane, sandbox: Sandbox, snapshot_id: str, bases: Sequence[Base]
+    saves: WorkStorage, sandbox: Sandbox, snapshot_id: str, bases: Sequence[Base]
 ) -> AsyncGenerator[bytes, None]:
     """A stored snapshot, with these bases in front of its own members."""
-    async for chunk in _members(store_of(plane, sandbox), bases):
+    async for chunk in _members(store_of(saves.objects, sandbox), bases):
         yield chunk
-    async for chunk in blobs.read(plane.store, snapshot_id):
+    async for chunk in blobs.read(saves.store, snapshot_id):
         yield chunk
 
 

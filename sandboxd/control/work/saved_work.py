@@ -12,10 +12,10 @@ from typing import Any
 
 from sandboxd.checkouts import snapshot
 from sandboxd.checkouts.snapshot import Base, Part
-from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.work import sealed_homes
-from sandboxd.control.work.object_store import ObjectStore, Supply
+from sandboxd.control.work.object_store import ObjectStore, ObjectStores, Supply
+from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.errors import Conflict, Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes.sandbox import Sandbox
@@ -47,53 +47,53 @@ def _store_id(sandbox: Sandbox) -> str:
     return sandbox.project_id or f"user:{sandbox.user}"
 
 
-def store_of(plane: Plane, sandbox: Sandbox) -> ObjectStore:
-    return plane.objects.of(_store_id(sandbox))
+def store_of(objects: ObjectStores, sandbox: Sandbox) -> ObjectStore:
+    return objects.of(_store_id(sandbox))
 
 
-async def save(plane: Plane, link: Link, sandbox: Sandbox) -> None:
+async def save(saves: WorkStorage, link: Link, sandbox: Sandbox) -> None:
     """Save its work, and its conversations too if a message could still reach one of them. No quota holds it back."""
     async with (
-        durable_copy(plane, link, sandbox) as work,
-        blobs.Writer(plane.store, sandbox.user, plane.config.limits.upload) as homes,
+        durable_copy(saves, link, sandbox) as work,
+        blobs.Writer(saves.store, sandbox.user, saves.limits.upload) as homes,
     ):
-        if talking := await plane.store.read(threads.live_in, sandbox.id):
-            await plane.workspaces.save_homes(link, await sealed_homes.sealing(plane, sandbox, homes.write))
-        await plane.store.write(lifecycle.record_saved, sandbox, work, await homes.finish() if talking else None)
+        if talking := await saves.store.read(threads.live_in, sandbox.id):
+            await saves.workspaces.save_homes(link, await sealed_homes.sealing(saves.vault, sandbox, homes.write))
+        await saves.store.write(lifecycle.record_saved, sandbox, work, await homes.finish() if talking else None)
 
 
 @asynccontextmanager
-async def durable_copy(plane: Plane, link: Link, sandbox: Sandbox) -> AsyncIterator[str]:
+async def durable_copy(saves: WorkStorage, link: Link, sandbox: Sandbox) -> AsyncIterator[str]:
     """The blob of a snapshot that is proved to restore from the store alone. It goes again, unless it is claimed."""
-    async with blobs.Writer(plane.store, sandbox.user, plane.config.limits.upload) as work:
-        await plane.workspaces.save(link, source_of(sandbox), work.write)
-        if gap := await secure(plane, sandbox, await work.finish(), link):
+    async with blobs.Writer(saves.store, sandbox.user, saves.limits.upload) as work:
+        await saves.workspaces.save(link, source_of(sandbox), work.write)
+        if gap := await secure(saves, sandbox, await work.finish(), link):
             raise Conflict("missing_base", gap)
         yield work.id
-    await blobs.discard(plane.store, work.id, sandbox.user)
+    await blobs.discard(saves.store, work.id, sandbox.user)
 
 
-async def secure(plane: Plane, sandbox: Sandbox, snapshot_id: str, link: Link | None = None) -> str | None:
+async def secure(saves: WorkStorage, sandbox: Sandbox, snapshot_id: str, link: Link | None = None) -> str | None:
     """Stores what a snapshot builds on, and proves the two whole. Returns what is missing, if anything is."""
-    await plane.store.write(git_objects.pin, _store_id(sandbox), snapshot_id)
-    plane.room.require(await plane.store.read(blobs.size_of, snapshot_id))
-    with plane.room.named():
-        async with temporary(plane.workspaces.git) as folder:
-            stream = _Blocking(blobs.read(plane.store, snapshot_id), asyncio.get_running_loop())
+    await saves.store.write(git_objects.pin, _store_id(sandbox), snapshot_id)
+    saves.room.require(await saves.store.read(blobs.size_of, snapshot_id))
+    with saves.room.named():
+        async with temporary(saves.workspaces.git) as folder:
+            stream = _Blocking(blobs.read(saves.store, snapshot_id), asyncio.get_running_loop())
             parts = await asyncio.to_thread(snapshot.extract, io.BufferedReader(stream), str(folder))
-            securing = _Securing(plane, sandbox, link)
+            securing = _Securing(saves, sandbox, link)
             bases = await securing.run(parts, folder)
-    await plane.store.write(git_objects.record_bases, snapshot_id, bases)
+    await saves.store.write(git_objects.record_bases, snapshot_id, bases)
     return "; ".join(securing.gaps) or None
 
 
-async def secure_older_saves(plane: Plane) -> None:
+async def secure_older_saves(saves: WorkStorage) -> None:
     """Work that was saved without its base gets it, while a mirror or a remote still has it."""
     pause = _RETRY_SECONDS
     while True:
-        for sandbox in await plane.store.read(git_objects.not_durable):
+        for sandbox in await saves.store.read(git_objects.not_durable):
             try:
-                gap = await secure(plane, sandbox, sandbox.saved or "")
+                gap = await secure(saves, sandbox, sandbox.saved or "")
             except Problem as problem:
                 gap = problem.message
             if gap:
@@ -106,15 +106,15 @@ async def secure_older_saves(plane: Plane) -> None:
 class _Securing:
     """Gathers the bases of one snapshot: from the project's mirror, or else the sandbox, or else the remotes."""
 
-    plane: Plane
+    saves: WorkStorage
     sandbox: Sandbox
     link: Link | None
     gaps: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        plane, workspaces = self.plane, self.plane.workspaces
-        self._source, self._store = source_of(self.sandbox), store_of(plane, self.sandbox)
-        self._inside = self.link and FromSandbox(self.link, plane.config.limits.upload, plane.room.require)
+        workspaces = self.saves.workspaces
+        self._source, self._store = source_of(self.sandbox), store_of(self.saves.objects, self.sandbox)
+        self._inside = self.link and FromSandbox(self.link, self.saves.limits.upload, self.saves.room.require)
         self._remotes = FromRemotes(self._mirror_at, workspaces.lfs)
         self._supplies = [Supply(FromMirror(workspaces.mirror(self._source.repo)))] if self._source else []
         self._supplies += [Supply(self._inside, self.sandbox.user)] if self._inside else []
@@ -138,8 +138,8 @@ class _Securing:
 
     async def _published(self, start: str | None) -> list[str]:
         """A diff with no remote must not take what was merged from it for carried work."""
-        source, workspaces = self._source, self.plane.workspaces
-        earlier = (await self.plane.store.read(git_objects.bases_of, self.sandbox.saved or "")).published
+        source, workspaces = self._source, self.saves.workspaces
+        earlier = (await self.saves.store.read(git_objects.bases_of, self.sandbox.saved or "")).published
         if not (source and start) or start in (source.commit, *earlier):
             return earlier
         mirror = workspaces.mirror(source.repo)
@@ -183,10 +183,10 @@ class _Securing:
 
     async def _mirror_at(self, path: str) -> Mirror | None:
         """Only what the project may reach. A sandbox that is still there has all the submodules that matter."""
-        workspaces, source = self.plane.workspaces, self._source
+        workspaces, source = self.saves.workspaces, self._source
         if source is None or not path:
             return workspaces.mirror(source.repo) if source else None
-        project = None if self.link else await self.plane.store.read(projects.find, self.sandbox.project_id)
+        project = None if self.link else await self.saves.store.read(projects.find, self.sandbox.project_id)
         if project is None:
             return None
         if self._submodules is None:

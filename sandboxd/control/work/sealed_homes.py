@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 
 from sandboxd.control.auth import keys
-from sandboxd.control.plane import Plane
+from sandboxd.control.auth.vault import Vault
 from sandboxd.errors import Conflict
 from sandboxd.link.remote import Sink
 from sandboxd.rules.sandboxes.sandbox import Sandbox
@@ -21,18 +21,18 @@ _MAGIC = b"sandboxd sealed 1\n"
 _SALT = 16
 
 
-def _key(plane: Plane, salt: bytes) -> bytes:
-    key = keys.secrets_key(plane.data_dir, shared=plane.store.shared)
+def _key(vault: Vault, salt: bytes) -> bytes:
+    key = keys.secrets_key(vault.data_dir, shared=vault.store.shared)
     return hmac.digest(key.encode(), b"homes " + salt, "sha256")
 
 
-async def sealing(plane: Plane, sandbox: Sandbox, into: Sink) -> Sink:
+async def sealing(vault: Vault, sandbox: Sandbox, into: Sink) -> Sink:
     """A sink that writes to `into`, encrypted if need be."""
     key, salt = None, os.urandom(_SALT)
-    held = await plane.store.read(stored_secrets.of_project, sandbox.project_id) if sandbox.project_id else ()
+    held = await vault.store.read(stored_secrets.of_project, sandbox.project_id) if sandbox.project_id else ()
     if held:
         with suppress(Conflict):  # A missing key must not keep work from being saved.
-            key = _key(plane, salt)
+            key = _key(vault, salt)
     if key is None:
         return into
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -60,11 +60,11 @@ class _Reader:
         return taken
 
 
-async def opened(plane: Plane, sandbox: Sandbox, stored: AsyncIterable[bytes]) -> AsyncIterator[bytes] | None:
+async def opened(vault: Vault, sandbox: Sandbox, stored: AsyncIterable[bytes]) -> AsyncIterator[bytes] | None:
     """What was written to `sealing`. None if its key has been given up, which must not block the sandbox for ever."""
     reader = _Reader(stored)
     head = await reader.take(len(_MAGIC))
-    pieces = _decrypted(plane, reader) if head == _MAGIC else _plain(head, reader)
+    pieces = _decrypted(vault, reader) if head == _MAGIC else _plain(head, reader)
     if (first := await anext(pieces, None)) is None:
         logger.warning("sandbox %s starts without its conversations, which another key encrypted", sandbox.id)
         return None
@@ -83,12 +83,12 @@ async def _plain(head: bytes, reader: _Reader) -> AsyncIterator[bytes]:
         yield piece
 
 
-async def _decrypted(plane: Plane, reader: _Reader) -> AsyncIterator[bytes]:
+async def _decrypted(vault: Vault, reader: _Reader) -> AsyncIterator[bytes]:
     """Ends at a piece that does not open. Whoever unpacks the rest then finds it cut short."""
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-    cipher, numbers = AESGCM(_key(plane, await reader.take(_SALT))), count()
+    cipher, numbers = AESGCM(_key(vault, await reader.take(_SALT))), count()
     with suppress(InvalidTag):
         while size := int.from_bytes(await reader.take(4)):
             yield cipher.decrypt(next(numbers).to_bytes(12), await reader.take(size), None)

@@ -6,11 +6,13 @@ from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import IO
 
-from sandboxd.control.plane import Plane
-from sandboxd.control.sandboxes import lifecycle, sandbox_actions
+from sandboxd.control.links.lender import LinkLender
+from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.spend import storage
+from sandboxd.control.spend.space import StorageSpace
 from sandboxd.control.work import restoring, saved_work
 from sandboxd.control.work.saved_work import source_of
+from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.errors import Conflict, NotFound, Problem, TooLarge
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
@@ -25,21 +27,21 @@ from sandboxd.workspaces.suppliers import FromSandbox
 from sandboxd.workspaces.work import Work, open_work
 
 
-async def upload(plane: Plane, who: Principal, chunks: AsyncIterable[bytes]) -> str:
+async def upload(space: StorageSpace, who: Principal, chunks: AsyncIterable[bytes]) -> str:
     access.require_person(who, "upload work")
     access.require_worker(who, "upload work")
-    async with storage.new_upload(plane, who.user) as blob:
+    async with storage.new_upload(space, who.user) as blob:
         async for chunk in chunks:
             await blob.write(chunk)
         return await blob.finish()
 
 
-async def sandbox_of(plane: Plane, thread: Thread) -> Sandbox:
+async def sandbox_of(store: Store, thread: Thread) -> Sandbox:
     if thread.sandbox_id is None:
         raise Conflict("no_workspace", f"thread {thread.id} has no workspace; name one of its children")
     if thread.where == "local":
         raise Conflict("no_workspace", f"thread {thread.id} works in a folder of its user's machine; use git there")
-    sandbox = await lifecycle.removed(plane, thread.sandbox_id)  # a removal under way ends with saved work
+    sandbox = await lifecycle.removed(store, thread.sandbox_id)  # a removal under way ends with saved work
     if not sandbox.used or (sandbox.state == "removed" and not sandbox.saved):
         raise NotFound("no_work", f"thread {thread.id} has no work: its sandbox has not started, or was discarded")
     return sandbox
@@ -57,36 +59,38 @@ def _saved(sandbox: Sandbox, commit: str | None = None) -> str | None:
 
 
 @asynccontextmanager
-async def whole_snapshot(plane: Plane, sandbox: Sandbox) -> AsyncIterator[AsyncIterator[bytes]]:
+async def whole_snapshot(
+    saves: WorkStorage, lender: LinkLender, sandbox: Sandbox
+) -> AsyncIterator[AsyncIterator[bytes]]:
     """The work with all that it builds on, for a checkout whose remote has lost that."""
     async with AsyncExitStack() as stack:
         if not (saved := _saved(sandbox)):
-            link = await stack.enter_async_context(sandbox_actions.use(plane, sandbox))
-            saved = await stack.enter_async_context(saved_work.durable_copy(plane, link, sandbox))
-        bases = await plane.store.read(git_objects.bases_of, saved)
-        yield await stack.enter_async_context(aclosing(restoring.with_bases(plane, sandbox, saved, bases.parts)))
+            link = await stack.enter_async_context(lender.use(sandbox))
+            saved = await stack.enter_async_context(saved_work.durable_copy(saves, link, sandbox))
+        bases = await lender.store.read(git_objects.bases_of, saved)
+        yield await stack.enter_async_context(aclosing(restoring.with_bases(saves, sandbox, saved, bases.parts)))
 
 
 @asynccontextmanager
 async def snapshot(
-    plane: Plane, sandbox: Sandbox, *, everything: bool = False, commit: str | None = None
+    saves: WorkStorage, lender: LinkLender, sandbox: Sandbox, *, everything: bool = False, commit: str | None = None
 ) -> AsyncIterator[IO[bytes]]:
     """In a file, so that a failure shows before any of it is sent. `commit` is a message for what is uncommitted."""
-    limit = plane.config.limits.upload
-    plane.workspaces.git.home.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with plane.room.named(), tempfile.TemporaryFile(dir=plane.workspaces.git.home) as file:
+    limit = saves.limits.upload
+    saves.workspaces.git.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with saves.room.named(), tempfile.TemporaryFile(dir=saves.workspaces.git.home) as file:
 
         async def write(data: bytes) -> None:
             if file.tell() + len(data) > limit:
                 raise TooLarge("too_large", f"the work is larger than {limit} bytes (limits.upload)")
-            plane.room.require(len(data))
+            saves.room.require(len(data))
             file.write(data)
 
         if saved := _saved(sandbox, commit):
-            async for chunk in blobs.read(plane.store, saved):
+            async for chunk in blobs.read(lender.store, saved):
                 await write(chunk)
         else:
-            async with sandbox_actions.use(plane, sandbox) as link:
+            async with lender.use(sandbox) as link:
                 if commit:
                     await saving.ask(link, "commit", message=commit)
                 await saving.pack(link, source_of(sandbox), write, everything=everything)
@@ -95,22 +99,24 @@ async def snapshot(
 
 
 @asynccontextmanager
-async def opened(plane: Plane, sandbox: Sandbox, commit: str | None = None) -> AsyncIterator[Work]:
+async def opened(
+    saves: WorkStorage, lender: LinkLender, sandbox: Sandbox, commit: str | None = None
+) -> AsyncIterator[Work]:
     source = source_of(sandbox)
-    mirror = plane.workspaces.mirror(source.repo) if source else None
+    mirror = saves.workspaces.mirror(source.repo) if source else None
 
     async def find(objects: Objects, commits: list[str]) -> None:
         if sandbox.saved:
-            await saved_work.store_of(plane, sandbox).lend(objects)
+            await saved_work.store_of(saves.objects, sandbox).lend(objects)
         if mirror and not _saved(sandbox, commit) and await objects.absent(commits):
             with suppress(Problem):
                 await mirror.refresh()
             if missing := await objects.absent(commits):
-                async with sandbox_actions.use(plane, sandbox) as link:
-                    inside = FromSandbox(link, plane.config.limits.upload, plane.room.require)
+                async with lender.use(sandbox) as link:
+                    inside = FromSandbox(link, saves.limits.upload, saves.room.require)
                     await inside.commits("", missing, (), objects)
 
-    async with snapshot(plane, sandbox, commit=commit) as file:
-        plane.room.require(2 * os.fstat(file.fileno()).st_size)  # It is unpacked, and then git takes it in.
-        async with open_work(plane.workspaces.git, mirror, source, file, find) as work:
+    async with snapshot(saves, lender, sandbox, commit=commit) as file:
+        saves.room.require(2 * os.fstat(file.fileno()).st_size)  # It is unpacked, and then git takes it in.
+        async with open_work(saves.workspaces.git, mirror, source, file, find) as work:
             yield work

@@ -3,13 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Problem
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store.base import Store, Tx
 from sandboxd.store.work import pushes
-from sandboxd.workspaces import Source, provenance
+from sandboxd.workspaces import Source, Workspaces, provenance
 from sandboxd.workspaces.publish.push_log import Unlogged
 
 
@@ -42,13 +41,13 @@ def _unlogged(pusher: Sandbox | None) -> Unlogged:
     return Unlogged(None, restricted=True) if pusher.restricted else Unlogged(pusher.source["commit"])
 
 
-async def judge(plane: Plane, source: Source) -> Source:
-    return await provenance.judge(plane.workspaces.mirror(source.repo), source, StoredPushLog(plane.store))
+async def judge(store: Store, workspaces: Workspaces, source: Source) -> Source:
+    return await provenance.judge(workspaces.mirror(source.repo), source, StoredPushLog(store))
 
 
-async def resolve(plane: Plane, repo: str, ref: str | None, pr: str | None = None) -> Source:
+async def resolve(store: Store, workspaces: Workspaces, repo: str, ref: str | None, pr: str | None = None) -> Source:
     """What a ref or a pull request names now, and whose code that is."""
-    return await judge(plane, await plane.workspaces.resolve(repo, ref, pr))
+    return await judge(store, workspaces, await workspaces.resolve(repo, ref, pr))
 
 
 def vouched(source: Source) -> Source:
@@ -56,20 +55,20 @@ def vouched(source: Source) -> Source:
     return source if source.is_trusted else replace(source, trust="vouched", base=None)
 
 
-async def follow(plane: Plane, sandbox: Sandbox, began: Source) -> Source:
+async def follow(store: Store, workspaces: Workspaces, sandbox: Sandbox, began: Source) -> Source:
     """Where a sandbox's branch is now. It stays where it began if the newer code must not have the same rights."""
-    now = await resolve(plane, began.repo, began.ref, began.pr_url or None)
+    now = await resolve(store, workspaces, began.repo, began.ref, began.pr_url or None)
     if began.trust and now.commit == began.commit:
         now = replace(now, trust=began.trust, base=began.base)
     elif not now.is_trusted and (began.trust == "vouched" or (now.trust == "outside" and not sandbox.restricted)):
-        return began if began.trust else await judge_stored(plane, began)
+        return began if began.trust else await judge_stored(store, workspaces, began)
     return replace(now, carry_trusted=began.carry_trusted)
 
 
-async def judge_stored(plane: Plane, source: Source) -> Source:
+async def judge_stored(store: Store, workspaces: Workspaces, source: Source) -> Source:
     """Judges a source that was stored unjudged. Without its remote, only the default branch is known to be trusted."""
     try:
-        return await judge(plane, source)
+        return await judge(store, workspaces, source)
     except Problem:
         return replace(source, trust="agent", base=source.trunk)
 
