@@ -91,7 +91,8 @@ _DATA = _words(
 """Below the top level, these hold the model's or a tool's own JSON, whose names mean nothing to the vendor."""
 _MEANINGFUL = _HOLD_CONTENT | _HOLD_TOOLS | _words("type role id data file_data ttl")
 _STORED = re.compile(r"(file|vector_store|connector|container|skill|\w*response)_ids?|container|skills|audio")
-_ENCRYPTED = ("encrypted_content", "signature")
+_MERE_TEXT = _words("type role id name text content output thinking signature tool_use_id call_id tool_call_id")
+"""Under these, a string needs no look. They are most of a long conversation."""
 
 
 @dataclass
@@ -101,7 +102,6 @@ class Contents:
     images: int = 0
     documents: int = 0
     media_bytes: int = 0
-    encrypted_bytes: int = 0
     long_cache: bool = False
     web_tools: list[Json] = field(default_factory=list)
     searches_itself: bool = False
@@ -156,7 +156,7 @@ class Screen:
 
     def _fields(self, node: Json) -> None:
         for key, value in node.items():
-            if value is None or key in _DATA:
+            if value is None or key in _DATA or (key in _MERE_TEXT and isinstance(value, str)):
                 continue
             name = key.casefold()  # Some servers match names in any case.
             if _STORED.fullmatch(name) or (name != key and name in _MEANINGFUL):
@@ -171,8 +171,6 @@ class Screen:
             if not inline and (key.endswith(("url", "uri")) or ":" in text):
                 self._needs_web("URL in", key)
             self.found.media_bytes += len(text)
-        elif key in _ENCRYPTED:
-            self.found.encrypted_bytes += len(text)
         elif key == "ttl":
             self.found.long_cache |= text.endswith("h")
 

@@ -10,6 +10,7 @@ from aiohttp import web
 from sandboxd.errors import Problem
 from sandboxd.gateway import estimates, passthrough
 from sandboxd.gateway.base import ModelCall
+from sandboxd.gateway.counted_input import Conversation
 from sandboxd.gateway.metering import Events, Meter, error_message
 from sandboxd.gateway.model_request import ModelRequest
 from sandboxd.models.prices import UNKNOWN
@@ -24,11 +25,19 @@ _BROKEN = (aiohttp.ClientError, TimeoutError)
 
 
 class Call:
-    def __init__(self, upstream: Upstream, asked: ModelRequest, record: Callable[[ModelCall], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        upstream: Upstream,
+        asked: ModelRequest,
+        earlier: Conversation,
+        record: Callable[[ModelCall], Awaitable[None]],
+    ) -> None:
         self._upstream = upstream
         self._asked = asked
         self._endpoint, self._body, self._model = asked.endpoint, asked.body, asked.model
-        self._most_cost = estimates.most_cost(upstream, asked)
+        self._earlier = earlier
+        self._most_input = estimates.most_input(asked, earlier)
+        self._most_cost = estimates.most_cost(upstream, asked, self._most_input)
         self._record = record
         self._settled = asked.is_free
         self._started = time.monotonic()
@@ -160,6 +169,8 @@ class Call:
         if self._settled:
             return
         self._settled = True
+        if self._meter.counted and self._meter.usage.input and not self._meter.extras:
+            self._earlier.add(self._body, self._meter.usage.input)
         await self._record(self.so_far(cut=cut))
 
     def so_far(self, *, cut: bool = True, ahead: float = 0) -> ModelCall:
@@ -168,7 +179,7 @@ class Call:
         # An upstream bills for what it began, but not for a call that it refused.
         guessed = not meter.counted and bool(usage.input or meter.generated or not meter.failure)
         if guessed:
-            usage.input = usage.input or estimates.likely_input(asked)
+            usage.input = usage.input or min(estimates.likely_input(asked), self._most_input)
             unseen = ahead + (int(meter.hidden_seconds) if cut else 0)
             usage.output = max(usage.output, estimates.likely_output(self._upstream, asked, meter.generated, unseen))
         # A router may answer with another model than was asked for. A price that the administrator set still holds.

@@ -1,8 +1,8 @@
 """What a model call may cost at most, and what it has probably used when its upstream has not said."""
 
-import string
 from dataclasses import replace
 
+from sandboxd.gateway.counted_input import Conversation
 from sandboxd.gateway.model_request import Attempt, ModelRequest
 from sandboxd.models.prices import UNKNOWN, Usage
 from sandboxd.models.upstreams import Upstream
@@ -11,8 +11,6 @@ BYTES_PER_TOKEN = 4
 TOKENS_PER_SECOND = 150
 """How fast a model is taken to write while its output is hidden."""
 
-_ROOMY_OUTPUT = 64_000
-_PROSE = (string.ascii_lowercase + " ").encode()
 _PREAMBLE_TOKENS = 1000
 """What a vendor adds to a prompt, to explain its tools."""
 _USUAL_IMAGE_TOKENS, _MOST_IMAGE_TOKENS = 1500, 12_000
@@ -25,6 +23,13 @@ def likely_input(request: ModelRequest) -> int:
     contents = request.contents
     text = len(request.body) - (0 if contents.documents else contents.media_bytes)
     return -(-text // BYTES_PER_TOKEN) + contents.images * _USUAL_IMAGE_TOKENS
+
+
+def most_input(request: ModelRequest, earlier: Conversation) -> int:
+    contents = request.contents
+    text = min(len(request.body) - contents.media_bytes, earlier.most_tokens(request.body))
+    media = contents.images * _MOST_IMAGE_TOKENS + bool(contents.documents) * _DOCUMENT_TOKENS
+    return _PREAMBLE_TOKENS + text + media
 
 
 def likely_output(upstream: Upstream, request: ModelRequest, characters: int, unseen_seconds: float) -> int:
@@ -44,10 +49,10 @@ def search_fee(request: ModelRequest) -> float:
     return 0.025 if preview and "gpt-4" in request.model else 0.01
 
 
-def most_cost(upstream: Upstream, request: ModelRequest) -> float:
+def most_cost(upstream: Upstream, request: ModelRequest, input_tokens: int) -> float:
     """Every model that it names reads it all with no cache to help, and writes up to its limit."""
     uses = request.web_uses
-    tokens = _most_input(request, max_output(upstream, request.attempts[0])) + uses * _WEB_RESULT_TOKENS
+    tokens = input_tokens + uses * _WEB_RESULT_TOKENS
     # Anthropic bills the whole conversation again after each use of a web tool.
     rereads = uses if request.endpoint == "messages" else 0
     total = uses * search_fee(request)
@@ -68,20 +73,3 @@ def most_cost_once_read(upstream: Upstream, request: ModelRequest, reported: Usa
     (attempt,) = request.attempts
     whole = replace(reported, output=max_output(upstream, attempt), speed=attempt.speed, region="us")
     return upstream.price(request.model).cost(whole)
-
-
-def _most_input(request: ModelRequest, output: int) -> int:
-    """No token is shorter than a byte.
-
-    That is three times too many for prose and code, and would keep long conversations from running side by side. So a
-    call whose room for output can cover a miscount has its lower-case letters and spaces counted four to a token.
-    """
-    contents = request.contents
-    text = len(request.body) - contents.media_bytes - contents.encrypted_bytes
-    if output >= _ROOMY_OUTPUT:
-        prose = len(request.body) - len(request.body.translate(None, _PROSE))
-        # 26 of base64's 64 characters are lower-case letters.
-        prose = min(max(prose - (len(request.body) - text) * 26 // 64, 0), text)
-        text -= prose - prose // BYTES_PER_TOKEN
-    media = contents.images * _MOST_IMAGE_TOKENS + bool(contents.documents) * _DOCUMENT_TOKENS
-    return _PREAMBLE_TOKENS + text + contents.encrypted_bytes // BYTES_PER_TOKEN + media

@@ -12,6 +12,7 @@ from sandboxd.models.upstreams import MODEL_ID, Upstream
 _WEB_USES = 10
 """The limit that a web tool gets if it has none."""
 _OUTPUT_LIMITS = ("max_tokens", "max_output_tokens", "max_completion_tokens")
+_TRIMMING = ("context_management", "truncation", "transforms", "thinking", "reasoning")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class ModelRequest:
     web_uses: int
     compacts: bool
     """The vendor may first summarize the conversation, in a pass of its own."""
+    trimming: str
+    """The settings by which the vendor may leave out some of the conversation, and so not count it."""
 
     @property
     def is_free(self) -> bool:
@@ -80,6 +83,7 @@ def read(
         choices,
         _web_uses(request, screen.found),
         "compact" in json.dumps(request.get("context_management")),
+        json.dumps([request.get(key) for key in _TRIMMING]),
     )
 
 

@@ -17,6 +17,7 @@ from sandboxd.errors import Invalid, NotFound, Problem, Unavailable
 from sandboxd.gateway import call_progress, destinations, model_request, passthrough
 from sandboxd.gateway.base import Caller, GatewayPolicy, ModelCall
 from sandboxd.gateway.calls import MAX_BODY, Call
+from sandboxd.gateway.counted_input import Conversations
 from sandboxd.gateway.egress import EgressProxy
 from sandboxd.gateway.open_calls import OpenCalls
 from sandboxd.models.catalog import Catalog
@@ -48,6 +49,7 @@ class Gateway:
         self._catalog = catalog
         self._workspaces = workspaces
         self._open_calls = OpenCalls()
+        self._conversations = Conversations()
         self._outbound = Outbound(config.egress)
         self._proxy = EgressProxy(config, policy, self._open_calls, resolve)
         self.setup_runs = self._proxy.setup_runs
@@ -110,7 +112,8 @@ class Gateway:
                 await self._read(sandbox_id, request, body)
                 may_call = partial(self._catalog.may_call, caller.provider, upstream)
                 asked = model_request.read(upstream, path[2], body, caller, may_call)
-                call = Call(upstream, asked, partial(self._record, caller))
+                earlier = self._conversations.of((caller.thread_id, upstream.name, asked.model, asked.trimming))
+                call = Call(upstream, asked, earlier, partial(self._record, caller))
                 if asked.is_free:
                     return await call.run(request, self._outbound)
                 return await self._run_reserved(caller, call, request)

@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import aiohttp
 from aiohttp import web
@@ -13,6 +14,7 @@ from sandboxd.gateway.base import Caller, EgressGrant
 from sandboxd.gateway.server import Gateway
 from sandboxd.link.pumps import attach, pump
 from sandboxd.models.catalog import Catalog
+from sandboxd.workspaces.slots import Slots
 from tests.support.certificates import write_certificates
 from tests.support.links import link_pair
 
@@ -81,7 +83,7 @@ class Rig(AsyncExitStack):
     async def start(self, **config):
         config = Config.model_validate(config)
         self.catalog = Catalog(config)
-        self.gateway = Gateway(config, self.notes, self.catalog, None, self.resolve)
+        self.gateway = Gateway(config, self.notes, self.catalog, SimpleNamespace(slots=Slots()), self.resolve)
         self.push_async_callback(self.gateway.close)
         server, runner = await link_pair()
         self.callback(server.close)

@@ -10,6 +10,7 @@ from sandboxd.config import Config
 from sandboxd.errors import Forbidden, Invalid, Problem
 from sandboxd.gateway import estimates, model_request
 from sandboxd.gateway.base import Caller
+from sandboxd.gateway.counted_input import Conversation
 from sandboxd.models.catalog import Catalog
 
 URL, INLINE = "https://outside.example.test/a?secret", "data:image/png;base64,AAAA"
@@ -24,7 +25,7 @@ def read(endpoint, body, *, upstream="openrouter", web=False, provider="shell", 
     asked = model_request.read(
         upstream, endpoint, data, caller, lambda name: catalog.may_call(provider, upstream, name)
     )
-    return asked, estimates.most_cost(upstream, asked)
+    return asked, estimates.most_cost(upstream, asked, estimates.most_input(asked, Conversation()))
 
 
 def said(*blocks, key="messages"):
@@ -191,6 +192,7 @@ SONNET, SOL = {"model": "claude-sonnet-5-6", "max_tokens": 10_000}, {"model": "g
         (RESPONSES, SOL, 1.28),
         (RESPONSES, SOL | {"service_tier": "ultrafast"}, 3.84),
         (RESPONSES, SOL | {"input": "7" * 400_000}, 3.92),
+        (RESPONSES, SOL | {"input": "q z " * 100_000}, 3.92),
         (CHAT, SOL | {"max_tokens": 1, "max_completion_tokens": 1000, "n": 50}, 0.5),
     ],
 )

@@ -462,3 +462,19 @@ async def test_a_reservation_shrinks_once_the_input_is_counted_and_a_call_that_l
             await reply.read()
     assert rig.notes.reserved[0] > 0.4 and usd * 1e6 == pytest.approx((1950 + 1000 * 15) * 1.1)
     assert 100 < so_far.output_tokens <= 1000
+
+
+async def test_only_text_that_the_upstream_has_counted_reserves_less_than_a_token_a_byte(rig, vendor):
+    async def reserves(*texts, **fields):
+        """In tokens of input. The vendor counts 1,400 for each call."""
+        messages = [{"role": "user", "content": text} for text in texts]
+        async with rig.post(MESSAGES, CLAUDE | {"max_tokens": 64_000, "messages": messages} | fields) as reply:
+            await reply.read()
+        return (rig.notes.reserved[-1] / 1.1 - 64_000 * 15e-6) / 3.75e-6
+
+    past, news = "g a t c " * 12_500, "q z " * 10_000
+    assert await reserves(past) > 100_000
+    assert 41_400 < await reserves(past, news) < 60_000
+    assert await reserves("another start", past, news) > 140_000
+    assert await reserves(past, news, context_management={"edits": []}) > 140_000
+    assert await reserves(past, news, "and so on") < 20_000

@@ -10,6 +10,7 @@ import pytest
 from sandboxd import harnesses
 from sandboxd.errors import Conflict
 from sandboxd.scripted import PNG, Call, Fail, Look, Run, Say, script
+from sandboxd.scripted.wire import Usage
 from tests.gateway.rig import TOKEN
 from tests.gateway.tools import fetched
 from tests.harnesses.host import Thread
@@ -70,15 +71,19 @@ async def test_a_turn_is_counted_and_a_refusal_is_not_retried(rig, start, model,
     ],
 )
 async def test_all_that_a_harness_sends_passes_and_sixteen_such_calls_fit_the_budget(
-    rig, start, model, tmp_path, provider, name
+    rig, start, model, tmp_path, monkeypatch, provider, name
 ):
     await rig.start(upstreams=upstreams(model))
     thread = await start(provider, name)
     (picture := tmp_path / "picture.png").write_bytes(PNG)
     first = await thread.run(script(Look(str(picture)), Say("a picture", thinking="Let me look.", image=True)))
+    monkeypatch.setattr(model, "usage", Usage(input=150_000))
     second = await thread.run("def total(items):  # Add up the prices in the basket.\n    return sum(items)\n" * 7500)
-    assert (first.status, second.status) == ("completed", "completed"), (first.detail, second.detail)
-    assert len(rig.notes.reserved) == rig.notes.admissions and 15 * max(rig.notes.reserved) < 50
+    third = await thread.run(script(Run("true")))  # Claude Code words a prompt anew once it is not the last.
+    assert {first.status, second.status, third.status} == {"completed"}, (first.detail, second.detail, third.detail)
+    *short, uncounted, _, counted = rig.notes.reserved
+    assert len(rig.notes.reserved) == rig.notes.admissions
+    assert 15 * max(*short, counted) < 50 and counted < uncounted
 
 
 @pytest.mark.parametrize("fork_turns", ["none", "all"])

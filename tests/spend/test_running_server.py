@@ -155,15 +155,17 @@ def test_sixteen_children_with_long_contexts_call_side_by_side(plane, model):
     boxes = [plane.post("/sandboxes")["id"] for _ in range(2)]
     top = plane.spawn(parent_id=lead["id"], sandbox_id=boxes[0])
     providers = ["claude", "pi"] * 3 + ["codex"] * 10
+    model.rules.insert(0, lambda request: None if "goes on." in request.text else Say("read"))
     children = [
-        plane.spawn(f"child {number}.\n{context}", provider, parent_id=top["id"], sandbox_id=boxes[number % 2])
+        plane.spawn(context, provider, parent_id=top["id"], sandbox_id=boxes[number % 2])
         for number, provider in enumerate(providers)
     ]
     try:
-        for number in range(16):
-            assert len(model.wait(f"child {number}.\n", 120).text) > 500_000
-        waits = [event["why"] for child in children for event in plane.events(child, "turn.waiting")]
-        assert not [why for why in waits if "model call" in why]
+        assert {plane.wait(child)["status"] for child in children} == {"completed"}
+        for number, child in enumerate(children):
+            plane.tell(child, f"child {number} goes on.")
+        for number in range(16):  # No reply ends meanwhile.
+            assert len(model.wait(f"child {number} goes on.", 120).text) > 500_000
     finally:
         plane.archive(lead)
 
