@@ -4,7 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.server import eventually
+from sandboxd.scripted import Run, Say, script
+from tests.support.model import KEY_ENV, upstreams
+from tests.support.server import NOTHING_AHEAD, eventually
 
 FRESH_CHILD = "sandboxd thread spawn --provider shell --where fresh"
 GATE = "until [ -e /tmp/go ]; do sleep 0.1; done"
@@ -55,6 +57,23 @@ def test_a_child_that_holds_the_room_that_its_parent_needs_is_told_to_stop_askin
     server.exec(child, "touch /tmp/go")
     server.until_output(lead, "awake")
     assert "its parent cannot wake to answer, since all 1 sandboxes are in use" in server.output(child)["text"]
+
+
+def test_an_agent_that_ends_its_turn_with_a_question_open_sleeps_until_the_answer(start_server, model):
+    config = {"upstreams": upstreams(model), "sandbox": {**NOTHING_AHEAD, "sleep_after_seconds": 1}}
+    server = start_server(config, KEY_ENV)
+    root = server.spawn(provider="external")
+    steps = script(Run("sandboxd thread ask --timeout 1 'Which port?'"), Say("I will wait."))
+    child = server.spawn(steps, provider="pi", parent_id=root["id"])
+    eventually(lambda: server.events(child, "asked"), what="the question")
+    eventually(lambda: states(server) == ["asleep"], what="its sleep")
+    waiting = server.thread(child)
+    assert (waiting["status"], waiting["question"], server.containers()) == ("queued", "Which port?", [])
+
+    server.tell(child, script(Say("Port 8080 it is.")))
+    assert server.wait(child)["status"] == "completed"
+    assert server.output(child)["text"] == "Port 8080 it is."
+    assert "I will wait." in model.requests[-1].text
 
 
 def test_a_tree_starts_a_sandbox_only_for_a_thread_that_may_run(start_server):
