@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import httpx2
 from authlib.common.errors import AuthlibBaseError
@@ -16,6 +16,14 @@ from sandboxd.errors import Unauthorized, Unavailable
 from sandboxd.outbound import tls_context
 
 logger = logging.getLogger(__name__)
+
+
+class Begun(TypedDict):
+    """What ties the provider's answer to the sign-in that asked for it."""
+
+    state: str
+    nonce: str
+    code_verifier: str
 
 
 class Provider:
@@ -50,12 +58,13 @@ class Provider:
             logger.warning("the sign-in provider failed: %r", error)
             raise Unavailable("oidc_down", f"{self._config.issuer} does not answer as an OIDC provider") from error
 
-    async def begin(self, redirect_uri: str) -> dict[str, str]:
-        """The `url` to send the browser to, and the `state`, `nonce` and `code_verifier` that `finish` needs."""
+    async def begin(self, redirect_uri: str) -> tuple[str, Begun]:
+        """The URL to send the browser to, and what `finish` needs."""
         with self._explained():
-            return dict(await self._client.create_authorization_url(redirect_uri))
+            begun = dict(await self._client.create_authorization_url(redirect_uri))
+        return begun.pop("url"), cast(Begun, begun)
 
-    async def finish(self, redirect_uri: str, code: str, begun: dict[str, Any]) -> dict[str, Any]:
+    async def finish(self, redirect_uri: str, code: str, begun: Begun) -> dict[str, Any]:
         """The person's verified claims."""
         with self._explained():
             client = self._client

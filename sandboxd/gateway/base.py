@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 if TYPE_CHECKING:
     from sandboxd.rules.event_types import ModelCalled
+    from sandboxd.store.accounts.spend import StoredCaller
     from sandboxd.workspaces import GitGrant
 
 
@@ -25,8 +27,7 @@ class Caller:
     """The project's name, for the command that a refusal names."""
     web_tools: bool = False
 
-    def stored(self) -> dict[str, str | int]:
-        """As much as another process needs to charge the call."""
+    def stored(self) -> StoredCaller:
         return {"thread_id": self.thread_id, "turn": self.turn, "attempt": self.attempt, "call_id": self.call_id}
 
 
@@ -53,6 +54,11 @@ class ModelCall:
     detail: str | None = None
     duration: float = 0.0
     self_reported: bool = False
+
+    @classmethod
+    def from_stored(cls, fields: Mapping[str, object]) -> Self:
+        """A call from its own fields, as they were noted while it was in flight."""
+        return cls(**fields)  # type: ignore[arg-type]
 
     def event(self) -> ModelCalled:
         return {

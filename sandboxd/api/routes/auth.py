@@ -5,7 +5,7 @@ import hashlib
 import importlib
 import json
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypedDict, TypeVar
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request
@@ -62,18 +62,38 @@ async def _provider(plane: Plane, request: Request) -> "Provider":
     return provider
 
 
+class _SignIn(TypedDict):
+    """A sign-in that is under way, sealed into a cookie."""
+
+    state: str
+    nonce: str
+    code_verifier: str
+    port: int | None
+    challenge: str
+
+
+class _Code(TypedDict):
+    """A finished sign-in, sealed into the code that reaches the CLI."""
+
+    user: str
+    challenge: str
+
+
+_Sealed = TypeVar("_Sealed", _SignIn, _Code)
+
+
 def _key(plane: Plane, purpose: str) -> bytes:
     return hashlib.sha256(plane.signer.sign("session", purpose).encode()).digest()
 
 
-def _seal(plane: Plane, purpose: str, **facts: Any) -> str:
+def _seal(plane: Plane, purpose: str, facts: _SignIn | _Code) -> str:
     return seal(_key(plane, purpose), json.dumps(facts))
 
 
-def _unseal(plane: Plane, purpose: str, sealed: str, seconds: int) -> dict[str, Any]:
+def _unseal(plane: Plane, purpose: str, sealed: str, seconds: int, shape: type[_Sealed]) -> _Sealed:
     if not (text := unseal(_key(plane, purpose), sealed, seconds)):
         raise Unauthorized("sign_in_expired", "this sign-in has expired or began elsewhere; start again")
-    return dict(json.loads(text))
+    return shape(**json.loads(text))
 
 
 def _redirect_uri(plane: Plane, request: Request) -> str:
@@ -112,11 +132,14 @@ async def begin_sign_in(
     sessions.require_our_origin(request)
     provider, redirect_uri = await _provider(plane, request), _redirect_uri(plane, request)
     try:
-        begun = await provider.begin(redirect_uri)
+        url, begun = await provider.begin(redirect_uri)
     except Problem as problem:
         return _back(port, error=problem.code, detail=problem.message)
-    response = RedirectResponse(begun.pop("url"), 303)
-    sealed, secure = _seal(plane, "begun", **begun, port=port, challenge=challenge), redirect_uri.startswith("https:")
+    response = RedirectResponse(url, 303)
+    sealed, secure = (
+        _seal(plane, "begun", {**begun, "port": port, "challenge": challenge}),
+        redirect_uri.startswith("https:"),
+    )
     response.set_cookie(_cookie(plane), sealed, _SIGN_IN_SECONDS, path=_PATH, secure=secure, httponly=True)
     return response
 
@@ -128,14 +151,14 @@ async def sign_in(
     sessions.require_our_origin(request)
     config, port = _config(plane), None
     try:
-        begun = _unseal(plane, "begun", request.cookies.get(_cookie(plane), ""), _SIGN_IN_SECONDS)
+        begun = _unseal(plane, "begun", request.cookies.get(_cookie(plane), ""), _SIGN_IN_SECONDS, _SignIn)
         port = begun["port"]
         if not code or not same(state, begun["state"]):
             raise Unauthorized("sign_in_failed", "the provider did not approve this sign-in; start again")
         claims = await (await _provider(plane, request)).finish(_redirect_uri(plane, request), code, begun)
         user = await oidc_users.enrol(plane.trees, plane.gateway, config, claims)
         if port:
-            response = _back(port, code=_seal(plane, "code", user=user.id, challenge=begun["challenge"]))
+            response = _back(port, code=_seal(plane, "code", {"user": user.id, "challenge": begun["challenge"]}))
         else:
             made = await _mint(plane, request, user.id, "console sign-in")
             opened.audited, opened.target, opened.facts = True, made.id, {"role": user.role}
@@ -149,7 +172,7 @@ async def sign_in(
 @router.post("/auth/token", status_code=201, openapi_extra=_OPEN)
 async def sign_in_cli(plane: ThePlane, request: Request, body: Exchange) -> MintedToken:
     """Turns the `code` that reached the CLI's port into a token, for the CLI that began the sign-in."""
-    signed_in = _unseal(plane, "code", body.code, _CODE_SECONDS)
+    signed_in = _unseal(plane, "code", body.code, _CODE_SECONDS, _Code)
     if not same(identity.digest(body.verifier), signed_in["challenge"]):
         raise Unauthorized("sign_in_failed", "another `sandboxd login` began this sign-in; start again")
     return await _mint(plane, request, signed_in["user"], "sandboxd login")

@@ -31,7 +31,7 @@ def record(tx: Tx, ledger: Ledger, caller: Caller, call: ModelCall) -> None:
         return
     if closed.charged is None:
         _charge(tx, ledger, caller, call)
-    elif call.cost_usd > (estimate := ModelCall(**closed.charged)).cost_usd:
+    elif call.cost_usd > (estimate := ModelCall.from_stored(closed.charged)).cost_usd:
         _charge(tx, ledger, caller, _beyond(estimate, call))
 
 
@@ -94,7 +94,7 @@ def halt_if_spent(tree: StoredTree, limits: LimitsConfig, thread: Thread) -> Pro
 def record_abandoned(tx: Tx, ledger: Ledger, replica: str) -> bool:
     """Charge one call that a dead server had in flight, as it stood at its last note. False if none is left."""
     if found := spend.abandon(tx, replica, time.time()):
-        _charge(tx, ledger, Caller(**found[0]), ModelCall(**found[1]))
+        _charge(tx, ledger, Caller(**found[0]), ModelCall.from_stored(found[1]))
     return bool(found)
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 from sqlalchemy import bindparam, or_, select
 
@@ -32,9 +32,18 @@ _IN_SCOPES = _RESERVED.where(
 _CLOSE = open_calls.delete().where(_THE_CALL).returning(open_calls.c.abandoned_at, open_calls.c.call)
 
 
+class StoredCaller(TypedDict):
+    """As much of a call's maker as another process needs to charge the call."""
+
+    thread_id: str
+    turn: int
+    attempt: int
+    call_id: str
+
+
 @dataclass(frozen=True)
 class ClosedCall:
-    charged: Mapping[str, Any] | None
+    charged: Mapping[str, object] | None
     """The estimate that was charged for it, if it had been abandoned."""
 
 
@@ -58,9 +67,9 @@ def open_call(
     replica: str,
     thread: Thread,
     lineage: Sequence[str],
-    caller: Mapping[str, Any],
+    caller: StoredCaller,
     usd: float,
-    call: Mapping[str, Any],
+    call: Mapping[str, object],
 ) -> None:
     """Reserve `usd` for a call. `call` is what to charge, should its replica die."""
     whose = {"root_id": thread.root_id, "user": thread.user, "project_id": thread.project_id, "lineage": lineage}
@@ -68,7 +77,7 @@ def open_call(
     tx.execute(_OPEN, whose | own)
 
 
-def note(tx: Tx, call_id: str, usd: float, call: Mapping[str, Any]) -> bool:
+def note(tx: Tx, call_id: str, usd: float, call: Mapping[str, object]) -> bool:
     """Whether the call is still open."""
     return bool(tx.execute(_NOTE, {"call_id": call_id, "reserved_usd": usd, "call": call}).rowcount)
 
@@ -91,7 +100,7 @@ def replicas_with_calls(tx: Tx) -> set[str]:
     return set(tx.execute(select(open_calls.c.replica).where(_IN_FLIGHT).distinct()).scalars())
 
 
-def abandon(tx: Tx, replica: str, now: float) -> tuple[dict[str, Any], dict[str, Any]] | None:
+def abandon(tx: Tx, replica: str, now: float) -> tuple[StoredCaller, Mapping[str, object]] | None:
     """End the reservation of one of a dead replica's calls. Returns its caller, and its last note to charge."""
     query = open_calls.select().where(open_calls.c.replica == replica, _IN_FLIGHT)
     if not (row := tx.execute(query.limit(1).with_for_update(skip_locked=True)).first()):
