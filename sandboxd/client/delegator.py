@@ -112,6 +112,7 @@ class Delegator:
         if parent and (parent.sandbox_id or parent.project_id):
             return {}
         from sandboxd.checkouts import checkout  # It loads more than a spawn inside a sandbox may.
+        from sandboxd.client import from_checkout
 
         here = checkout.find(folder)
         if here is None:
@@ -122,7 +123,7 @@ class Delegator:
             return {"git": checkout.identity(folder) or None}
         asked = {name: fields.get(name) for name in ("project", "ref", "pr")}
         try:
-            return checkout.spawn_fields(
+            return from_checkout.spawn_fields(
                 self.client, here, **asked, carry=bool(fields["carry"]), from_remote=bool(fields.get("from_remote"))
             )
         except NotFound as problem:

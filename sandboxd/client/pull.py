@@ -14,6 +14,7 @@ from sandboxd.checkouts.checkout import Checkout
 from sandboxd.checkouts.git import Git
 from sandboxd.checkouts.snapshot.applying import take_objects
 from sandboxd.client import Client, Thread
+from sandboxd.client.from_checkout import project_of
 from sandboxd.errors import Conflict, Invalid, Problem, Unavailable
 
 
@@ -45,7 +46,7 @@ def _pull(client: Client, thread: Thread, here: Checkout, branch: str | None, *,
     git, name = here.git, branch or f"sandboxd/{thread.sandbox_id}"
     if name.startswith("-") or git.ask("check-ref-format", f"refs/heads/{name}") is None:
         raise Invalid("bad_branch", f"{name!r} cannot be the name of a branch")
-    found = here.project(client, thread.project_id) if thread.project_id and len(here.remotes) > 1 else None
+    found = project_of(client, here, thread.project_id) if thread.project_id and len(here.remotes) > 1 else None
     with tempfile.TemporaryDirectory() as folder:
         try:
             with client.open("GET", "/threads/{}/work", thread.id, query={"whole": whole or None}) as body:

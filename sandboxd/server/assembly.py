@@ -47,7 +47,7 @@ def _services(plane: Plane) -> list[Service]:
         partial(spares.refill, plane.store, plane.config, plane.runtime),
         partial(charging.charge_for_the_dead, plane.ledger),
         partial(timers.run_timers, plane.trees),
-        partial(reconcile.reconcile, plane.store, plane.config.sandbox, plane.runtime),
+        partial(reconcile.reconcile, plane.store, plane.runtime),
         partial(retention.retain, plane.store, plane.config.limits),
         partial(storage.keep_measuring, plane.space),
         partial(unmeasured_volumes.measure_near_quota, plane.config, plane.lender),

@@ -12,10 +12,11 @@ from tests.support.server import NOTHING_AHEAD, eventually
 # In the server's process: each SIGCONT ends an hour's sleep, and what takes a minute to notice takes seconds.
 CLOCKS = """
 import signal, time
+from sandboxd.control import retention
 from sandboxd.control.sandboxes import reconcile
 from sandboxd.link.session import Link
 
-reconcile.RECONCILE_SECONDS = 0.3
+reconcile.RECONCILE_SECONDS = retention.TIDY_SECONDS = 0.3
 Link.__init__.__kwdefaults__["heartbeat"] = 0.6
 slept, wall = [], time.time
 time.time = lambda: wall() + sum(slept)

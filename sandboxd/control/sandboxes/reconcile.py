@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 
-from sandboxd.config.sandbox import SandboxConfig
 from sandboxd.errors import Problem
 from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.runtimes import Observed, Runtime
@@ -16,16 +15,15 @@ logger = logging.getLogger(__name__)
 RECONCILE_SECONDS = 60
 
 
-async def reconcile(store: Store, config: SandboxConfig, runtime: Runtime) -> None:
+async def reconcile(store: Store, runtime: Runtime) -> None:
     """Clean up after failures. An absence from the runtime's list proves nothing, so only what it lists is touched."""
-    release_after = config.release_after_seconds
     while True:
         try:
             for sandbox_id, observed in (await runtime.list()).items():
                 await _reconcile(store, runtime, sandbox_id, observed)
         except Problem as problem:
             logger.info("cannot compare the store with the runtime: %s", problem.message)
-        await asyncio.sleep(min(RECONCILE_SECONDS, release_after or RECONCILE_SECONDS))
+        await asyncio.sleep(RECONCILE_SECONDS)
 
 
 async def _reconcile(store: Store, runtime: Runtime, sandbox_id: str, observed: Observed) -> None:
