@@ -5,18 +5,16 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
 from fastapi.requests import HTTPConnection
-from pydantic import BaseModel
 
 from sandboxd.api import sessions
 from sandboxd.api.middleware import token_limits
 from sandboxd.control.auth import authorize
+from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.links import relay_access
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Unauthorized, Unavailable
-from sandboxd.rules.access import Action, Principal
+from sandboxd.rules.principal import Action, Principal
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
-from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import idempotency
 from sandboxd.tasks import race
 
 T = TypeVar("T")
@@ -66,12 +64,14 @@ IdempotencyKey = Annotated[str | None, Header(max_length=255, description="A rep
 
 
 def thread_to(action: Action) -> Any:
-    async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> Thread:
-        thread = await plane.store.read(authorize.thread, who, action, id)
+    """`action` serves the audit log, and an early refusal. `control` checks again for what the route then does."""
+
+    async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> ThreadGrant:
+        grant = await plane.store.read(authorize.thread_grant, who, action, id)
         opened = token_limits.of(connection.scope)
-        opened.target, opened.audited = thread.id, action == "read" and who.user != thread.user
+        opened.target, opened.audited = grant.id, action == "read" and grant.is_another_users
         await opened.record_start()
-        return thread
+        return grant
 
     return Depends(find)
 
@@ -95,14 +95,10 @@ async def _project(plane: ThePlane, who: Who, id: Annotated[str, Path(max_length
     return project
 
 
-SeenThread = Annotated[Thread, thread_to("see")]
-ReadThread = Annotated[Thread, thread_to("read")]
+SeenThread = Annotated[ThreadGrant, thread_to("see")]
+ReadThread = Annotated[ThreadGrant, thread_to("read")]
 UsedSandbox = Annotated[Sandbox, sandbox_to("use")]
 TheProject = Annotated[Project, Depends(_project)]
-
-
-def once(who: Principal, target: str, key: str | None, body: BaseModel) -> idempotency.Key | None:
-    return idempotency.Key.of(who.name, target, key, body.model_dump_json()) if key else None
 
 
 async def while_connected(request: Request, work: Awaitable[T]) -> T:

@@ -5,7 +5,6 @@ cookie to every port of a host, so a sandbox's forwarded port on 127.0.0.1 sees 
 The store holds the token encrypted with that secret, and not the secret.
 """
 
-import hmac
 import secrets
 
 from fastapi import Response
@@ -13,33 +12,14 @@ from fastapi.requests import HTTPConnection
 from yarl import URL
 
 from sandboxd.api.middleware import token_limits
-from sandboxd.control.auth.sealing import seal, unseal
+from sandboxd.control.auth import console_sessions
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Forbidden, Unauthorized
-from sandboxd.rules import access
-from sandboxd.store.accounts import sessions
 
 KEY_HEADER = "x-sandboxd-session"
 TICKET_SECONDS = 60
 SESSION_SECONDS = 7 * 24 * 3600
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
-
-
-def _derive(secret: str, purpose: bytes) -> bytes:
-    return hmac.digest(secret.encode(errors="replace"), purpose, "sha256")
-
-
-def _digest(secret: str) -> str:
-    return _derive(secret, b"find").hex()
-
-
-def _opened(secret: str, sealed: str | None) -> str | None:
-    return sealed and unseal(_derive(secret, b"seal"), sealed)
-
-
-async def _keep(plane: Plane, secret: str, token: str, seconds: float) -> None:
-    access.require_person(await plane.authenticator.authenticate(token), "sign in to the console")
-    await plane.store.write(sessions.add, _digest(secret), seal(_derive(secret, b"seal"), token), seconds)
 
 
 def _origin(text: str) -> tuple[str, str | None, int | None]:
@@ -73,15 +53,13 @@ def require_our_origin(connection: HTTPConnection) -> None:
 async def ticket_path(plane: Plane, token: str) -> str:
     """A path that signs one browser in, once. The ticket is in the fragment, which reaches no proxy's log."""
     ticket = secrets.token_urlsafe(32)
-    await _keep(plane, f"ticket {ticket}", token, TICKET_SECONDS)
+    await console_sessions.keep(plane.store, plane.authenticator, f"ticket {ticket}", token, TICKET_SECONDS)
     return f"/console/#ticket={ticket}"
 
 
 async def redeem(plane: Plane, ticket: str) -> str:
     """The token that the ticket was made from."""
-    secret = f"ticket {ticket}"
-    exists = await plane.store.read(sessions.find, _digest(secret))  # So that a guess costs no write.
-    if not (token := exists and _opened(secret, await plane.store.write(sessions.take, _digest(secret)))):
+    if not (token := await console_sessions.take(plane.store, f"ticket {ticket}")):
         raise Unauthorized("bad_ticket", "this sign-in link is used or has expired; run `sandboxd console` again")
     return token
 
@@ -95,7 +73,7 @@ async def start(connection: HTTPConnection, response: Response, token: str) -> s
     """Set the cookie, and return the page's key. The browser's earlier session ends, as its cookie is replaced."""
     plane: Plane = connection.app.state.plane
     cookie, key = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
-    await _keep(plane, f"session {cookie} {key}", token, SESSION_SECONDS)
+    await console_sessions.keep(plane.store, plane.authenticator, f"session {cookie} {key}", token, SESSION_SECONDS)
     await _end_present(connection)
     secure = _is_public(connection) and _origin(plane.config.server.public_url or "")[0] == "https"
     response.set_cookie(_cookie_name(plane), cookie, SESSION_SECONDS, secure=secure, httponly=True, samesite="strict")
@@ -116,17 +94,16 @@ async def token_of(connection: HTTPConnection) -> str | None:
     require_our_origin(connection)
     opened = token_limits.of(connection.scope)
     async with opened.among.strangers.checking(opened.address, secret):
-        sealed = await connection.app.state.plane.store.read(sessions.find, _digest(secret))
-        if not (token := _opened(secret, sealed)):
+        if not (token := await console_sessions.token_of(connection.app.state.plane.store, secret)):
             raise token_limits.session_ended()
-    opened.session = _digest(secret)
+    opened.session = console_sessions.digest(secret)
     return token
 
 
 async def _end_present(connection: HTTPConnection) -> None:
     plane: Plane = connection.app.state.plane
-    if (secret := _secret(connection)) and await plane.store.read(sessions.find, _digest(secret)):
-        await plane.store.write(sessions.end, _digest(secret))
+    if secret := _secret(connection):
+        await console_sessions.end(plane.store, secret)
 
 
 async def end(connection: HTTPConnection, response: Response) -> None:

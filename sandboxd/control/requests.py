@@ -4,8 +4,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from sandboxd.rules.access import Principal
 from sandboxd.rules.thinking import Thinking
 from sandboxd.rules.trees.thread import Where
+from sandboxd.store import idempotency
 
 Line = Annotated[str, StringConstraints(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f\x7f]*$")]
 MOST_LINES = 1000
@@ -110,3 +112,8 @@ class ProjectChange(ProjectSettings):
 
 class NewProject(ProjectSettings):
     repo: Line
+
+
+def once(who: Principal, target: str, key: str | None, body: BaseModel) -> idempotency.Key | None:
+    """What tells a repeat of this request from a new one, if the caller gave an idempotency key."""
+    return idempotency.Key.of(who.name, target, key, body.model_dump_json()) if key else None

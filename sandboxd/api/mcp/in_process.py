@@ -42,7 +42,7 @@ class _AppTransport(Transport):
         except CancelledError as error:
             raise ConnectionError("the server is shutting down") from error
 
-    def open(self, *_: object) -> NoReturn:  # type: ignore[override]
+    def open(self, *_: object) -> NoReturn:
         raise NotImplementedError("MCP tools make only JSON calls")
 
     async def _serve(self, method: str, target: str, headers: dict[str, str], body: bytes) -> tuple[int, bytes]:

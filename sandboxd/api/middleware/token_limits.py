@@ -12,12 +12,11 @@ from starlette.types import Scope
 
 from sandboxd.api.middleware import client_address
 from sandboxd.api.middleware.strangers import Strangers
+from sandboxd.control.auth import audit, authorize, console_sessions, revoking
 from sandboxd.control.plane import Plane
 from sandboxd.errors import Problem, TooMany, Unauthorized, Unavailable
-from sandboxd.rules import access
-from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
-from sandboxd.store.accounts import audit, sessions, users
+from sandboxd.rules.principal import Principal
 from sandboxd.tasks import TaskSet
 
 logger = logging.getLogger(__name__)
@@ -106,7 +105,7 @@ class OpenRequest:
             await asyncio.shield(self.among.record(entry))
             if self.quotes_token:
                 with suppress(Problem):
-                    await self.among.store.write(users.renew_thread_tokens, [entry.user])
+                    await revoking.renew_thread_tokens(self.among.store, entry.user)
 
     def end(self, cause: Problem) -> None:
         if self.token and not self.cutoff.expired():
@@ -135,7 +134,7 @@ class TokenLimits:
 
         async def write() -> None:
             try:
-                await self.store.write(audit.record, entry)
+                await audit.record(self.store, entry)
             except Problem as problem:
                 logger.error("the audit log has lost %s: %s", entry, problem.message)
 
@@ -189,7 +188,7 @@ class TokenLimits:
             self._reviewer = None
 
     async def _review(self) -> None:
-        with self._plane.store.hub.watch(users.CHANGED, sessions.ENDED) as watch:
+        with revoking.watch(self.store) as watch:
             while await watch.wait():
                 try:
                     for token in list(self._open):
@@ -206,12 +205,14 @@ class TokenLimits:
         for (from_sandbox, session), found in alike.items():
             try:
                 now = await self._plane.authenticator.authenticate(token, from_sandbox)
-                if session and not await self.store.read(sessions.find, session):
+                if session and not await console_sessions.is_open(self.store, session):
                     raise session_ended()
             except Unauthorized as refusal:
                 for opened in found:
                     opened.end(refusal)
                 continue
             for opened in found:
-                if opened.who and access.has_lost(opened.who, now):
-                    opened.end(Unavailable("access_changed", "your access changed during this request; try again"))
+                try:
+                    authorize.require_kept_rights(opened.who or now, now)
+                except Unavailable as changed:
+                    opened.end(changed)

@@ -10,15 +10,16 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field, ValidationError
 from starlette.requests import ClientDisconnect
 
-from sandboxd.api.deps import ThePlane, UsedSandbox
+from sandboxd.api.deps import ThePlane, UsedSandbox, Who
 from sandboxd.api.routes.sandboxes import Exec
 from sandboxd.control import requests
 from sandboxd.control.plane import Plane
 from sandboxd.control.sandboxes import copies, sandbox_actions
-from sandboxd.errors import Forbidden, Invalid, Problem
+from sandboxd.errors import Invalid, Problem
 from sandboxd.link import remote
 from sandboxd.link.remote import Frame
 from sandboxd.link.session import Link
+from sandboxd.rules.principal import Principal
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.tasks import race
 
@@ -44,8 +45,7 @@ class Resize(requests.Request):
 
 
 async def _isolated(sandbox: UsedSandbox) -> Sandbox:
-    if sandbox.kind == "host":
-        raise Forbidden("not_isolated", f"sandbox {sandbox.id} is a person's own machine; work on it there")
+    sandbox_actions.require_isolated(sandbox)
     return sandbox
 
 
@@ -71,25 +71,25 @@ class _Download(StreamingResponse):
 
 
 @router.get("/sandboxes/{id}/files", response_class=StreamingResponse, responses={200: _TAR})
-async def read_files(plane: ThePlane, sandbox: Isolated, path: FilePath) -> StreamingResponse:
+async def read_files(plane: ThePlane, who: Who, sandbox: Isolated, path: FilePath) -> StreamingResponse:
     """A file or a folder, as a tar stream."""
     async with AsyncExitStack() as held:
-        link = await held.enter_async_context(plane.lender.use(sandbox))
+        link = await held.enter_async_context(sandbox_actions.enter(plane.lender, who, sandbox))
         chunks = await held.enter_async_context(aclosing(copies.read(link, path)))
         return _Download(await anext(chunks, b""), chunks, held.pop_all())
 
 
 @router.put("/sandboxes/{id}/files", status_code=204, openapi_extra={"requestBody": _TAR})
-async def write_files(plane: ThePlane, sandbox: Isolated, path: FilePath, request: Request) -> None:
+async def write_files(plane: ThePlane, who: Who, sandbox: Isolated, path: FilePath, request: Request) -> None:
     """Unpack a tar stream into `path` if that is a folder or ends in a slash, and otherwise as `path`."""
-    async with plane.lender.use(sandbox) as link:
+    async with sandbox_actions.enter(plane.lender, who, sandbox) as link:
         with suppress(ClientDisconnect):
             await copies.write(link, path, request.stream(), plane.config.limits.upload)
 
 
 @asynccontextmanager
-async def _session(plane: Plane, sandbox: Sandbox, socket: WebSocket) -> AsyncIterator[Link]:
-    async with plane.lender.use(sandbox) as link:
+async def _session(plane: Plane, who: Principal, sandbox: Sandbox, socket: WebSocket) -> AsyncIterator[Link]:
+    async with sandbox_actions.enter(plane.lender, who, sandbox) as link:
         with suppress(WebSocketDisconnect):
             await socket.accept()
             try:
@@ -137,7 +137,7 @@ async def _relay(socket: WebSocket, *directions: Coroutine[None, None, None]) ->
 
 @router.websocket("/sandboxes/{id}/process")
 async def process(
-    plane: ThePlane, sandbox: Isolated, socket: WebSocket, traceparent: Annotated[str | None, Header()] = None
+    plane: ThePlane, who: Who, sandbox: Isolated, socket: WebSocket, traceparent: Annotated[str | None, Header()] = None
 ) -> None:
     async def outward() -> None:
         async for kind, data in remote.frames(stream):
@@ -157,7 +157,7 @@ async def process(
             with suppress(Problem):  # the command is over, and its last output is still on its way
                 await remote.send(stream, *frame)
 
-    async with _session(plane, sandbox, socket) as link:
+    async with _session(plane, who, sandbox, socket) as link:
         try:
             start = _parse(Start, await asyncio.wait_for(_receive(socket), _FIRST_MESSAGE_SECONDS))
         except TimeoutError:
@@ -174,7 +174,7 @@ async def process(
 
 @router.websocket("/sandboxes/{id}/ports/{port}")
 async def forward(
-    plane: ThePlane, sandbox: Isolated, socket: WebSocket, port: Annotated[int, Path(ge=1, le=65535)]
+    plane: ThePlane, who: Who, sandbox: Isolated, socket: WebSocket, port: Annotated[int, Path(ge=1, le=65535)]
 ) -> None:
     async def outward() -> None:
         data = (await stream.read()).removeprefix(remote.CONNECTED)
@@ -194,7 +194,7 @@ async def forward(
                 elif isinstance(message, bytes):
                     await stream.write(message)
 
-    async with _session(plane, sandbox, socket) as link:
+    async with _session(plane, who, sandbox, socket) as link:
         stream = await link.open("connect", {"port": port})
         try:
             await _relay(socket, outward(), inward())

@@ -10,11 +10,10 @@ from sandboxd.agents import Definition, Roster
 from sandboxd.agents.definition import Source
 from sandboxd.agents.roster import Fault
 from sandboxd.api.deps import ThePlane, Who
-from sandboxd.api.views import View
-from sandboxd.control.auth import authorize
 from sandboxd.control.projects.preferences import Scope
 from sandboxd.control.requests import Line, Request
 from sandboxd.control.threads import agent_definitions
+from sandboxd.control.views import View
 
 router = APIRouter()
 
@@ -80,9 +79,7 @@ async def list_agents(
     who: Who,
     project: Annotated[Line | None, Query(description="Add this project's own; a thread gets its project's.")] = None,
 ) -> RosterView:
-    named = project or (who.thread.project_id if who.thread else None)
-    found = await plane.store.read(authorize.project, who, named) if named else None
-    roster = await agent_definitions.roster(plane.library, who.user, found)
+    roster = await agent_definitions.roster_for(plane.library, who, project)
     items = await asyncio.to_thread(lambda: [_view(roster, definition) for definition in roster.entries()])
     return RosterView(items=items, faults=roster.faults())
 

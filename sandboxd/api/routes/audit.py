@@ -4,9 +4,9 @@ from fastapi import APIRouter
 from pydantic import AwareDatetime
 
 from sandboxd.api.deps import Cursor, Limit, ThePlane, TheVisit, Who
-from sandboxd.api.views import Items, View
 from sandboxd.control.auth import audit
 from sandboxd.control.requests import Line
+from sandboxd.control.views import Items, View
 from sandboxd.rules.ids import timestamp
 
 router = APIRouter()

@@ -15,13 +15,13 @@ from sandboxd.api import sessions
 from sandboxd.api.deps import ThePlane, TheVisit, admit
 from sandboxd.api.middleware import token_limits
 from sandboxd.api.routes.users import MintedToken, minted
-from sandboxd.api.views import View
 from sandboxd.config.oidc import OidcConfig
 from sandboxd.control import requests
 from sandboxd.control.auth import identity, oidc_users, users
 from sandboxd.control.auth.sealing import seal, unseal
 from sandboxd.control.auth.signing import same
 from sandboxd.control.plane import Plane
+from sandboxd.control.views import View
 from sandboxd.errors import NotFound, Problem, Unauthorized
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from pydantic import Field, StringConstraints
 
 from sandboxd.api import markdown, sessions
 from sandboxd.api.deps import ThePlane, TheVisit, Who, admit, bearer
-from sandboxd.api.views import View
 from sandboxd.control import requests
+from sandboxd.control.auth import console_sessions
+from sandboxd.control.views import View
 from sandboxd.errors import TooLarge
-from sandboxd.rules import access
 
 router = APIRouter()
 root_router = APIRouter(dependencies=[Depends(sessions.require_our_origin)])
@@ -87,7 +87,7 @@ async def sign_out(request: Request, response: Response) -> None:
 
 @root_router.post("/console/markdown")
 async def render_markdown(who: Who, body: Texts) -> Response:
-    access.require_person(who, "use the console")
+    console_sessions.require_console_user(who)
     if sum(map(len, body.texts)) > markdown.MAX_CHARACTERS:
         raise TooLarge("too_large", f"one request renders at most {markdown.MAX_CHARACTERS} characters")
     trees = await asyncio.to_thread(lambda: json.dumps([markdown.render(text) for text in body.texts]))

@@ -7,7 +7,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
@@ -17,23 +17,17 @@ from sandboxd.api import sessions
 from sandboxd.api.deps import ThePlane, Who
 from sandboxd.api.middleware import token_limits
 from sandboxd.api.routes.events import log_changes, tree_changes
-from sandboxd.api.views import thread_views
-from sandboxd.control.auth import authorize
+from sandboxd.control.auth import audit, authorize
 from sandboxd.control.plane import Plane
 from sandboxd.control.requests import Line, Request
-from sandboxd.control.threads import listing
+from sandboxd.control.threads import following, listing
 from sandboxd.errors import Problem
-from sandboxd.rules.access import Principal
-from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import hub, threads
-from sandboxd.store.accounts import audit
-from sandboxd.store.base import Tx
+from sandboxd.rules.principal import Principal
 
 root_router = APIRouter()
 
 _MAX_FEEDS = 200
 _RECHECK_SECONDS = 5
-_ROOTS_PAUSE_SECONDS = 0.25
 
 
 class FeedRequest(Request):
@@ -51,39 +45,23 @@ class _Over(Exception):
 
 async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncIterator[str]:
     """The ids of the newest roots; and of those that have changed, their views and which have children."""
-    known: dict[str, Thread] | None = None
-
-    def look(tx: Tx) -> tuple[dict[str, Thread], str | None]:
-        page = listing.find(tx, who, wanted)
-        found = {thread.id: thread for thread in page.items}
-        if found == known:
-            return found, None
-        changed = [thread for thread in page.items if (known or {}).get(thread.id) != thread]
-        views = [view.model_dump() for view in thread_views(tx, who, changed)]
-        leads = threads.with_children(tx, [thread.id for thread in changed])
-        return found, json.dumps({"ids": list(found), "threads": views, "leads": leads, "more": bool(page.next_cursor)})
-
-    while not plane.store.hub.draining:
-        watched = set(known or ())
-        with plane.store.hub.watch(hub.ROOTS, *map(hub.tree_of, watched)) as watch:
-            known, change = await plane.store.read(look)
-            if change:
-                yield f"data: {change}\n\n"
-            if known.keys() <= watched:  # Otherwise look again, this time watching the newcomers.
-                await asyncio.sleep(_ROOTS_PAUSE_SECONDS)
-                await watch.wait()
+    async with aclosing(following.roots(plane.store, who, wanted)) as changes:
+        async for change in changes:
+            views = [view.model_dump() for view in change.changed]
+            message = {"ids": change.ids, "threads": views, "leads": change.leads, "more": change.more}
+            yield f"data: {json.dumps(message)}\n\n"
 
 
 async def _feed(socket: WebSocket, plane: Plane, who: Principal, feed: FeedRequest) -> AsyncIterator[str]:
     if feed.feed == "roots":
         return _roots(plane, who, feed.roots)
     if feed.feed == "tree":
-        return tree_changes(plane, who, await plane.store.read(authorize.thread, who, "see", feed.thread))
-    thread = await plane.store.read(authorize.thread, who, "read", feed.thread)
-    if thread.user != who.user:
-        entry = token_limits.of(socket.scope).entry(who, "follow_log", thread.id, time.time(), 101)
-        await plane.store.write(audit.record, entry)
-    return log_changes(plane, thread, feed.after, follow=True, until_done=False)
+        return tree_changes(plane, await plane.store.read(authorize.thread_grant, who, "see", feed.thread))
+    grant = await plane.store.read(authorize.thread_grant, who, "read", feed.thread)
+    if grant.is_another_users:
+        entry = token_limits.of(socket.scope).entry(who, "follow_log", grant.id, time.time(), 101)
+        await audit.record(plane.store, entry)
+    return log_changes(plane, grant, feed.after, follow=True, until_done=False)
 
 
 @root_router.websocket("/console/feeds")

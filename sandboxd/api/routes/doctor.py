@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from sandboxd.api.deps import ThePlane, Who
-from sandboxd.api.views import Items
 from sandboxd.control.observe import doctor as checkup
+from sandboxd.control.views import Items
 
 router = APIRouter()
 

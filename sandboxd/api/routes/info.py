@@ -1,16 +1,12 @@
 """What this server is, whether it is up, and who is calling."""
 
-import asyncio
-
 from fastapi import APIRouter
 
 from sandboxd import __version__
 from sandboxd.api.deps import ThePlane, Who
-from sandboxd.api.views import View
-from sandboxd.control.spend import storage
-from sandboxd.errors import NoRoom, Unavailable
-from sandboxd.rules.access import Role
-from sandboxd.store import settings
+from sandboxd.control.observe import readiness
+from sandboxd.control.views import View
+from sandboxd.rules.users import Role
 
 router = APIRouter()
 root_router = APIRouter()
@@ -48,15 +44,5 @@ async def alive() -> dict[str, bool]:
 @root_router.get("/readyz")
 async def ready(plane: ThePlane, disk: bool = True) -> dict[str, bool]:
     """With `disk=false` a full disk does not count, so that a load balancer still lets a stop through."""
-    if plane.store.hub.draining:
-        raise Unavailable("draining", "the server is shutting down")
-    try:
-        async with asyncio.timeout(3):
-            await plane.store.read(settings.get, settings.SYSTEM, "installation")
-            if disk:
-                await storage.require_room(plane.space)
-    except NoRoom as problem:
-        raise Unavailable(problem.code, problem.message) from None
-    except TimeoutError:
-        raise Unavailable("store", "the database does not answer") from None
+    await readiness.require_ready(plane.space, disk=disk)
     return {"ready": True}

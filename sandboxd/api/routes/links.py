@@ -8,9 +8,9 @@ from fastapi.requests import HTTPConnection
 
 from sandboxd.api.deps import Id, ThePlane, Who, bearer
 from sandboxd.api.middleware import client_address
-from sandboxd.api.views import View
 from sandboxd.control.links import dial_in
 from sandboxd.control.sandboxes import machines
+from sandboxd.control.views import View
 from sandboxd.link import bundle
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.runtimes.dialin import DialIns

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from sandboxd.api.deps import Cursor, Limit, ThePlane, TheProject, Who
-from sandboxd.api.views import Items, ProjectView, project_view
 from sandboxd.control.projects import project_actions, submodules
 from sandboxd.control.requests import NewProject, ProjectChange
+from sandboxd.control.views import Items, ProjectView, project_view
 
 router = APIRouter()
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 
 from sandboxd.api.deps import ThePlane, Who
-from sandboxd.api.views import Items
+from sandboxd.control.views import Items
 from sandboxd.models.catalog import ModelInfo, ProviderInfo
 
 router = APIRouter()

@@ -7,14 +7,14 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Response
 from pydantic import Field, StringConstraints
 
-from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ThePlane, UsedSandbox, Who, once, sandbox_to
-from sandboxd.api.views import Items, SandboxView, View, sandbox_views
+from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ThePlane, UsedSandbox, Who, sandbox_to
 from sandboxd.control.plane import Plane
-from sandboxd.control.requests import Argument, NewSandbox, Request, Seconds
+from sandboxd.control.requests import Argument, NewSandbox, Request, Seconds, once
 from sandboxd.control.sandboxes import sandbox_actions
+from sandboxd.control.views import Items, SandboxView, View, sandbox_views
 from sandboxd.errors import Problem
-from sandboxd.rules.access import Principal
 from sandboxd.rules.link_messages import ExecParams
+from sandboxd.rules.principal import Principal
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 
 router = APIRouter()
@@ -86,15 +86,15 @@ async def delete_sandbox(
     force: bool = False,
 ) -> SandboxView:
     """Saves its uncommitted and unpushed work first, unless `force`. A 202 says that this is still under way."""
-    after = await sandbox_actions.delete(plane.trees, sandbox, force=force)
+    after = await sandbox_actions.delete(plane.trees, who, sandbox, force=force)
     response.status_code = 202 if after.is_being_deleted else 200
     return (await _views(plane, who, [after]))[0]
 
 
 @router.post("/sandboxes/{id}/exec")
 async def execute(
-    plane: ThePlane, sandbox: UsedSandbox, body: Exec, traceparent: Annotated[str | None, Header()] = None
+    plane: ThePlane, who: Who, sandbox: UsedSandbox, body: Exec, traceparent: Annotated[str | None, Header()] = None
 ) -> ExecResult:
     env = sandbox_actions.command_env(traceparent) | body.env
     params = ExecParams(argv=body.argv, cwd=body.cwd, env=env, stdin=body.stdin, timeout=body.timeout)
-    return ExecResult.model_validate(await sandbox_actions.execute(plane.lender, sandbox, params))
+    return ExecResult.model_validate(await sandbox_actions.execute(plane.lender, who, sandbox, params))

@@ -3,12 +3,11 @@
 from fastapi import APIRouter
 
 from sandboxd.api.deps import ThePlane, TheProject, Who
-from sandboxd.api.views import Items, View
 from sandboxd.control.projects import secrets
 from sandboxd.control.projects.secrets import SecretName
 from sandboxd.control.requests import Argument, Request
+from sandboxd.control.views import Items, View
 from sandboxd.rules.ids import timestamp
-from sandboxd.store import secrets as stored
 
 router = APIRouter()
 
@@ -26,8 +25,8 @@ class SecretView(View):
 
 
 @router.get("/projects/{id}/secrets")
-async def list_secrets(plane: ThePlane, project: TheProject) -> Items[SecretView]:
-    rows = await plane.store.read(stored.of_project, project.id)
+async def list_secrets(plane: ThePlane, who: Who, project: TheProject) -> Items[SecretView]:
+    rows = await plane.store.read(secrets.listing, who, project)
     return Items(
         items=[
             SecretView(name=row.name, setup_only=row.setup_only, updated_at=timestamp(row.updated_at)) for row in rows

@@ -9,14 +9,13 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ReadThread, SeenThread, ThePlane, Who, once
-from sandboxd.api.views import Items, ThreadView, View, thread_view, thread_views
-from sandboxd.control.requests import Spawn
-from sandboxd.control.threads import listing
+from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ReadThread, SeenThread, ThePlane, Who
+from sandboxd.control.requests import Spawn, once
+from sandboxd.control.threads import listing, reading
 from sandboxd.control.threads import spawn as spawning
 from sandboxd.control.threads import thread_actions as control
+from sandboxd.control.views import Items, ThreadView, View, thread_view, thread_views
 from sandboxd.rules.ids import timestamp
-from sandboxd.store import threads
 from sandboxd.store.base import Tx
 
 router = APIRouter()
@@ -83,19 +82,19 @@ async def list_threads(plane: ThePlane, who: Who, query: Annotated[listing.Filte
 
 
 @router.get("/threads/{id}")
-async def get_thread(plane: ThePlane, who: Who, thread: SeenThread) -> ThreadView:
-    return await plane.store.read(thread_view, who, thread)
+async def get_thread(plane: ThePlane, grant: SeenThread) -> ThreadView:
+    return await plane.store.read(reading.view, grant)
 
 
 @router.get("/threads/{id}/tree")
-async def get_tree(plane: ThePlane, who: Who, thread: SeenThread, archived: bool = True) -> TreeView:
+async def get_tree(plane: ThePlane, grant: SeenThread, archived: bool = True) -> TreeView:
     def look(tx: Tx) -> TreeView:
         nodes: dict[str | None, TreeView] = {}
-        for view in thread_views(tx, who, threads.subtree(tx, thread, archived=archived)):
+        for view in reading.subtree(tx, grant, archived=archived):
             node = nodes[view.id] = TreeView(**vars(view))
             if parent := nodes.get(node.parent_id):
                 parent.children.append(node)
-        return nodes[thread.id]
+        return nodes[grant.id]
 
     return await plane.store.read(look)
 
@@ -103,21 +102,21 @@ async def get_tree(plane: ThePlane, who: Who, thread: SeenThread, archived: bool
 @router.get("/threads/{id}/output", response_model=control.Output)
 async def get_output(
     plane: ThePlane,
-    thread: ReadThread,
+    grant: ReadThread,
     offset: Annotated[int, Query(ge=0, description="The first character of a part of the text.")] = 0,
     limit: Annotated[int | None, Query(ge=1, le=control.LONG, description="The most characters of that part.")] = None,
 ) -> control.Output | Response:
     """The latest turn's text. It is a finished report only if `complete`."""
     if offset or limit:
-        return await control.output_part(plane.store, thread, offset, limit or control.LONG)
-    output = await plane.store.read(control.output, thread)
+        return await control.output_part(plane.store, grant, offset, limit or control.LONG)
+    output = await plane.store.read(control.output, grant)
     if len(output.text) < control.LONG:
         return output
 
     async def body() -> AsyncIterator[str]:
         facts = {name: value for name, value in vars(output).items() if name != "text"}
         yield json.dumps(facts | {"text": ""}).removesuffix('"}')
-        async for text in control.long_output(plane.store, thread):
+        async for text in control.long_output(plane.store, grant):
             yield json.dumps(text)[1:-1]
         yield '"}'
 
@@ -125,10 +124,10 @@ async def get_output(
 
 
 @router.get("/threads/{id}/turns")
-async def list_turns(plane: ThePlane, thread: ReadThread, limit: Limit = 100, cursor: Cursor = None) -> Items[TurnView]:
+async def list_turns(plane: ThePlane, grant: ReadThread, limit: Limit = 100, cursor: Cursor = None) -> Items[TurnView]:
     """Settled turns, newest first."""
     before = int(cursor) if cursor and cursor.isdecimal() and len(cursor) < 10 else None
-    turns = await plane.store.read(threads.turns_before, thread.id, before, limit)
+    turns = await plane.store.read(reading.turns, grant, before, limit)
     times = ("queued_at", "settled_at")
     views = [
         TurnView.model_validate(asdict(turn) | {at: timestamp(getattr(turn, at)) for at in times}) for turn in turns

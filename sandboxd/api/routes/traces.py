@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from sandboxd.api.deps import SeenThread, ThePlane, Who
-from sandboxd.api.views import View
+from sandboxd.api.deps import SeenThread, ThePlane
 from sandboxd.control.observe import traces
+from sandboxd.control.views import View
 from sandboxd.rules.ids import timestamp
 from sandboxd.store.base import Tx
 from sandboxd.telemetry.spans import Attributes, Kind
@@ -61,8 +61,7 @@ def _span_view(row: traces.Placed) -> SpanView:
 @router.get("/threads/{id}/trace", response_model=TraceView)
 async def get_trace(
     plane: ThePlane,
-    who: Who,
-    thread: SeenThread,
+    grant: SeenThread,
     limit: Annotated[int, Query(ge=0, le=50_000, description="The most model and tool calls; the latest.")] = 2000,
 ) -> Response:
     """The spans of the thread and its descendants, running ones included."""
@@ -70,10 +69,10 @@ async def get_trace(
 
     def render(tx: Tx) -> str:
         """A large trace takes a while to encode, so that too stays off the event loop."""
-        trace = traces.trace(tx, who, thread, limit)
+        trace = traces.trace(tx, grant, limit)
         return TraceView(
-            trace_id=thread.trace_id,
-            url=template and template.replace("{trace_id}", thread.trace_id),
+            trace_id=trace.trace_id,
+            url=template and template.replace("{trace_id}", trace.trace_id),
             duration=max(row.offset + row.duration for row in trace.spans),
             cost_usd=trace.spans[0].cost_usd,
             omitted=trace.omitted,

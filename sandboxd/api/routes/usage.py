@@ -6,11 +6,10 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from sandboxd.api.deps import Limit, ThePlane, Who
-from sandboxd.api.views import Items
 from sandboxd.control.requests import Line
 from sandboxd.control.spend import usage
 from sandboxd.control.spend.usage import LiveTree, UsageReport
-from sandboxd.store.accounts.usage import Grouping
+from sandboxd.control.views import Items
 
 router = APIRouter()
 root_router = APIRouter()
@@ -20,7 +19,7 @@ root_router = APIRouter()
 async def sum_usage(
     plane: ThePlane,
     who: Who,
-    by: Grouping = "day",
+    by: usage.Grouping = "day",
     since: date | None = None,
     until: date | None = None,
     user: Line | None = None,

@@ -3,14 +3,12 @@
 from fastapi import APIRouter
 
 from sandboxd.api.deps import Cursor, Id, Limit, ThePlane, TheProject, TheVisit, Who
-from sandboxd.api.views import Items, View
 from sandboxd.control.auth import users
 from sandboxd.control.auth.users import NewToken, NewUser, UserChange, UserName
-from sandboxd.rules import access
+from sandboxd.control.views import Items, View
 from sandboxd.rules.ids import timestamp
+from sandboxd.rules.principal import Principal
 from sandboxd.rules.users import Role, Token, User
-from sandboxd.store import projects
-from sandboxd.store.accounts import users as stored
 from sandboxd.store.base import Tx
 
 router = APIRouter()
@@ -53,9 +51,8 @@ class Member(View):
     """Given by a group at sign-in."""
 
 
-def _user_views(tx: Tx, found: list[User]) -> list[UserView]:
-    joined = stored.memberships(tx, [user.id for user in found])
-    names = projects.names(tx, [row.project_id for row in joined])
+def _user_views(tx: Tx, who: Principal, found: list[User]) -> list[UserView]:
+    projects = users.projects_of(tx, who, found)
     return [
         UserView(
             name=user.id,
@@ -63,7 +60,7 @@ def _user_views(tx: Tx, found: list[User]) -> list[UserView]:
             reads_transcripts=user.reads_transcripts,
             disabled=user.disabled,
             sign_in=user.identity is not None,
-            projects=sorted(names[row.project_id] for row in joined if row.user == user.id and row.project_id in names),
+            projects=projects[user.id],
             created_at=timestamp(user.created_at),
         )
         for user in found
@@ -82,25 +79,27 @@ def minted(token: Token, secret: str) -> MintedToken:
 @router.post("/users", status_code=201)
 async def add_user(plane: ThePlane, who: Who, opened: TheVisit, body: NewUser) -> UserView:
     opened.target, opened.facts = body.name, body.model_dump(exclude={"name"})
-    return (await plane.store.write(lambda tx: _user_views(tx, [users.add(tx, who, body)])))[0]
+    return (await plane.store.write(lambda tx: _user_views(tx, who, [users.add(tx, who, body)])))[0]
 
 
 @router.get("/users")
 async def list_users(plane: ThePlane, who: Who, limit: Limit = 100, cursor: Cursor = None) -> Items[UserView]:
     found = await plane.store.read(users.listing, who, limit, cursor)
-    return Items(items=await plane.store.read(_user_views, found.items), next_cursor=found.next_cursor)
+    return Items(items=await plane.store.read(_user_views, who, found.items), next_cursor=found.next_cursor)
 
 
 @router.get("/users/{name}")
 async def get_user(plane: ThePlane, who: Who, name: UserName) -> UserView:
-    return (await plane.store.read(lambda tx: _user_views(tx, [users.get(tx, who, name)])))[0]
+    return (await plane.store.read(lambda tx: _user_views(tx, who, [users.get(tx, who, name)])))[0]
 
 
 @router.patch("/users/{name}")
 async def change_user(plane: ThePlane, who: Who, opened: TheVisit, name: UserName, body: UserChange) -> UserView:
     """Answers once whatever the user may no longer run has been stopped."""
     opened.target, opened.facts = name, body.model_dump(exclude_none=True)
-    return (await plane.store.read(_user_views, [await users.change(plane.trees, plane.gateway, who, name, body)]))[0]
+    return (
+        await plane.store.read(_user_views, who, [await users.change(plane.trees, plane.gateway, who, name, body)])
+    )[0]
 
 
 @router.post("/tokens", status_code=201)
@@ -127,8 +126,7 @@ async def revoke_token(plane: ThePlane, who: Who, opened: TheVisit, id: Id) -> R
 
 @router.get("/projects/{id}/members")
 async def list_members(plane: ThePlane, who: Who, project: TheProject) -> Items[Member]:
-    access.require_person(who, "list a project's members")
-    rows = await plane.store.read(stored.members_of, project.id)
+    rows = await plane.store.read(users.members, who, project)
     return Items(items=[Member(user=row.user, by_group=row.by_group) for row in rows])
 
 

@@ -6,17 +6,17 @@ from fastapi import APIRouter, Query
 from fastapi import Request as HttpRequest
 from pydantic import Field, GetPydanticSchema, StringConstraints
 
-from sandboxd.api.deps import IdempotencyKey, ReadThread, ThePlane, Timeout, Who, once, thread_to, while_connected
-from sandboxd.api.views import Items, ThreadView, View, thread_view
+from sandboxd.api.deps import IdempotencyKey, ReadThread, ThePlane, Timeout, Who, thread_to, while_connected
+from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.event_schema import for_pydantic
-from sandboxd.control.requests import Request, Text
+from sandboxd.control.requests import Request, Text, once
 from sandboxd.control.threads import thread_actions, waits
+from sandboxd.control.views import Items, ThreadView, View, thread_view
 from sandboxd.rules.event_types import UnreadMessage
-from sandboxd.rules.trees.thread import Thread
 
 router = APIRouter()
 
-OwnThread = Annotated[Thread, thread_to("act")]
+OwnThread = Annotated[ThreadGrant, thread_to("act")]
 Unread = Annotated[UnreadMessage, GetPydanticSchema(lambda _, make: make(for_pydantic(UnreadMessage, extra="allow")))]
 
 
@@ -49,44 +49,44 @@ async def wait(
     request: HttpRequest,
     plane: ThePlane,
     who: Who,
-    thread: ReadThread,
+    grant: ReadThread,
     timeout: Timeout = 50,
     peek: Annotated[bool, Query(description="Leave an external thread's notices unread.")] = False,
 ) -> WaitResult:
     """Answers once the thread is done or has a question, or as it stands at the timeout."""
-    seen = await while_connected(request, waits.wait(plane.trees, who, thread, timeout, peek))
+    seen = await while_connected(request, waits.wait(plane.trees, grant, timeout, peek))
     view = await plane.store.read(thread_view, who, seen.thread)
     return WaitResult(**vars(view), needs_answer=seen.needs_answer, notices=seen.notices)
 
 
 @router.post("/threads/{id}/ack", status_code=204)
-async def acknowledge(plane: ThePlane, who: Who, thread: ReadThread, body: Ack) -> None:
+async def acknowledge(plane: ThePlane, grant: ReadThread, body: Ack) -> None:
     """The parent has taken this child's result, so its notice wakes nobody. From anyone else it changes nothing."""
-    await thread_actions.acknowledge(plane.trees, who, thread, body.turn)
+    await thread_actions.acknowledge(plane.trees, grant, body.turn)
 
 
 @router.get("/threads/{id}/inbox")
-async def inbox(plane: ThePlane, thread: ReadThread) -> Items[Unread]:
+async def inbox(plane: ThePlane, grant: ReadThread) -> Items[Unread]:
     """An external thread's oldest 100 unread messages."""
-    return Items(items=await plane.store.read(waits.inbox, thread.id))
+    return Items(items=await plane.store.read(waits.inbox, grant))
 
 
 @router.post("/threads/{id}/inbox/read", status_code=204)
-async def mark_read(plane: ThePlane, thread: OwnThread, body: Read) -> None:
-    await thread_actions.mark_read(plane.trees, thread, body.ids)
+async def mark_read(plane: ThePlane, grant: OwnThread, body: Read) -> None:
+    await thread_actions.mark_read(plane.trees, grant, body.ids)
 
 
 @router.post("/threads/{id}/ask", status_code=204)
 async def ask(
-    plane: ThePlane, who: Who, thread: OwnThread, body: Question, idempotency_key: IdempotencyKey = None
+    plane: ThePlane, who: Who, grant: OwnThread, body: Question, idempotency_key: IdempotencyKey = None
 ) -> None:
     """Sends the thread's parent a question."""
     await thread_actions.ask(
-        plane.trees, plane.space, thread, body.text, once(who, f"ask {thread.id}", idempotency_key, body)
+        plane.trees, plane.space, grant, body.text, once(who, f"ask {grant.id}", idempotency_key, body)
     )
 
 
 @router.get("/threads/{id}/answer")
-async def answer(request: HttpRequest, plane: ThePlane, thread: OwnThread, timeout: Timeout = 50) -> Answer:
+async def answer(request: HttpRequest, plane: ThePlane, grant: OwnThread, timeout: Timeout = 50) -> Answer:
     """Waits for the answer to the thread's question. Unless it is then marked read, it also comes as a message."""
-    return Answer.model_validate(await while_connected(request, waits.answer(plane.trees, thread, timeout)) or {})
+    return Answer.model_validate(await while_connected(request, waits.answer(plane.trees, grant, timeout)) or {})

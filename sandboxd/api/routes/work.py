@@ -9,8 +9,8 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from sandboxd.api.deps import ReadThread, ThePlane, TheProject, Who
+from sandboxd.control.projects import project_actions
 from sandboxd.control.work import diffs, pull_requests, snapshots
-from sandboxd.workspaces.git import read_file
 from sandboxd.workspaces.publish.pull_request import PullRequest
 from sandboxd.workspaces.publish.review import Part
 
@@ -45,9 +45,9 @@ class Upload(BaseModel):
 
 
 @router.get("/projects/{id}/refs")
-async def list_refs(plane: ThePlane, project: TheProject) -> Refs:
+async def list_refs(plane: ThePlane, who: Who, project: TheProject) -> Refs:
     """The commits of the remote's branches and tags, as they are now."""
-    listing = await plane.workspaces.mirror(project.repo).remote.list()
+    listing = await project_actions.refs(plane.workspaces, who, project)
     return Refs(default=listing.default, branches=listing.branches, tags=listing.tags)
 
 
@@ -58,47 +58,29 @@ async def upload_work(plane: ThePlane, who: Who, request: Request) -> Upload:
 
 
 @router.get("/threads/{id}/diff", dependencies=_IN_TURN)
-async def get_diff(
-    plane: ThePlane, who: Who, thread: ReadThread, stat: bool = False, part: Part = "changes"
-) -> diffs.Diff:
+async def get_diff(plane: ThePlane, grant: ReadThread, stat: bool = False, part: Part = "changes") -> diffs.Diff:
     """What changed in the thread's workspace, and all else that a pull request of it would publish.
 
     The text is of one `part`: the thread's changes, the work that it was carried, or each commit. `stat` omits it.
     """
-    diff = await diffs.diff(plane.saves, plane.lender, thread, stat=stat, part=part)
-    await snapshots.end_tokens_in_files(plane.store, who, thread)
-    return diff
+    return await diffs.diff(plane.saves, plane.lender, grant, stat=stat, part=part)
 
 
 @router.get("/threads/{id}/patch", response_class=StreamingResponse, dependencies=_IN_TURN)
-async def get_patch(
-    plane: ThePlane, who: Who, thread: ReadThread, stack: UntilSent, part: Part = "changes"
-) -> StreamingResponse:
+async def get_patch(plane: ThePlane, grant: ReadThread, stack: UntilSent, part: Part = "changes") -> StreamingResponse:
     """The whole text of one `part` of the diff, binary files included, for `git apply`."""
-    review = await stack.enter_async_context(
-        diffs.reviewed(plane.saves, plane.lender, await snapshots.sandbox_of(plane.store, thread))
-    )
-    await snapshots.end_tokens_in_files(plane.store, who, thread)
-    return StreamingResponse(await stack.enter_async_context(review.text(part, "--binary")), media_type="text/x-diff")
+    chunks = await stack.enter_async_context(diffs.patch(plane.saves, plane.lender, grant, part))
+    return StreamingResponse(chunks, media_type="text/x-diff")
 
 
 @router.get("/threads/{id}/work", response_class=StreamingResponse, dependencies=_IN_TURN)
-async def get_work(
-    plane: ThePlane, who: Who, thread: ReadThread, stack: UntilSent, whole: bool = False
-) -> StreamingResponse:
+async def get_work(plane: ThePlane, grant: ReadThread, stack: UntilSent, whole: bool = False) -> StreamingResponse:
     """The snapshot that `thread pull` reads. If `whole`, it also holds the history that it builds on."""
-    sandbox = await snapshots.sandbox_of(plane.store, thread)
-    if whole:
-        chunks = await stack.enter_async_context(snapshots.whole_snapshot(plane.saves, plane.lender, sandbox))
-    else:
-        chunks = read_file(
-            await stack.enter_async_context(snapshots.snapshot(plane.saves, plane.lender, sandbox, everything=True))
-        )
-    await snapshots.end_tokens_in_files(plane.store, who, thread)
+    chunks = await stack.enter_async_context(snapshots.for_pull(plane.saves, plane.lender, grant, whole=whole))
     return StreamingResponse(chunks, media_type="application/x-tar")
 
 
 @router.post("/threads/{id}/pr", dependencies=_IN_TURN)
-async def open_pull_request(plane: ThePlane, who: Who, thread: ReadThread, body: pull_requests.Proposal) -> PullRequest:
+async def open_pull_request(plane: ThePlane, grant: ReadThread, body: pull_requests.Proposal) -> PullRequest:
     """Commits what is left, pushes, and opens the sandbox's pull request or updates it."""
-    return await pull_requests.pull_request(plane.saves, plane.lender, who, thread, body)
+    return await pull_requests.pull_request(plane.saves, plane.lender, grant, body)

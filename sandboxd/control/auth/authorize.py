@@ -1,9 +1,10 @@
 """Finds what a caller names, and refuses what that caller may not do with it."""
 
 import difflib
+from dataclasses import dataclass
 from typing import Literal
 
-from sandboxd.errors import NotFound
+from sandboxd.errors import NotFound, Unavailable
 from sandboxd.rules import access
 from sandboxd.rules.access import Action, Principal
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
@@ -13,13 +14,44 @@ from sandboxd.store.base import Tx
 from sandboxd.store.threads import Among
 
 
+@dataclass(frozen=True)
+class ThreadGrant:
+    """What one caller may do with one thread.
+
+    Routes hold this in place of the thread. A function in `control` gets the thread by naming what it will do with it.
+    """
+
+    who: Principal
+    _thread: Thread
+    _ancestors: list[str]
+
+    def require(self, action: Action) -> Thread:
+        """The thread as it was found, if the caller may do this with it."""
+        access.check_thread(self.who, action, self._thread, self._ancestors)
+        return self._thread
+
+    @property
+    def id(self) -> str:
+        return self._thread.id
+
+    @property
+    def is_another_users(self) -> bool:
+        return self._thread.user != self.who.user
+
+
 def thread(tx: Tx, who: Principal, action: Action, given: str) -> Thread:
+    return thread_grant(tx, who, action, given).require(action)
+
+
+def thread_grant(tx: Tx, who: Principal, action: Action, given: str) -> ThreadGrant:
+    """Find a thread by id or prefix, and refuse at once if the caller may not do `action`."""
     found = threads.find(tx, given)
     if found is None:
         near = Among(root_id=who.thread.root_id) if who.thread else visible_threads(who)
         found = threads.lookup(tx, given, near)
-    access.check_thread(who, action, found, threads.ancestors(tx, found) if who.thread else [])
-    return found
+    grant = ThreadGrant(who, found, threads.ancestors(tx, found) if who.thread else [])
+    grant.require(action)
+    return grant
 
 
 def only_user(who: Principal) -> str | None:
@@ -54,3 +86,14 @@ def project(tx: Tx, who: Principal, given: str) -> Project:
     near = difflib.get_close_matches(given, names, n=1)
     hint = f"did you mean {near[0]}?" if near else "see `sandboxd project list`, or add it with `sandboxd project add`"
     raise NotFound("unknown_project", f"there is no project {given} that you can reach; {hint}")
+
+
+def require_project(who: Principal, found: Project) -> None:
+    if not access.may_use_project(who, found.id):
+        raise NotFound("unknown_project", f"there is no project {found.id} that you can reach")
+
+
+def require_kept_rights(before: Principal, now: Principal) -> None:
+    """Refuse to go on with a long request if its caller has lost a right since it began."""
+    if access.has_lost(before, now):
+        raise Unavailable("access_changed", "your access changed during this request; try again")

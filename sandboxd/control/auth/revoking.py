@@ -1,9 +1,12 @@
 """Revokes tokens, together with every other credential that their holders may have got with them."""
 
+from contextlib import AbstractContextManager
+
 from sandboxd.control.sandboxes import machines
 from sandboxd.control.trees import Trees
-from sandboxd.store.accounts import users
-from sandboxd.store.base import Tx
+from sandboxd.store.accounts import sessions, users
+from sandboxd.store.base import Store, Tx
+from sandboxd.store.hub import Watch
 
 
 def revoke(tx: Tx, trees: Trees, *, token_id: str | None = None, user: str | None = None) -> list[str]:
@@ -15,3 +18,13 @@ def revoke(tx: Tx, trees: Trees, *, token_id: str | None = None, user: str | Non
     users.renew_thread_tokens(tx, {*ended.values(), *filter(None, [user])})
     machines.disconnect(tx, trees, set(ended))
     return list(ended)
+
+
+async def renew_thread_tokens(store: Store, user: str) -> None:
+    """Make the present tokens of a user's threads worthless outside their sandboxes."""
+    await store.write(users.renew_thread_tokens, [user])
+
+
+def watch(store: Store) -> AbstractContextManager[Watch]:
+    """Wakes at each change that may have ended a token or a session, or taken a right away."""
+    return store.hub.watch(users.CHANGED, sessions.ENDED)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from sandboxd.control.auth import identity, revoking
+from sandboxd.control.auth import authorize, identity, revoking
 from sandboxd.control.requests import Line, Request
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.threads import thread_actions
@@ -20,7 +20,7 @@ from sandboxd.rules.ids import new_id, timestamp
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.users import Role, Token, User, is_free_name
-from sandboxd.store import sandboxes
+from sandboxd.store import projects, sandboxes
 from sandboxd.store import threads as stored_threads
 from sandboxd.store.accounts import users
 from sandboxd.store.base import Tx
@@ -118,7 +118,9 @@ async def end_forbidden_work(trees: Trees, gateway: Gateway, name: str) -> None:
                 if sandbox.state == "ready" and not sandbox.removal:
                     lifecycle.start_sleeping(tx, sandbox)
 
-    await asyncio.gather(*(thread_actions.stop(trees, gateway, top) for top in await trees.store.read(forbidden)))
+    await asyncio.gather(
+        *(thread_actions.stop_subtree(trees, gateway, top) for top in await trees.store.read(forbidden))
+    )
     await trees.store.write(remove_machines)
     await trees.store.write(close_sandboxes)
 
@@ -161,6 +163,24 @@ def revoke_token(tx: Tx, trees: Trees, who: Principal, given: str) -> tuple[Toke
     token = users.get_token(tx, given, None if who.role == "admin" else who.user)
     users.get(tx, token.user, lock=True)  # Before the token, as `mint` does.
     return token, [ended for ended in revoking.revoke(tx, trees, token_id=token.id) if ended != token.id]
+
+
+def projects_of(tx: Tx, who: Principal, found: list[User]) -> dict[str, list[str]]:
+    """The names of each user's projects, sorted."""
+    for user in found:
+        access.check_user(who, "see", user.id)
+    joined = users.memberships(tx, [user.id for user in found])
+    names = projects.names(tx, [row.project_id for row in joined])
+    return {
+        user.id: sorted(names[row.project_id] for row in joined if row.user == user.id and row.project_id in names)
+        for user in found
+    }
+
+
+def members(tx: Tx, who: Principal, project: Project) -> list[users.Membership]:
+    access.require_person(who, "list a project's members")
+    authorize.require_project(who, project)
+    return users.members_of(tx, project.id)
 
 
 def add_member(tx: Tx, who: Principal, project: Project, name: str) -> None:

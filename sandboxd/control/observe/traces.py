@@ -4,9 +4,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
+from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.rules import access
-from sandboxd.rules.access import Principal
-from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import projects, threads, traces
 from sandboxd.store.base import Tx
 from sandboxd.telemetry.spans import TRACED_EVENTS, Span, build
@@ -26,13 +25,15 @@ class Placed:
 
 @dataclass(frozen=True)
 class Trace:
+    trace_id: str
     spans: list[Placed]
     """Depth first: each span is followed by its children, earliest first."""
     omitted: int
 
 
-def trace(tx: Tx, who: Principal, top: Thread, limit: int) -> Trace:
+def trace(tx: Tx, grant: ThreadGrant, limit: int) -> Trace:
     """Every spawn, turn and sandbox step under `top`, and the latest `limit` model and tool calls."""
+    who, top = grant.who, grant.require("see")
     members = {thread.id: thread for thread in threads.subtree(tx, top)}
     names = projects.names(tx, [thread.project_id for thread in members.values()])
     logs, tool_calls = traces.of_subtree(tx, top, TRACED_EVENTS, limit)
@@ -63,4 +64,4 @@ def trace(tx: Tx, who: Principal, top: Thread, limit: int) -> Trace:
 
     for span in children[top.parent_span_id]:
         place(span, 0)
-    return Trace(placed, max(omitted, 0) if len(calls) >= limit else 0)
+    return Trace(top.trace_id, placed, max(omitted, 0) if len(calls) >= limit else 0)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypedDict, cast
 
+from sandboxd.control.auth import authorize
 from sandboxd.control.requests import MOST_LINES, NewProject, ProjectChange, ProjectSettings
 from sandboxd.errors import Conflict, Invalid
 from sandboxd.rules import access, host_patterns
@@ -17,6 +18,7 @@ from sandboxd.store.accounts import users
 from sandboxd.store.base import Store, Tx
 from sandboxd.store.paging import Page
 from sandboxd.workspaces import Workspaces, repo_key
+from sandboxd.workspaces.remotes.remote import Listing
 
 
 class _Settings(TypedDict, total=False):
@@ -107,3 +109,9 @@ async def remove(store: Store, who: Principal, project: Project) -> None:
         users.remove_members(tx, project.id)
 
     await store.write(commit)
+
+
+async def refs(workspaces: Workspaces, who: Principal, project: Project) -> Listing:
+    """The remote's branches and tags, as they are now."""
+    authorize.require_project(who, project)
+    return await workspaces.mirror(project.repo).remote.list()

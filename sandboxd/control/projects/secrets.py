@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import StringConstraints
 
-from sandboxd.control.auth import identity
+from sandboxd.control.auth import authorize, identity
 from sandboxd.control.auth.keys import KEY_FILE, KEY_VARIABLE, secrets_key
 from sandboxd.control.auth.sealing import seal, unseal
 from sandboxd.control.auth.vault import Vault
@@ -38,6 +38,11 @@ def _key(vault: Vault) -> str:
 def _own_key(key: str, project_id: str, name: str) -> bytes:
     """Each secret has a key of its own, so a row that is copied to another project opens nothing."""
     return hmac.digest(key.encode(), f"{project_id} {name}".encode(), "sha256")
+
+
+def listing(tx: Tx, who: Principal, project: Project) -> list[stored.Secret]:
+    authorize.require_project(who, project)
+    return stored.of_project(tx, project.id)
 
 
 def _changed(tx: Tx, project: Project) -> None:

@@ -1,6 +1,7 @@
 """What callers do with a sandbox."""
 
 import os
+from contextlib import AbstractAsyncContextManager
 
 from sandboxd.control.auth import authorize
 from sandboxd.control.links.lender import LinkLender
@@ -10,7 +11,8 @@ from sandboxd.control.spend import storage
 from sandboxd.control.threads import placement
 from sandboxd.control.threads.spawn_parts import SpawnParts
 from sandboxd.control.trees import Trees
-from sandboxd.errors import Conflict, NotFound
+from sandboxd.errors import Conflict, Forbidden, NotFound
+from sandboxd.link.session import Link
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import caller_span
@@ -51,13 +53,27 @@ def command_env(traceparent: str | None) -> dict[str, str]:
     return {"TRACEPARENT": given or f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"}
 
 
-async def execute(lender: LinkLender, sandbox: Sandbox, params: ExecParams) -> ExecResult:
+def require_isolated(sandbox: Sandbox) -> None:
+    if sandbox.kind == "host":
+        raise Forbidden("not_isolated", f"sandbox {sandbox.id} is a person's own machine; work on it there")
+
+
+def enter(lender: LinkLender, who: Principal, sandbox: Sandbox) -> AbstractAsyncContextManager[Link]:
+    """The sandbox's link, for a caller's own streamed commands, files and ports."""
+    access.check_sandbox(who, "use", sandbox)
+    require_isolated(sandbox)
+    return lender.use(sandbox)
+
+
+async def execute(lender: LinkLender, who: Principal, sandbox: Sandbox, params: ExecParams) -> ExecResult:
+    access.check_sandbox(who, "use", sandbox)
     async with lender.use(sandbox) as link:
         return await link.call("exec", params)
 
 
-async def delete(trees: Trees, sandbox: Sandbox, *, force: bool) -> Sandbox:
+async def delete(trees: Trees, who: Principal, sandbox: Sandbox, *, force: bool) -> Sandbox:
     """Remove it once its work is saved, or at once if `force`. A message to a thread of it rebuilds it."""
+    access.check_sandbox(who, "delete", sandbox)
 
     def request(tx: Tx) -> None:
         lifecycle.lock_trees(tx, sandbox.id)

@@ -75,13 +75,6 @@ def set_quota(tx: Tx, who: Principal, change: QuotaChange) -> str:
     return scope
 
 
-def visible_scopes(tx: Tx, who: Principal) -> list[str]:
-    access.require_person(who, "read quotas")
-    names = [ADMIN, *users.names(tx)] if who.sees_everyone else [who.user]
-    ids = [project.id for project in projects.every(tx)] if who.sees_everyone else who.projects
-    return [EVERYONE, *(scopes(name, None)[0] for name in sorted(names)), *(scopes(None, id)[0] for id in sorted(ids))]
-
-
 async def pause(store: Store, who: Principal, target: Pause) -> str:
     """From the commit on, nothing in the scope starts or calls a model. Each replica then cuts its calls in flight."""
     access.require_operator(who, "pause work")

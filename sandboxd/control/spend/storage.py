@@ -8,13 +8,12 @@ from typing import Self
 from pydantic import ByteSize
 
 from sandboxd.config.limits import LimitsConfig
+from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.spend.space import StorageSpace
 from sandboxd.errors import Conflict, Invalid, Problem
 from sandboxd.link.session import Link
 from sandboxd.rules import access
-from sandboxd.rules.access import Principal
-from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.users import ADMIN, scopes
 from sandboxd.store import retention
 from sandboxd.store.accounts import quotas, storage
@@ -136,8 +135,9 @@ async def keep_tidy(space: StorageSpace) -> None:
         await asyncio.sleep(_TIDY_SECONDS)
 
 
-async def delete_tree(space: StorageSpace, who: Principal, root: Thread) -> None:
+async def delete_tree(space: StorageSpace, grant: ThreadGrant) -> None:
     """Removes an archived tree for good, with its logs and its sandboxes' saved work."""
+    who, root = grant.who, grant.require("archive")
     access.require_person(who, "delete threads")
     if root.parent_id:
         raise Invalid("not_a_root", f"thread {root.id} is not a root; its tree's root is {root.root_id}")

@@ -14,6 +14,7 @@ from sandboxd.rules.sandboxes.sandbox import SandboxState
 from sandboxd.rules.trees.thread import Status, Thread
 from sandboxd.store import projects, threads
 from sandboxd.store.accounts import usage
+from sandboxd.store.accounts.usage import Grouping as Grouping
 from sandboxd.store.accounts.usage import Sums
 from sandboxd.store.base import Tx
 from sandboxd.telemetry.metrics import Levels
@@ -31,7 +32,7 @@ class UsageRow(Sums):
 
 @dataclass(frozen=True)
 class UsageReport:
-    by: usage.Grouping
+    by: Grouping
     since: date
     until: date
     items: list[UsageRow]
@@ -53,7 +54,7 @@ class LiveTree:
 def report(
     tx: Tx,
     who: Principal,
-    by: usage.Grouping,
+    by: Grouping,
     *,
     since: date | None,
     until: date | None,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from sandboxd.agents import DirectoryFiles, Files, Layer, Roster, SnapshotFiles
+from sandboxd.control.auth import authorize
 from sandboxd.control.projects import preferences
 from sandboxd.control.projects.preferences import Scope
 from sandboxd.control.threads.agent_library import AgentLibrary
@@ -28,6 +29,12 @@ async def roster(library: AgentLibrary, user: str, project: Project | None) -> R
         files = await library.workspaces.read_folder(project.repo, PROJECT_FOLDER)
         layers.insert(1, Layer("project", SnapshotFiles(files, f"{project.name}:{PROJECT_FOLDER}/")))
     return Roster(layers)
+
+
+async def roster_for(library: AgentLibrary, who: Principal, project: str | None) -> Roster:
+    """The caller's roster, with that project's own agents. A thread gets its project's by default."""
+    named = project or (who.thread.project_id if who.thread else None)
+    return await roster(library, who.user, await library.store.read(authorize.project, who, named) if named else None)
 
 
 def _files(tx: Tx, library: AgentLibrary, scope: Scope, user: str) -> Files:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from sandboxd.config.limits import LimitsConfig
+from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.spend import storage
 from sandboxd.control.spend.space import StorageSpace
@@ -41,13 +42,13 @@ def is_parent(tx: Tx, who: Principal, child: Thread) -> bool:
 async def tell(
     trees: Trees,
     space: StorageSpace,
-    who: Principal,
-    thread: Thread,
+    grant: ThreadGrant,
     text: str,
     key: idempotency.Key | None = None,
     wait: bool = False,
 ) -> str:
     """The id of the accepted message."""
+    who, thread = grant.who, grant.require("message")
     check_size(space.limits, text)
 
     def accept(tx: Tx) -> list[str]:
@@ -62,7 +63,8 @@ async def tell(
     return (await trees.store.write(lambda tx: idempotency.once(tx, key, lambda: accept(tx))))[0]
 
 
-async def ask(trees: Trees, space: StorageSpace, thread: Thread, text: str, key: idempotency.Key | None) -> None:
+async def ask(trees: Trees, space: StorageSpace, grant: ThreadGrant, text: str, key: idempotency.Key | None) -> None:
+    thread = grant.require("act")
     check_size(space.limits, text)
 
     def accept(tx: Tx) -> list[str]:
@@ -74,8 +76,9 @@ async def ask(trees: Trees, space: StorageSpace, thread: Thread, text: str, key:
     await trees.store.write(lambda tx: idempotency.once(tx, key, lambda: accept(tx)))
 
 
-async def acknowledge(trees: Trees, who: Principal, child: Thread, turn: int) -> None:
+async def acknowledge(trees: Trees, grant: ThreadGrant, turn: int) -> None:
     """Only its parent can take a child's result; anyone else's reading leaves the notice be."""
+    who, child = grant.who, grant.require("read")
 
     def take(tree: StoredTree) -> None:
         if child.id in tree.threads and is_parent(tree.tx, who, child):
@@ -85,7 +88,11 @@ async def acknowledge(trees: Trees, who: Principal, child: Thread, turn: int) ->
     await trees.change(child.root_id, take)
 
 
-async def mark_read(trees: Trees, thread: Thread, ids: list[str]) -> None:
+async def mark_read(trees: Trees, grant: ThreadGrant, ids: list[str]) -> None:
+    await take_messages(trees, grant.require("act"), ids)
+
+
+async def take_messages(trees: Trees, thread: Thread, ids: list[str]) -> None:
     def take(tree: StoredTree) -> None:
         if thread.id in tree.threads:
             tree.load_unread(thread.id, seqs=[int(id) for id in ids])
@@ -94,13 +101,16 @@ async def mark_read(trees: Trees, thread: Thread, ids: list[str]) -> None:
     await trees.change(thread.root_id, take)
 
 
-async def raise_limits(trees: Trees, thread: Thread, budget_usd: float | None, timeout: float | None) -> None:
+async def raise_limits(trees: Trees, grant: ThreadGrant, budget_usd: float | None, timeout: float | None) -> None:
+    thread = grant.require("decide")
     await trees.change(
         thread.root_id, lambda tree: messages.raise_limits(tree, tree.live(thread.id), budget_usd, timeout)
     )
 
 
-async def permit(trees: Trees, who: Principal, thread: Thread, request_id: str, allow: bool, message: str) -> None:
+async def permit(trees: Trees, grant: ThreadGrant, request_id: str, allow: bool, message: str) -> None:
+    who, thread = grant.who, grant.require("decide")
+
     def answer(tree: StoredTree) -> None:
         current = tree.live(thread.id)
         history = events.of_types(tree.tx, thread.id, ("permission.requested", "permission.answered"), current.turn_seq)
@@ -128,7 +138,11 @@ class Stop:
     """Threads whose processes may still run, each with the cause."""
 
 
-async def stop(trees: Trees, gateway: Gateway, thread: Thread, by: Thread | None = None) -> Stop:
+async def stop(trees: Trees, gateway: Gateway, grant: ThreadGrant) -> Stop:
+    return await stop_subtree(trees, gateway, grant.require("stop"), grant.who.thread)
+
+
+async def stop_subtree(trees: Trees, gateway: Gateway, thread: Thread, by: Thread | None = None) -> Stop:
     """Returns once the processes are gone. From the commit on, the tree can neither spawn nor call a model."""
 
     def halt(tree: StoredTree) -> tuple[stopping.Halt, list[Thread]]:
@@ -143,11 +157,12 @@ async def stop(trees: Trees, gateway: Gateway, thread: Thread, by: Thread | None
     return Stop(report, await _processes_left(trees, gateway, members))
 
 
-async def emergency_stop(trees: Trees, gateway: Gateway, who: Principal, root: Thread) -> Stop:
+async def emergency_stop(trees: Trees, gateway: Gateway, grant: ThreadGrant) -> Stop:
+    who, root = grant.who, grant.require("stop")
     access.require_person(who, "use the emergency stop")
     if root.parent_id:
         raise Invalid("not_a_root", f"thread {root.id} is not a root; its tree's root is {root.root_id}")
-    return await stop(trees, gateway, root)
+    return await stop_subtree(trees, gateway, root)
 
 
 async def _processes_left(trees: Trees, gateway: Gateway, members: list[Thread]) -> dict[str, str]:
@@ -175,11 +190,12 @@ async def _processes_left(trees: Trees, gateway: Gateway, members: list[Thread])
     return left | dict.fromkeys(unfinished, _NO_ANSWER)
 
 
-async def archive(trees: Trees, gateway: Gateway, thread: Thread, by: Thread | None = None) -> dict[str, str]:
+async def archive(trees: Trees, gateway: Gateway, grant: ThreadGrant) -> dict[str, str]:
     """Returns once each sandbox that this leaves with no thread has had its work saved, and is gone.
 
     The result is the threads whose processes may still run, each with the cause.
     """
+    thread, by = grant.require("archive"), grant.who.thread
 
     def put_away(tree: StoredTree) -> tuple[list[Thread], set[str]]:
         if thread.id not in tree.threads:
@@ -208,11 +224,12 @@ class Output:
     detail: str | None
 
 
-def output(tx: Tx, thread: Thread, most: int = LONG) -> Output:
+def output(tx: Tx, grant: ThreadGrant, most: int = LONG) -> Output:
     """What the latest turn said: an agent's last message once it has settled, and else what it has written.
 
     That can be a whole log, so a text of `most` characters may be only the start: `long_output` has all of it.
     """
+    thread = grant.require("read")
     turn = threads.turn(tx, thread.id, thread.turn)
     if turn and turn.answer is not None:
         text = turn.answer
@@ -223,13 +240,13 @@ def output(tx: Tx, thread: Thread, most: int = LONG) -> Output:
     return Output(text, turn.status == "completed" and thread.done, turn.number, turn.status, turn.reason, turn.detail)
 
 
-async def output_part(store: Store, thread: Thread, offset: int, limit: int) -> Output:
+async def output_part(store: Store, grant: ThreadGrant, offset: int, limit: int) -> Output:
     """`output` with only `limit` characters from `offset`. It never holds the rest."""
-    start = await store.read(output, thread, min(offset + limit, LONG))
+    start = await store.read(output, grant, min(offset + limit, LONG))
     if offset + limit <= LONG or len(start.text) < LONG:
         return replace(start, text=start.text[offset : offset + limit])
     part = ""
-    async for text in long_output(store, thread):
+    async for text in long_output(store, grant):
         part += text[offset : offset + limit - len(part)]
         offset = max(0, offset - len(text))
         if len(part) == limit:
@@ -237,8 +254,9 @@ async def output_part(store: Store, thread: Thread, offset: int, limit: int) -> 
     return replace(start, text=part)
 
 
-async def long_output(store: Store, thread: Thread) -> AsyncIterator[str]:
+async def long_output(store: Store, grant: ThreadGrant) -> AsyncIterator[str]:
     """The whole text of `output`, a page at a time."""
+    thread = grant.require("read")
 
     def page(tx: Tx, after: int, last: str) -> tuple[int, list[str]]:
         lines = events.lines(tx, thread.id, after, end)

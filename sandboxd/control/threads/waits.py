@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
-from sandboxd.control.threads.thread_actions import is_parent, mark_read
+from sandboxd.control.auth.authorize import ThreadGrant
+from sandboxd.control.threads.thread_actions import is_parent, take_messages
 from sandboxd.control.trees import Trees
 from sandboxd.control.waiting import until
 from sandboxd.errors import Conflict, Invalid, Problem
-from sandboxd.rules.access import Principal
 from sandboxd.rules.event_types import LogEvent, UnreadMessage
 from sandboxd.rules.trees import messages
 from sandboxd.rules.trees.scheduling import must_stop_asking
@@ -33,14 +33,19 @@ class Waited:
     notices: list[UnreadMessage] | None = None
 
 
-def inbox(tx: Tx, thread_id: str) -> list[UnreadMessage]:
+def inbox(tx: Tx, grant: ThreadGrant) -> list[UnreadMessage]:
     """An external thread's oldest unread messages, each as its event with an `id`."""
+    return _unread(tx, grant.require("read").id)
+
+
+def _unread(tx: Tx, thread_id: str) -> list[UnreadMessage]:
     unread = [message for message in threads.open_messages(tx, thread_id) if message.state == "unread"]
     logged = events.at(tx, thread_id, [message.seq for message in unread])
     return [cast(UnreadMessage, {"id": message.id, **logged[message.seq]}) for message in unread]
 
 
-async def wait(trees: Trees, who: Principal, thread: Thread, timeout: float, peek: bool) -> Waited:
+async def wait(trees: Trees, grant: ThreadGrant, timeout: float, peek: bool) -> Waited:
+    who, thread = grant.who, grant.require("read")
     if thread.provider == EXTERNAL:
         return await _for_notices(trees, thread, timeout, peek or who.user != thread.user)
     if who.thread and who.thread.id == thread.id:
@@ -64,17 +69,18 @@ async def wait(trees: Trees, who: Principal, thread: Thread, timeout: float, pee
 async def _for_notices(trees: Trees, reader: Thread, timeout: float, peek: bool) -> Waited:
     def look(tx: Tx) -> Waited:
         current = threads.get(tx, reader.id)
-        return Waited(current, notices=inbox(tx, reader.id) if current.unread else [])
+        return Waited(current, notices=_unread(tx, reader.id) if current.unread else [])
 
     topics = [hub.tree_of(reader.root_id)]
     seen = await until(trees.store, topics, look, lambda seen: seen.notices or seen.thread.halted, timeout)
     if seen.notices and not peek:
-        await mark_read(trees, reader, [notice["id"] for notice in seen.notices])
+        await take_messages(trees, reader, [notice["id"] for notice in seen.notices])
     return seen
 
 
-async def answer(trees: Trees, thread: Thread, timeout: float) -> LogEvent | None:
+async def answer(trees: Trees, grant: ThreadGrant, timeout: float) -> LogEvent | None:
     """The event of the answer to the thread's question, or None at the timeout."""
+    thread = grant.require("act")
 
     def look(tx: Tx) -> LogEvent | None:
         current = threads.get(tx, thread.id)

@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 
 from pydantic import BaseModel
 
+from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.work.push_policy import holds_of
 from sandboxd.control.work.saved_work import source_of
-from sandboxd.control.work.snapshots import opened, sandbox_of
+from sandboxd.control.work.snapshots import end_tokens_in_files, opened, sandbox_of
 from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.rules.sandboxes.sandbox import Sandbox
-from sandboxd.rules.trees.thread import Thread
 from sandboxd.store.work import git_objects
 from sandboxd.workspaces.publish.outgoing import Commit
 from sandboxd.workspaces.publish.review import ChangedFile, Part, Review, version
@@ -53,8 +53,10 @@ async def reviewed(saves: WorkStorage, lender: LinkLender, sandbox: Sandbox) -> 
         yield await Review.of(work, mirror, source, sandbox.branch, bases.published)
 
 
-async def diff(saves: WorkStorage, lender: LinkLender, thread: Thread, *, stat: bool, part: Part = "changes") -> Diff:
-    sandbox = await sandbox_of(lender.store, thread)
+async def diff(
+    saves: WorkStorage, lender: LinkLender, grant: ThreadGrant, *, stat: bool, part: Part = "changes"
+) -> Diff:
+    sandbox = await sandbox_of(lender.store, grant)
     text, holds = bytearray(), await holds_of(saves, lender, sandbox)
     async with reviewed(saves, lender, sandbox) as review:
         if not stat:
@@ -72,7 +74,7 @@ async def diff(saves: WorkStorage, lender: LinkLender, thread: Thread, *, stat: 
             files=await review.files("carried"),
             uncommitted=await holds.paths(review.outgoing),
         )
-        return Diff(
+        found = Diff(
             base=work.start,
             version=await version(work),
             files=await review.files("changes"),
@@ -83,3 +85,17 @@ async def diff(saves: WorkStorage, lender: LinkLender, thread: Thread, *, stat: 
             text=text[:LONGEST_DIFF].decode(errors="replace"),
             truncated=len(text) > LONGEST_DIFF,
         )
+    await end_tokens_in_files(lender.store, grant)
+    return found
+
+
+@asynccontextmanager
+async def patch(
+    saves: WorkStorage, lender: LinkLender, grant: ThreadGrant, part: Part
+) -> AsyncIterator[AsyncIterator[bytes]]:
+    """The whole text of one part of the diff, binary files included."""
+    sandbox = await sandbox_of(lender.store, grant)
+    async with reviewed(saves, lender, sandbox) as review:
+        await end_tokens_in_files(lender.store, grant)
+        async with review.text(part, "--binary") as chunks:
+            yield chunks

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.requests import Argument, Line, Request
 from sandboxd.control.threads import thread_actions
@@ -13,7 +14,6 @@ from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.errors import Conflict, Forbidden
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
-from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import projects
 from sandboxd.store.work import carried
 from sandboxd.workspaces.publish.carried import Holds
@@ -36,12 +36,11 @@ class Proposal(Request):
     """The `version` of a diff. If the work has changed since, nothing is published."""
 
 
-async def pull_request(
-    saves: WorkStorage, lender: LinkLender, who: Principal, thread: Thread, proposal: Proposal
-) -> PullRequest:
+async def pull_request(saves: WorkStorage, lender: LinkLender, grant: ThreadGrant, proposal: Proposal) -> PullRequest:
     """A push runs the repository's CI, so an agent needs the project's leave. A person does not."""
+    who, thread = grant.who, grant.require("read")
     access.require_worker(who, "open pull requests")
-    sandbox = await sandbox_of(lender.store, thread)
+    sandbox = await sandbox_of(lender.store, grant)
     source, project = source_of(sandbox), await lender.store.read(projects.find, sandbox.project_id)
     if not (source and project and sandbox.branch):
         raise Conflict("no_project", f"thread {thread.id} has no project; get its work with `sandboxd thread pull`")
@@ -54,7 +53,7 @@ async def pull_request(
     if thread.active and not (who.thread and who.thread.id == thread.id):
         raise Conflict("busy", f"thread {thread.id} is still at work; wait for it, or stop it")
 
-    output = await lender.store.read(thread_actions.output, thread)
+    output = await lender.store.read(thread_actions.output, grant)
     fallback = {
         "title": thread.title[:250],
         "body": output.text[:_LONGEST_BODY] if thread.is_agent and output.complete else "",

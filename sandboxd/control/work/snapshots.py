@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import IO
 
+from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.spend import storage
@@ -17,11 +18,11 @@ from sandboxd.errors import Conflict, NotFound, Problem, TooLarge
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Sandbox
-from sandboxd.rules.trees.thread import Thread
 from sandboxd.store.accounts import users
 from sandboxd.store.base import Store
 from sandboxd.store.work import blobs, git_objects
 from sandboxd.workspaces import saving
+from sandboxd.workspaces.git import read_file
 from sandboxd.workspaces.objects import Objects
 from sandboxd.workspaces.suppliers import FromSandbox
 from sandboxd.workspaces.work import Work, open_work
@@ -36,7 +37,8 @@ async def upload(space: StorageSpace, who: Principal, chunks: AsyncIterable[byte
         return await blob.finish()
 
 
-async def sandbox_of(store: Store, thread: Thread) -> Sandbox:
+async def sandbox_of(store: Store, grant: ThreadGrant) -> Sandbox:
+    thread = grant.require("read")
     if thread.sandbox_id is None:
         raise Conflict("no_workspace", f"thread {thread.id} has no workspace; name one of its children")
     if thread.where == "local":
@@ -47,10 +49,26 @@ async def sandbox_of(store: Store, thread: Thread) -> Sandbox:
     return sandbox
 
 
-async def end_tokens_in_files(store: Store, reader: Principal, thread: Thread) -> None:
+async def end_tokens_in_files(store: Store, grant: ThreadGrant) -> None:
     """Call it once the files are read, and before they are sent. A token in one must not let an operator act."""
-    if reader.role == "operator":
+    thread = grant.require("read")
+    if grant.who.role == "operator":
         await store.write(users.renew_thread_tokens, [thread.user])
+
+
+@asynccontextmanager
+async def for_pull(
+    saves: WorkStorage, lender: LinkLender, grant: ThreadGrant, *, whole: bool
+) -> AsyncIterator[AsyncIterator[bytes]]:
+    """The snapshot that `thread pull` reads. If `whole`, it also holds the history that it builds on."""
+    sandbox = await sandbox_of(lender.store, grant)
+    async with AsyncExitStack() as stack:
+        if whole:
+            chunks = await stack.enter_async_context(whole_snapshot(saves, lender, sandbox))
+        else:
+            chunks = read_file(await stack.enter_async_context(snapshot(saves, lender, sandbox, everything=True)))
+        await end_tokens_in_files(lender.store, grant)
+        yield chunks
 
 
 def _saved(sandbox: Sandbox, commit: str | None = None) -> str | None:

@@ -1,4 +1,4 @@
-"""What the API says of threads, sandboxes and projects."""
+"""What a caller is told of threads, sandboxes and projects."""
 
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
