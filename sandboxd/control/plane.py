@@ -72,7 +72,7 @@ class Plane:
         # A keeper uses the gateway, whose policy borrows links from keepers. No keeper is made before both exist.
         self.keepers = Keepers(lambda sandbox: Keeper(keeper_parts, sandbox))
         self.lender = lender = LinkLender(store, replica, signer, self.keepers)
-        policy = StoredGatewayPolicy(self.ledger, saves, lender)
+        policy = StoredGatewayPolicy(signer, self.ledger, saves, lender)
         self.gateway = gateway = Gateway(config, policy, catalog, workspaces)
         provision = ProvisionParts(config, store, trees, workspaces, gateway, vault, saves)
         connection = ConnectionParts(

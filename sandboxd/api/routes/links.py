@@ -27,7 +27,7 @@ class Joined(View):
 
 async def _admitted(plane: ThePlane, connection: HTTPConnection, id: Id) -> tuple[Sandbox, DialIns]:
     return await dial_in.admit(
-        plane.runtimes, plane.lender, id, bearer(connection), client_address.address_of(connection.scope)
+        plane.store, plane.signer, plane.runtimes, id, bearer(connection), client_address.address_of(connection.scope)
     )
 
 
@@ -48,4 +48,4 @@ async def get_bundle(_: Dialler, python: Annotated[str, Query(max_length=100)] =
 
 @router.websocket("/links/{id}")
 async def accept_link(plane: ThePlane, dialler: Dialler, socket: WebSocket) -> None:
-    await dial_in.answer(plane.trees, plane.lender, *dialler, socket)
+    await dial_in.answer(plane.trees, plane.replica, plane.keepers, *dialler, socket)

@@ -7,9 +7,9 @@ from contextlib import suppress
 from starlette.websockets import WebSocket
 
 from sandboxd.control.auth.signing import Signer, same
-from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.replica import Replica
 from sandboxd.control.sandboxes import lifecycle, machines
+from sandboxd.control.sandboxes.keepers import Keepers
 from sandboxd.control.sandboxes.runtimes import Runtimes
 from sandboxd.control.trees import Trees
 from sandboxd.control.waiting import until
@@ -28,19 +28,19 @@ def credential(signer: Signer, sandbox: Sandbox) -> str:
 
 
 async def admit(
-    runtimes: Runtimes, lender: LinkLender, sandbox_id: str, token: str, address: str
+    store: Store, own_signer: Signer, runtimes: Runtimes, sandbox_id: str, token: str, address: str
 ) -> tuple[Sandbox, DialIns]:
     """The sandbox that this credential is good for, from this address, and where its dial is awaited."""
-    signers = filter(None, (lender.signer, lender.signer.exposed))
+    signers = filter(None, (own_signer, own_signer.exposed))
     signer = next((each for each in signers if each.subject("link", token) is not None), None)
-    sandbox = await lender.store.read(sandboxes.find, sandbox_id) if signer else None
+    sandbox = await store.read(sandboxes.find, sandbox_id) if signer else None
     if signer and sandbox and same(token, credential(signer, sandbox)):
         dialins = getattr(runtimes.of(sandbox), "dialins", None)
         expected = dialins and (sandbox.kind == "host" or sandbox.state != "removed")
         if (
             dialins
             and expected
-            and (signer is lender.signer or await _is_at(lender.store, runtimes.configured, sandbox, address))
+            and (signer is own_signer or await _is_at(store, runtimes.configured, sandbox, address))
         ):
             return sandbox, dialins
     raise Unauthorized("unknown_sandbox", "that credential is not this sandbox's, or no longer is")
@@ -56,7 +56,9 @@ async def _is_at(store: Store, runtime: Runtime, sandbox: Sandbox, address: str)
     return any(thread.status == "running" for thread in await store.read(threads.active_in, sandbox.id))
 
 
-async def answer(trees: Trees, lender: LinkLender, sandbox: Sandbox, dialins: DialIns, socket: WebSocket) -> None:
+async def answer(
+    trees: Trees, replica: Replica, keepers: Keepers, sandbox: Sandbox, dialins: DialIns, socket: WebSocket
+) -> None:
     """Carry an admitted sandbox's link until it ends."""
     is_host = sandbox.kind == "host"
     if is_host and sandbox_states.is_machine_removed(sandbox):
@@ -68,8 +70,8 @@ async def answer(trees: Trees, lender: LinkLender, sandbox: Sandbox, dialins: Di
         await until(
             trees.store, topics, lambda tx: sandboxes.get(tx, sandbox.id), lambda now: now.state != "sleeping", 30
         )
-        if (claimed := await trees.store.write(_claim, trees, lender.replica, sandbox.id)).owner == lender.replica.id:
-            lender.keepers.keep(claimed)
+        if (claimed := await trees.store.write(_claim, trees, replica, sandbox.id)).owner == replica.id:
+            keepers.keep(claimed)
 
     grace = sandbox.host.get("grace")
     with suppress(TimeoutError):

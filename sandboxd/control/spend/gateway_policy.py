@@ -4,6 +4,7 @@ from dataclasses import asdict
 from functools import partial
 
 from sandboxd.control.auth import thread_tokens
+from sandboxd.control.auth.signing import Signer
 from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.projects import submodules
 from sandboxd.control.spend import charging, quotas, reserving
@@ -24,13 +25,13 @@ from sandboxd.workspaces import GitGrant
 
 
 class StoredGatewayPolicy:
-    def __init__(self, ledger: Ledger, saves: WorkStorage, lender: LinkLender) -> None:
-        self._ledger, self._saves, self._lender = ledger, saves, lender
+    def __init__(self, signer: Signer, ledger: Ledger, saves: WorkStorage, lender: LinkLender) -> None:
+        self._signer, self._ledger, self._saves, self._lender = signer, ledger, saves, lender
         self._waiting = reserving.WaitingCalls(ledger)
 
     def _thread(self, tx: Tx, sandbox_id: str, token: str) -> Thread | None:
         """A thread's token is good only in its own sandbox."""
-        thread = threads.find(tx, thread_tokens.named_by(self._lender.signer, token) or "")
+        thread = threads.find(tx, thread_tokens.named_by(self._signer, token) or "")
         return thread if thread and thread.sandbox_id == sandbox_id else None
 
     async def admit(self, sandbox_id: str, token: str) -> Caller:
