@@ -23,7 +23,7 @@ def for_pydantic(shape: type, *, name: str = "", without: Collection[str] = (), 
     """
     hints = get_type_hints(shape, include_extras=True)
     fields = {key: _converted(hint) for key, hint in hints.items() if key not in without}
-    copy = typing_extensions.TypedDict(name or shape.__name__, fields)  # type: ignore[operator]
+    copy = typing_extensions.TypedDict(name or shape.__name__, fields)  # type: ignore[misc]
     copy.__doc__ = inspect.getdoc(shape)
     return with_config(ConfigDict(extra=extra))(copy)
 
@@ -44,6 +44,7 @@ def _converted(hint: Any) -> Any:
 def openapi_components() -> dict[str, object]:
     """OpenAPI's schema `Event`, and one for each type of event."""
     shapes = tuple(for_pydantic(shape, name=f"{shape.__name__}Event") for shape in get_args(LogEvent))
-    schema = TypeAdapter(Union[shapes]).json_schema(ref_template="#/components/schemas/{model}")  # noqa: UP007
+    any_event: Any = Union[shapes]  # noqa: UP007
+    schema = TypeAdapter(any_event).json_schema(ref_template="#/components/schemas/{model}")
     parts = schema.pop("$defs")
     return {**parts, "Event": {"description": "One event of a thread's log.", **schema}}

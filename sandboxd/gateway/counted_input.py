@@ -39,7 +39,7 @@ class Conversations:
         self._latest: OrderedDict[Hashable, Conversation] = OrderedDict()
 
     def of(self, key: Hashable) -> Conversation:
-        found = self._latest[key] = self._latest.pop(key, None) or Conversation()
+        found = self._latest[key] = self._latest.pop(key) if key in self._latest else Conversation()
         if len(self._latest) > _CONVERSATIONS:
             self._latest.popitem(last=False)
         return found

@@ -95,7 +95,7 @@ class Spool:
 
     def _seal(self, thread: str) -> None:
         if event := self._merging.pop(thread, None):
-            data = marshal.dumps((self._next, event))
+            data = _encoded(self._next, event)
             self._keep(Record(self._next, len(data), event))
             if self._whole:
                 self._whole = False
@@ -127,7 +127,7 @@ class Spool:
     def _compact(self) -> None:
         if self._records:
             draft = self._path.with_suffix(".new")
-            draft.write_bytes(b"".join(marshal.dumps((record.seq, record.event)) for record in self._records))
+            draft.write_bytes(b"".join(_encoded(record.seq, record.event) for record in self._records))
             draft.replace(self._path)
             self._file.close()
             self._file = self._path.open("ab", buffering=0)
@@ -163,3 +163,7 @@ class Spool:
     def close(self) -> None:
         self._seal_all()
         self._file.close()
+
+
+def _encoded(seq: int, event: SpooledEvent) -> bytes:
+    return marshal.dumps((seq, event))  # type: ignore[arg-type]  # A TypedDict is a plain dict.

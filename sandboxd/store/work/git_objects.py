@@ -54,7 +54,7 @@ class Holdings:
 def packs(tx: Tx, project_id: str) -> list[Pack]:
     query = select(*git_objects.c["name", "blob_id", "tips"]).where(git_objects.c.project_id == project_id)
     rows = tx.execute(query.where(git_objects.c.tips.is_not(None)))
-    return sorted((Pack(*row) for row in rows), key=lambda pack: (pack.number, pack.name))
+    return sorted((Pack(row.name, row.blob_id, row.tips) for row in rows), key=lambda pack: (pack.number, pack.name))
 
 
 def lfs_blobs(tx: Tx, project_id: str) -> dict[str, str]:
