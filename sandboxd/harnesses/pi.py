@@ -62,6 +62,7 @@ class Pi(Agent):
         spec, home = self.spec, self._home
         self._ahead = spec.gateway and not spec.upstream
         self._declared: Json | None = None
+        self._cut_text = ""
         instructions = self._write_files()
         argv = ["pi", "--mode", "rpc", "--session", str(self._session()), "--append-system-prompt", str(instructions)]
         env = {}
@@ -244,6 +245,11 @@ class Pi(Agent):
             error = message["errorMessage"]
             if (reason := classify(_status(error), error)) != "outage" or _status(error):
                 self.retrying(turn, reason, error, message["delayMs"] / 1000)
+        elif kind == "entry_appended" and self._cut_text and message["entry"]["type"] == "context_edit":
+            # Pi takes a reply that is cut below its own limit for an overflow: it drops it, and may compact and retry.
+            turn.forgotten = self._cut_text
+        elif kind == "compaction_end" and message.get("willRetry"):
+            turn.reply_begins_again()
         elif kind == "agent_settled":  # `turn_end` follows every model call, and `agent_end` every attempt.
             if message.get("aborted") and not turn.failure:
                 turn.failure = "crash", "The turn was interrupted."
@@ -258,7 +264,9 @@ class Pi(Agent):
                 turn.failure = classify(_status(error), error), error
             else:
                 turn.failure, turn.retries = None, 0
+            self._cut_text = turn.forgotten = ""
             if message["stopReason"] == "length":
+                self._cut_text = "".join(block.get("text", "") for block in message["content"])
                 turn.failure = "output_limit", "The reply was cut at the model's output limit."
                 turn.reply_cut()
             turn.next_message()

@@ -68,7 +68,9 @@ class Recovery:
             return None
         reason, detail = turn.given_up or turn.failure
         if reason == "output_limit":
-            return CONTINUE if turn.cuts <= CONTINUATIONS else None
+            said, turn.forgotten = turn.forgotten, ""
+            reminder = said and f"\n\nThis is the part that was cut:\n\n{said}"
+            return CONTINUE + reminder if turn.cuts <= CONTINUATIONS else None
         if self._is_refusal(reason, detail):
             return await self._repair(reason, detail)
         if reason in TRANSIENT and await self._wait_to_retry(reason, detail):

@@ -21,6 +21,7 @@ class Turn:
         self.interruption = asyncio.Event()
         self.retries = 0  # of the present model call
         self.cuts = 0  # replies in a row that met the output limit
+        self.forgotten = ""  # the text of a cut reply, if the harness has left it out of the conversation
         self.progress = 0  # grows with whatever the model says or does
         self._tools: dict[str, tuple[str, float]] = {}
         self._line_open = False
@@ -44,6 +45,10 @@ class Turn:
         self.cuts += 1
         if not self._new_message:  # It may have been cut before any text.
             self._cut_part = self.answer
+
+    def reply_begins_again(self) -> None:
+        """The harness asks for the forgotten reply anew, so what it had said is no part of the answer."""
+        self._cut_part, self.forgotten = self._cut_part.removesuffix(self.forgotten), ""
 
     async def say(self, text: object) -> None:
         if not (text and isinstance(text, str)):

@@ -38,6 +38,7 @@ async def test_cut_replies_and_overloads(threads, model, route):
     thread = threads().route(route)
     play(model, Say("Half a sen", cut=True), Say("", thinking="Hm.", cut=True), Say("tence, then the rest."))
     assert await answer(thread, "report") == thread.text() == "Half a sentence, then the rest."
+    assert "Half a sen" in model.requests[-1].text
 
     play(model, Say("One half, ", cut=True), Fail(503, "Overloaded", midstream=True), Say("and the other."))
     assert await answer(thread, "report") == "One half, and the other."
@@ -55,6 +56,17 @@ async def test_cut_replies_and_overloads(threads, model, route):
     play(model, Fail(429, "You exceeded your current quota", code="insufficient_quota"))
     if route != "claude":  # It does not say why it retries a 429.
         assert ((await thread.run("work")).reason, len(model.requests)) == ("rate_limit", 1)
+
+
+async def test_a_cut_reply_that_pi_asks_for_anew_is_not_in_the_answer_twice(threads, model):
+    thread = threads().use("pi")
+    for _ in range(2):  # Enough to compact.
+        play(model, Say("read"))
+        await answer(thread, "Some long text. " * 8000)
+    replies = Say("Half a sen", cut=True), Say("Half a sentence, then the rest.")
+    play(model, *replies, unless=lambda request: None if request.tools else Say("a summary"))
+    assert await answer(thread, "report") == "Half a sentence, then the rest."
+    assert "a summary" in model.requests[-1].text
 
 
 async def test_a_stop_ends_the_wait_for_a_retry(threads, model, monkeypatch):

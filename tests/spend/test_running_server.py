@@ -161,7 +161,8 @@ def test_sixteen_children_with_long_contexts_call_side_by_side(plane, model):
         for number, provider in enumerate(providers)
     ]
     try:
-        assert {plane.wait(child)["status"] for child in children} == {"completed"}
+        for ended in map(plane.wait, children):
+            assert ended["status"] == "completed", (ended["provider"], ended["reason"], ended["detail"])
         for number, child in enumerate(children):
             plane.tell(child, f"child {number} goes on.")
         for number in range(16):  # No reply ends meanwhile.
