@@ -1,9 +1,10 @@
 """What a caller is told of threads, sandboxes and projects."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
+from typing_extensions import TypedDict
 
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
@@ -11,6 +12,7 @@ from sandboxd.rules.ids import timestamp
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox, SandboxState
 from sandboxd.rules.trees.attempts import name_of
 from sandboxd.rules.trees.thread import Status, Thread, Where
+from sandboxd.runtimes.base import Stats
 from sandboxd.store import projects
 from sandboxd.store.base import Tx
 
@@ -112,6 +114,15 @@ def thread_view(tx: Tx, who: Principal, thread: Thread) -> ThreadView:
     return thread_views(tx, who, [thread])[0]
 
 
+class MachineView(TypedDict, total=False):
+    """What a person's machine said of itself. It is empty for any other sandbox."""
+
+    name: str
+    folders: list[str]
+    providers: list[str]
+    bypass_permissions: bool
+
+
 class SandboxView(View):
     id: str
     kind: str
@@ -130,9 +141,9 @@ class SandboxView(View):
     ref: str | None
     commit: str | None
     branch: str | None
-    host: dict[str, Any]
+    host: MachineView
     created_at: str
-    stats: dict[str, Any] | None = None
+    stats: Stats | None = None
     """Resource use, where it was asked for and the sandbox is awake."""
 
 
@@ -151,8 +162,8 @@ def sandbox_views(tx: Tx, who: Principal, sandboxes: Sequence[Sandbox]) -> list[
                 "spare": sandbox.user is None,
                 "deleting": sandbox.is_being_deleted,
                 "project": names.get(sandbox.project_id or ""),
-                "ref": (sandbox.source or {}).get("ref"),
-                "commit": (sandbox.source or {}).get("commit"),
+                "ref": sandbox.source and sandbox.source.ref,
+                "commit": sandbox.source and sandbox.source.commit,
                 "created_at": timestamp(sandbox.created_at),
                 **({} if access.reads_sandbox_words(who, sandbox) else _wordless_sandbox(sandbox)),
             }

@@ -1,7 +1,9 @@
 """What the control plane asks of a place where sandboxes live."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
+
+from typing_extensions import TypedDict
 
 from sandboxd.link.session import Link
 
@@ -26,6 +28,15 @@ class Observed:
     reason: str | None = None
     """Why it exited or has not started: `oom`, `evicted` and so on."""
     has_volume: bool = False
+
+
+class Stats(TypedDict, total=False):
+    """A sandbox's use of resources. A runtime leaves out what it does not know."""
+
+    memory_bytes: int
+    memory_limit_bytes: int
+    cpu_seconds: float
+    pids: int
 
 
 class Runtime(Protocol):
@@ -69,8 +80,8 @@ class Runtime(Protocol):
     async def remove(self, id: str) -> None:
         """End every process and delete the volume."""
 
-    async def stats(self, id: str) -> dict[str, Any]:
-        """Those of `memory_bytes`, `memory_limit_bytes`, `cpu_seconds` and `pids` that the runtime knows."""
+    async def stats(self, id: str) -> Stats:
+        """What the sandbox uses now."""
 
     async def mark_busy(self, id: str, busy: bool) -> None:
         """Ask the platform not to move a sandbox while it works."""

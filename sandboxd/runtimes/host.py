@@ -1,12 +1,11 @@
 """Sandboxes that are people's own machines. `sandboxd host` starts one; all that we can do is answer its dial."""
 
 from contextlib import suppress
-from typing import Any
 
 from sandboxd.errors import Unavailable
 from sandboxd.link import dial
 from sandboxd.link.session import Link, LinkClosed
-from sandboxd.runtimes.base import Observed, SandboxSpec
+from sandboxd.runtimes.base import Observed, SandboxSpec, Stats
 from sandboxd.runtimes.dialin import DialIns
 
 _REDIAL_SECONDS = 2
@@ -66,7 +65,7 @@ class HostRuntime:
         self._asleep.discard(id)
         await self.dialins.hang_up(id, dial.LEAVE)
 
-    async def stats(self, id: str) -> dict[str, Any]:
+    async def stats(self, id: str) -> Stats:
         return {}
 
     async def mark_busy(self, id: str, busy: bool) -> None:

@@ -9,11 +9,11 @@ from typing import IO
 
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces.git import CHUNK, lines, read_file
 from sandboxd.workspaces.in_sandbox import PRELUDE, step
 from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.remotes.remote import HEADS, Listing
-from sandboxd.workspaces.source import Source
 
 _SCRIPT = PRELUDE + files(__package__).joinpath("checkout.sh").read_text()
 _LACKING = 75

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces.git import lines
 from sandboxd.workspaces.publish.push_log import PushLog
 from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.remotes.remote import HEADS, Listing
-from sandboxd.workspaces.source import Source
 
 AGENTS_PREFIX = "sandboxd/"
 """Every branch that sandboxd pushes has it."""

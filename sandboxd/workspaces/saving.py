@@ -9,8 +9,8 @@ from sandboxd.checkouts.snapshot import Base
 from sandboxd.errors import TooLarge
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces.in_sandbox import PRELUDE, step
-from sandboxd.workspaces.source import Source
 
 _HOMES = "/sandbox/homes"
 _COMMAND = ("sandboxd", "sandbox", "snapshot")

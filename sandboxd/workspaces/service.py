@@ -10,6 +10,7 @@ from sandboxd.errors import Problem, TooLarge
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
 from sandboxd.rules.link_messages import GitSettings
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces import checking_out, in_sandbox, saving
 from sandboxd.workspaces.git import Git
 from sandboxd.workspaces.remotes import resolving
@@ -20,7 +21,6 @@ from sandboxd.workspaces.remotes.remote import Remote
 from sandboxd.workspaces.remotes.repository_access import Reach
 from sandboxd.workspaces.remotes.urls import normalize, repo_key
 from sandboxd.workspaces.slots import Slots
-from sandboxd.workspaces.source import Source
 
 _FOLDER_FILES = 500
 _FOLDER_FILE_BYTES = 256 * 1024

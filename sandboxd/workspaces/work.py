@@ -9,12 +9,12 @@ from typing import IO
 
 from sandboxd.checkouts import snapshot
 from sandboxd.errors import Conflict
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces.git import Git, read_file
 from sandboxd.workspaces.objects import Objects, temporary
 from sandboxd.workspaces.publish import pushing
 from sandboxd.workspaces.publish.outgoing import EMPTY_TREE
 from sandboxd.workspaces.remotes.mirror import Mirror
-from sandboxd.workspaces.source import Source
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ async def answer(
 
     grace = sandbox.host.get("grace")
     with suppress(TimeoutError):
-        async with asyncio.timeout(grace and grace["until"] - time.time()):
+        async with asyncio.timeout(grace["until"] - time.time() if grace else None):
             if await dialins.accept(sandbox.id, socket, keep_it_here) == dial.LEAVE and is_host:
                 await trees.store.write(machines.leave, trees, sandbox)
 

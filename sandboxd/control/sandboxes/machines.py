@@ -15,7 +15,7 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes import sandbox_states
-from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, Sandbox
+from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, MachineFacts, Sandbox
 from sandboxd.rules.trees.scheduling import hold_up
 from sandboxd.rules.trees.settling import lose_sandbox
 from sandboxd.store import sandboxes
@@ -45,7 +45,14 @@ def join(tx: Tx, trees: Trees, who: Principal, machine: Machine) -> Sandbox:
     access.require_person(who, "join a machine")
     access.require_worker(who, "join a machine")
     users.lock_token(tx, who.token_id)
-    host = {**machine.model_dump(exclude={"id"}), "join": secrets.token_hex(4), "token_id": who.token_id}
+    host = MachineFacts(
+        name=machine.name,
+        folders=machine.folders,
+        providers=machine.providers,
+        bypass_permissions=machine.bypass_permissions,
+        join=secrets.token_hex(4),
+        token_id=who.token_id,
+    )
     known = sandboxes.find(tx, machine.id) if machine.id else None
     if known and known.kind == "host" and known.user == who.user:
         sandbox = _take_down(tx, trees, known.id)
@@ -113,13 +120,13 @@ def choose(tx: Tx, user: str, cwd: str | None) -> Sandbox:
 
 def folder(machine: Sandbox, cwd: str | None, provider: str) -> str:
     """A local thread's folder, if that machine can take the thread."""
-    name, folders, providers = (machine.host[key] for key in ("name", "folders", "providers"))
+    name, folders, providers = machine.host["name"], machine.host["folders"], machine.host["providers"]
     if provider not in providers:
         fix = "install it and run `sandboxd host` again, or use --where fresh"
         raise Invalid("missing_harness", f"{name} has {', '.join(providers)}, but not {provider}; {fix}")
     if cwd and not _holds(machine, cwd):
         raise Forbidden("folder", f"{cwd} is outside the folders that `sandboxd host` was given: {', '.join(folders)}")
-    return cwd or str(folders[0])
+    return cwd or folders[0]
 
 
 def _holds(machine: Sandbox, cwd: str) -> bool:

@@ -10,14 +10,13 @@ from sandboxd.control.sandboxes.keeper_parts import ProvisionParts
 from sandboxd.control.sandboxes.setup_command import SetUp
 from sandboxd.control.trees import Trees
 from sandboxd.control.work import carried, restoring, trust
-from sandboxd.control.work.saved_work import source_of
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.event_types import SandboxStep
 from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.store.work import blobs
-from sandboxd.workspaces import Source
 
 _CURRENT_SECONDS = 2
 """For this long, the answer that a spawn got from the remote stands."""
@@ -130,7 +129,7 @@ async def _fill(
 
 async def _starting_point(parts: ProvisionParts, sandbox: Sandbox, project: Project | None) -> Source | None:
     """A sandbox that waited in line, or failed and is tried again, starts from where its branch is now."""
-    if (source := source_of(sandbox)) is None:
+    if (source := sandbox.source) is None:
         return (
             await trust.resolve(parts.store, parts.workspaces, project.repo, project.ref)
             if project and not sandbox.saved
@@ -147,7 +146,7 @@ async def _starting_point(parts: ProvisionParts, sandbox: Sandbox, project: Proj
     now = replace(now, restricted=sandbox.restricted)
 
     def move(row: Sandbox) -> None:
-        row.source = now.to_json()
+        row.source = now
 
     await parts.store.write(lifecycle.apply, sandbox, move)
     move(sandbox)

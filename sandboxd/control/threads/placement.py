@@ -92,7 +92,7 @@ def provide(
         sandbox.created_at, sandbox.standalone, sandbox.restricted = time.time(), standalone, fresh.restricted
         sandbox.git, sandbox.carry = fresh.git, fresh.origin.carry
         if source:
-            sandbox.source, sandbox.branch = source.to_json(), f"sandboxd/{sandbox.id}"
+            sandbox.source, sandbox.branch = source, f"sandboxd/{sandbox.id}"
         return sandbox
 
     # A spare has had the secrets, so a restricted sandbox is always new.

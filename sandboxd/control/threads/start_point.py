@@ -15,11 +15,12 @@ from sandboxd.errors import Conflict, Invalid, NotFound
 from sandboxd.link.session import Link
 from sandboxd.rules import access
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import projects
 from sandboxd.store import sandboxes as rows
 from sandboxd.store.accounts import users
-from sandboxd.workspaces import Source, Workspaces, repo_key, saving
+from sandboxd.workspaces import Workspaces, repo_key, saving
 
 T = TypeVar("T")
 
@@ -62,7 +63,7 @@ async def origin(
         raise Invalid("carry", "only a parent with a checkout of this project has work to carry; or upload some")
     pr = None if spawn.pr is None else str(spawn.pr)
     source = await workspaces.resolve(project.repo, ref or project.ref, pr)
-    began = Source.from_json(sandbox.source) if sandbox and sandbox.source else None
+    began = sandbox.source if sandbox else None
     if began and began.trust and (began.repo, began.commit) == (source.repo, source.commit) and not source.trust:
         source = replace(source, trust=began.trust, base=began.base)  # It may be on no branch, or vouched for.
     else:
@@ -84,7 +85,7 @@ async def _from_parent(
     sandbox: Sandbox,
     carries: storage.Carries,
 ) -> tuple[str | None, StartPoint]:
-    began = Source.from_json(sandbox.source) if sandbox.source else None
+    began = sandbox.source
     same_start = (began.commit if began.pr or not began.branch else began.branch) if began else None
     if sandbox.kind == "cloud" and not (sandbox.used or sandbox.carry):  # nothing has run there yet
         return spawn.ref or same_start, StartPoint()

@@ -5,11 +5,12 @@ from dataclasses import asdict
 
 from pydantic import TypeAdapter
 
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.store.base import Store, Tx
 from sandboxd.store.work import blobs
 from sandboxd.store.work import carried as rows
 from sandboxd.store.work.carried import CarriedRow
-from sandboxd.workspaces import Source, Workspaces
+from sandboxd.workspaces import Workspaces
 from sandboxd.workspaces.publish import carried
 from sandboxd.workspaces.publish.carried import Carried, Hold, Holds
 from sandboxd.workspaces.work import open_work

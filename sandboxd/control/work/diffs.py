@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.work.push_policy import holds_of
-from sandboxd.control.work.saved_work import source_of
 from sandboxd.control.work.snapshots import end_tokens_in_files, opened, sandbox_of
 from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.rules.sandboxes.sandbox import Sandbox
@@ -46,7 +45,7 @@ class Diff(BaseModel):
 
 @asynccontextmanager
 async def reviewed(saves: WorkStorage, lender: LinkLender, sandbox: Sandbox) -> AsyncIterator[Review]:
-    source = source_of(sandbox)
+    source = sandbox.source
     mirror = saves.workspaces.mirror(source.repo) if source else None
     bases = await lender.store.read(git_objects.bases_of, sandbox.saved or "")
     async with opened(saves, lender, sandbox) as work:

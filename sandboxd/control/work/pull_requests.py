@@ -7,7 +7,6 @@ from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.requests import Argument, Line, Request
 from sandboxd.control.threads import thread_actions
 from sandboxd.control.work import push_policy
-from sandboxd.control.work.saved_work import source_of
 from sandboxd.control.work.snapshots import opened, sandbox_of
 from sandboxd.control.work.trust import StoredPushLog
 from sandboxd.control.work.work_storage import WorkStorage
@@ -41,7 +40,7 @@ async def pull_request(saves: WorkStorage, lender: LinkLender, grant: ThreadGran
     who, thread = grant.who, grant.require("read")
     access.require_worker(who, "open pull requests")
     sandbox = await sandbox_of(lender.store, grant)
-    source, project = source_of(sandbox), await lender.store.read(projects.find, sandbox.project_id)
+    source, project = sandbox.source, await lender.store.read(projects.find, sandbox.project_id)
     if not (source and project and sandbox.branch):
         raise Conflict("no_project", f"thread {thread.id} has no project; get its work with `sandboxd thread pull`")
     if not access.may_use_project(who, project.id):

@@ -14,8 +14,9 @@ from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.errors import Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.store.work import blobs, git_objects
-from sandboxd.workspaces import Source, checking_out, saving
+from sandboxd.workspaces import checking_out, saving
 from sandboxd.workspaces.git import read_file
 from sandboxd.workspaces.remotes.remote import HEADS
 

@@ -22,7 +22,7 @@ from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import projects, threads
 from sandboxd.store.work import blobs, git_objects
 from sandboxd.store.work.git_objects import Bases
-from sandboxd.workspaces import GitGrant, Source
+from sandboxd.workspaces import GitGrant
 from sandboxd.workspaces.objects import Objects, temporary, tips_of
 from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.suppliers import FromMirror, FromRemotes, FromSandbox
@@ -31,10 +31,6 @@ logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 10
 _LONGEST_RETRY_SECONDS = 24 * 3600
-
-
-def source_of(sandbox: Sandbox) -> Source | None:
-    return Source.from_json(sandbox.source) if sandbox.source else None
 
 
 def _store_id(sandbox: Sandbox) -> str:
@@ -66,7 +62,7 @@ async def save(saves: WorkStorage, link: Link, sandbox: Sandbox) -> None:
 async def durable_copy(saves: WorkStorage, link: Link, sandbox: Sandbox) -> AsyncIterator[str]:
     """The blob of a snapshot that is proved to restore from the store alone. It goes again, unless it is claimed."""
     async with blobs.Writer(saves.store, sandbox.user, saves.limits.upload) as work:
-        await saves.workspaces.save(link, source_of(sandbox), work.write)
+        await saves.workspaces.save(link, sandbox.source, work.write)
         if gap := await secure(saves, sandbox, await work.finish(), link):
             raise Conflict("missing_base", gap)
         yield work.id
@@ -113,7 +109,7 @@ class _Securing:
 
     def __post_init__(self) -> None:
         workspaces = self.saves.workspaces
-        self._source, self._store = source_of(self.sandbox), store_of(self.saves.objects, self.sandbox)
+        self._source, self._store = self.sandbox.source, store_of(self.saves.objects, self.sandbox)
         self._inside = self.link and FromSandbox(self.link, self.saves.limits.upload, self.saves.room.require)
         self._remotes = FromRemotes(self._mirror_at, workspaces.lfs)
         self._supplies = [Supply(FromMirror(workspaces.mirror(self._source.repo)))] if self._source else []

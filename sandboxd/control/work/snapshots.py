@@ -12,7 +12,6 @@ from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.spend import storage
 from sandboxd.control.spend.space import StorageSpace
 from sandboxd.control.work import restoring, saved_work
-from sandboxd.control.work.saved_work import source_of
 from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.errors import Conflict, NotFound, Problem, TooLarge
 from sandboxd.rules import access
@@ -111,7 +110,7 @@ async def snapshot(
             async with lender.use(sandbox) as link:
                 if commit:
                     await saving.ask(link, "commit", message=commit)
-                await saving.pack(link, source_of(sandbox), write, everything=everything)
+                await saving.pack(link, sandbox.source, write, everything=everything)
         file.seek(0)
         yield file
 
@@ -120,7 +119,7 @@ async def snapshot(
 async def opened(
     saves: WorkStorage, lender: LinkLender, sandbox: Sandbox, commit: str | None = None
 ) -> AsyncIterator[Work]:
-    source = source_of(sandbox)
+    source = sandbox.source
     mirror = saves.workspaces.mirror(source.repo) if source else None
 
     async def find(objects: Objects, commits: list[str]) -> None:

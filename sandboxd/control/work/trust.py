@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from sandboxd.errors import Forbidden, Problem
 from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store.base import Store, Tx
 from sandboxd.store.work import pushes
-from sandboxd.workspaces import Source, Workspaces, provenance
+from sandboxd.workspaces import Workspaces, provenance
 from sandboxd.workspaces.publish.push_log import Unlogged
 
 
@@ -38,7 +39,7 @@ class StoredPushLog:
 def _unlogged(pusher: Sandbox | None) -> Unlogged:
     if pusher is None or pusher.source is None:
         return Unlogged()
-    return Unlogged(None, restricted=True) if pusher.restricted else Unlogged(pusher.source["commit"])
+    return Unlogged(None, restricted=True) if pusher.restricted else Unlogged(pusher.source.commit)
 
 
 async def judge(store: Store, workspaces: Workspaces, source: Source) -> Source:

@@ -1,9 +1,10 @@
 """Sandboxes and projects."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from sandboxd.rules.link_messages import GitIdentity
+from sandboxd.rules.sandboxes.source import Source
 
 SandboxState = Literal["pending", "starting", "ready", "sleeping", "asleep", "failed", "removed"]
 OFFLINE = "host_offline"
@@ -22,6 +23,21 @@ class MachineOffer(TypedDict, total=False):
     folders: list[str]
     providers: list[str]
     bypass_permissions: bool
+
+
+class Grace(TypedDict):
+    """From where, and until when, a machine may still dial with its credential of release 0.1."""
+
+    address: str | None
+    until: float
+
+
+class MachineFacts(MachineOffer, total=False):
+    join: str
+    """Part of its credential, so a new value ends the old one."""
+    token_id: str | None
+    """The token that it joined with."""
+    grace: Grace
 
 
 @dataclass
@@ -45,7 +61,7 @@ class Sandbox:
     removal: Removal | None = None
     """Set once its volume is to go: for good, with its work saved or discarded, or only until it is next needed."""
 
-    source: dict[str, Any] | None = None
+    source: Source | None = None
     branch: str | None = None
     git: GitIdentity = field(default_factory=GitIdentity)
     carry: str | None = None
@@ -63,8 +79,8 @@ class Sandbox:
     saved_homes: str | None = None
     released: bool = False
     """Its volume is gone, and is rebuilt from what was saved."""
-    host: dict[str, Any] = field(default_factory=dict)
-    """What a user's machine said of itself."""
+    host: MachineFacts = field(default_factory=MachineFacts)
+    """Empty unless it is a person's machine."""
 
     owner: str | None = None
     """The replica that keeps it."""

@@ -15,7 +15,7 @@ from sandboxd.config.sandbox import SandboxConfig
 from sandboxd.errors import Unavailable
 from sandboxd.link import bundle, handshake, launch, loader
 from sandboxd.link.session import Link, LinkClosed
-from sandboxd.runtimes.base import INSTALLATION_LABEL, SANDBOX_LABEL, Observed, SandboxSpec
+from sandboxd.runtimes.base import INSTALLATION_LABEL, SANDBOX_LABEL, Observed, SandboxSpec, Stats
 from sandboxd.runtimes.docker import container, limits
 from sandboxd.runtimes.docker.engine import Attachment, Engine
 
@@ -163,7 +163,7 @@ class DockerRuntime:
         self._detach(id)
         await self._change(id, work)
 
-    async def stats(self, id: str) -> dict[str, Any]:
+    async def stats(self, id: str) -> Stats:
         def work(api: APIClient) -> Any:
             # Without `one_shot`, which came with API 1.41, the engine takes a second sample a second later.
             quick = tuple(map(int, api.api_version.split("."))) >= (1, 41)

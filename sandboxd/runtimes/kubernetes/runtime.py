@@ -3,14 +3,14 @@
 import asyncio
 import builtins
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 from weakref import WeakValueDictionary
 
 from sandboxd.config import Config
 from sandboxd.errors import Unavailable
 from sandboxd.link import bundle, launch
 from sandboxd.link.session import Link, LinkClosed
-from sandboxd.runtimes.base import SANDBOX_LABEL, Observed, SandboxSpec
+from sandboxd.runtimes.base import SANDBOX_LABEL, Observed, SandboxSpec, Stats
 from sandboxd.runtimes.dialin import DialIns
 from sandboxd.runtimes.kubernetes import canary, objects, status
 from sandboxd.runtimes.kubernetes.api import Json
@@ -88,7 +88,7 @@ class KubernetesRuntime:
         pod = await self._pod(id)
         return [entry["ip"] for entry in pod.get("status", {}).get("podIPs", [])] if pod and _alive(pod) else []
 
-    async def stats(self, id: str) -> dict[str, Any]:
+    async def stats(self, id: str) -> Stats:
         """A pod's use is known to the cluster's own monitoring, not to its API."""
         return {}
 

@@ -1,8 +1,26 @@
 """Projects, sandboxes, the commands that wait for their runners, and the replicas that keep them."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, false
+from dataclasses import asdict
+from typing import Any
 
+from sqlalchemy import BigInteger, Boolean, Column, Dialect, Double, Index, Integer, Table, Text, TypeDecorator, false
+
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.store.tables import Id, Json, Serial, metadata, required
+
+
+class _SourceJson(TypeDecorator[Source]):
+    """A `Source`, stored as a JSON object of its fields."""
+
+    impl = Json
+    cache_ok = True
+
+    def process_bind_param(self, value: Source | None, dialect: Dialect) -> object:
+        return asdict(value) if value else None
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Source | None:
+        return Source(**value) if value else None
+
 
 projects = Table(
     "projects",
@@ -28,7 +46,8 @@ sandboxes = Table(
     *(Column(name, Id) for name in ("user", "project_id", "carry", "saved", "saved_homes", "owner")),
     *(required(name, Text) for name in ("kind", "image", "state")),
     *(Column(name, Text) for name in ("reason", "spare_key", "removal", "branch", "boot", "spool")),
-    *(Column(name, Json) for name in ("detail", "source")),
+    Column("detail", Json),
+    Column("source", _SourceJson()),
     *(required(name, Json) for name in ("git", "host")),
     *(required(name, Boolean) for name in ("standalone", "prepared", "used", "released")),
     *(Column(name, Boolean, nullable=False, server_default=false()) for name in ("restricted", "touched")),

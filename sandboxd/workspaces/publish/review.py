@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from sandboxd.errors import Problem
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces.publish.outgoing import EMPTY_TREE, NO_FILE, Outgoing, compare, readable
 from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.remotes.remote import HEADS
-from sandboxd.workspaces.source import Source
 from sandboxd.workspaces.work import Work
 
 Part = Literal["changes", "carried", "commits"]

@@ -11,9 +11,9 @@ from urllib.parse import urljoin, urlsplit
 
 from sandboxd.errors import Forbidden, Invalid, Problem
 from sandboxd.workspaces.git import GitFailed
+from sandboxd.workspaces.git_grant import GitGrant
 from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.remotes.urls import GITHUB, origin, repo_key
-from sandboxd.workspaces.source import GitGrant
 
 _MOST_REPOSITORIES = 500
 _LISTS_KEPT = 2000

@@ -5,12 +5,12 @@ import re
 from urllib.parse import quote
 
 from sandboxd.errors import Invalid, Unavailable
+from sandboxd.rules.sandboxes.source import Source, Trust
 from sandboxd.workspaces.provenance import trusted_trunk
 from sandboxd.workspaces.remotes.git_hosts import full_name, said
 from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.remotes.remote import HEADS, TAGS, Listing
 from sandboxd.workspaces.remotes.urls import repo_key
-from sandboxd.workspaces.source import Source, Trust
 
 _LONGEST_DESCRIPTION = 65_536  # GitHub's own limit
 _INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
