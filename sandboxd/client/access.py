@@ -1,6 +1,7 @@
 """Working in a sandbox directly: streamed commands, terminals, files and ports."""
 
 import json
+import select
 import socket
 import struct
 import threading
@@ -84,8 +85,8 @@ class Process:
 
     def write(self, data: bytes) -> None:
         """Waits while the command does not read, so write on one thread and iterate on another."""
-        for start in range(0, len(data), CHUNK):
-            self._send(b"\0" + data[start : start + CHUNK])
+        for piece in _as_room_comes(self._socket, data):
+            self._send(b"\0" + piece)
 
     def close_stdin(self) -> None:
         self._send(b"\0")
@@ -99,6 +100,21 @@ class Process:
     def _send(self, message: str | bytes) -> None:
         with suppress(ConnectionClosed):  # iterating finds out why
             self._socket.send(message)
+
+
+def _as_room_comes(connection: ClientConnection, data: bytes) -> Iterator[bytes]:
+    """`data` in pieces, each once the socket has room for it. The library receives nothing while a send is blocked."""
+    start = 0
+    while start < len(data):
+        size = CHUNK
+        with suppress(OSError, ValueError):  # It is closed, which the send finds out.
+            poll = select.poll()
+            poll.register(connection.socket, select.POLLOUT)
+            poll.poll()
+            # Linux calls a socket writable once a third of its buffer is free.
+            size = min(CHUNK, connection.socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 8)
+        yield data[start : start + size]
+        start += size
 
 
 def _hang_up(connection: ClientConnection) -> None:
@@ -144,7 +160,8 @@ def forward(api: Api, sandbox_id: str, port: int, client: socket.socket) -> None
     def inward(connection: ClientConnection) -> None:
         try:
             while data := client.recv(CHUNK):
-                connection.send(data)
+                for piece in _as_room_comes(connection, data):
+                    connection.send(piece)
             connection.send(b"")
         except (OSError, ConnectionClosed):
             _hang_up(connection)

@@ -97,7 +97,7 @@ def test_exec_sends_no_control_sequence_to_a_terminal(server, box):
 
 
 def test_interrupting_exec_kills_the_command_also_with_input_backed_up(server, box):
-    script = "setsid sleep 701 & echo up; wait"
+    script = "setsid sleep 701 & sleep 1; echo up; wait"  # It speaks once its input has backed up.
     with (
         open("/dev/zero") as zeros,
         running(server, "exec", box, "-i", "--", "sh", "-c", script, stdin=zeros) as process,
