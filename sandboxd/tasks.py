@@ -18,7 +18,7 @@ async def race(*contenders: Awaitable[T]) -> T:
     """
     futures = [asyncio.ensure_future(each) for each in contenders]
     try:
-        await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)  # noqa: TID251
         return next(future for future in futures if future.done()).result()
     finally:
         await cancel(*(future for future, given in zip(futures, contenders, strict=True) if future is not given))
