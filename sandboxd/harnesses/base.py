@@ -1,15 +1,19 @@
 """What an adapter is, and what the runner gives it."""
 
+from __future__ import annotations
+
 import asyncio
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from sandboxd.rules.event_types import RunnerEvent, TurnEnded
-from sandboxd.rules.link_messages import Abilities, AcpAgent, SpecFields
+
+if TYPE_CHECKING:
+    from sandboxd.rules.link_messages import Abilities, AcpAgent, SpecFields
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Spec:
     acp: AcpAgent | None = None
 
     @classmethod
-    def from_wire(cls, wire: SpecFields) -> "Spec":
+    def from_wire(cls, wire: SpecFields) -> Spec:
         """Unknown fields are skipped, so that a newer server can drive a runner that has not been replaced yet."""
         known = {each.name for each in fields(cls)}
         given = {name: value for name, value in wire.items() if name in known and value is not None}

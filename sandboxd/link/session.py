@@ -4,20 +4,24 @@ The control plane's end trusts nothing that it reads. Every buffer has a bound, 
 link.
 """
 
+from __future__ import annotations
+
 import asyncio
 import json
 import logging
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any, Literal, TypedDict, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast, overload
 
 from sandboxd import errors
 from sandboxd.errors import Problem
-from sandboxd.link import frames, results
+from sandboxd.link import frames
 from sandboxd.link.frames import Violation
 from sandboxd.link.stream import Room, Stream, StreamClosed
 from sandboxd.link.wire import Wire
-from sandboxd.rules import link_messages as m
+
+if TYPE_CHECKING:
+    from sandboxd.rules import link_messages as m
 
 __all__ = ["MAX_MESSAGE", "Calls", "Link", "LinkClosed", "Stream", "StreamClosed", "Streams", "Unchecked"]
 
@@ -126,6 +130,8 @@ class Link:
         finally:
             del self._replies[id]
         if self._server:
+            from sandboxd.link import results  # not at the top: a runner starts sooner without the types
+
             results.check(method, result)
         return result
 

@@ -1,14 +1,19 @@
 """The variables and git settings that make tools work in a sandbox with no set-up."""
 
+from __future__ import annotations
+
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from sandboxd.rules.link_messages import GitSettings, HelloParams
 from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.settings import Settings
 from sandboxd.runner.tunnels import Tunnels
+
+if TYPE_CHECKING:
+    from sandboxd.rules.link_messages import GitSettings, HelloParams
 
 # Nobody is at the keyboard. An editor that fails makes `git commit` say that it needs a message.
 UNATTENDED = {

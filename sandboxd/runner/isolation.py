@@ -1,10 +1,15 @@
 """Lets the server find out whether this sandbox can open a connection that it should not."""
 
+from __future__ import annotations
+
 import asyncio
 import socket
 from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
 
-from sandboxd.rules.link_messages import ReachesParams
+if TYPE_CHECKING:
+    from sandboxd.rules.link_messages import ReachesParams
+
 
 _CONNECT_SECONDS = 0.25
 _WORD_SECONDS = 5

@@ -1,5 +1,7 @@
 """Commands that belong to no thread: `exec`, and the streamed `process`."""
 
+from __future__ import annotations
+
 import asyncio
 import codecs
 import fcntl
@@ -11,12 +13,11 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sandboxd.errors import Invalid, Unavailable
 from sandboxd.link.remote import SIZE, Frame, Sink, frames, send
 from sandboxd.link.session import Stream
-from sandboxd.rules.link_messages import ExecParams, ExecResult, JobParams, ProcessParams
 from sandboxd.runner import memory
 from sandboxd.runner.context import Context
 from sandboxd.runner.log.masking import OutputMasker
@@ -24,6 +25,9 @@ from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.pipes import Pipe
 from sandboxd.runner.processes import Child
 from sandboxd.tasks import TaskSet, failure_of, race
+
+if TYPE_CHECKING:
+    from sandboxd.rules.link_messages import ExecParams, ExecResult, JobParams, ProcessParams
 
 LARGEST_OUTPUT = 4 * 2**20  # of each of an exec's two streams
 TIMED_OUT = 124  # as timeout(1) has it

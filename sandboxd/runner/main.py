@@ -1,5 +1,7 @@
 """The runner: answers the control plane over one link after another."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import resource
@@ -10,18 +12,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sandboxd.link.session import Calls, Link, Streams
-from sandboxd.rules.link_messages import (
-    CommandParams,
-    CommandResult,
-    ExecParams,
-    ExecResult,
-    HelloParams,
-    HelloResult,
-    NoParams,
-    StatusResult,
-    WarmParams,
-    WarmResult,
-)
 from sandboxd.runner.context import Context
 from sandboxd.runner.disk import Disk
 from sandboxd.runner.isolation import reaches
@@ -30,6 +20,18 @@ from sandboxd.runner.settings import Settings
 from sandboxd.runner.tunnels import Tunnels
 
 if TYPE_CHECKING:
+    from sandboxd.rules.link_messages import (
+        CommandParams,
+        CommandResult,
+        ExecParams,
+        ExecResult,
+        HelloParams,
+        HelloResult,
+        NoParams,
+        StatusResult,
+        WarmParams,
+        WarmResult,
+    )
     from sandboxd.runner.threads import Thread
     from sandboxd.runner.warm_harnesses import WarmHarnesses
 
@@ -57,7 +59,7 @@ class Runner:
             context.background(self._disk.watch(self._abort_all))
 
     @cached_property
-    def _spares(self) -> "WarmHarnesses":
+    def _spares(self) -> WarmHarnesses:
         from sandboxd.runner.warm_harnesses import WarmHarnesses
 
         return WarmHarnesses(self._context)

@@ -1,14 +1,19 @@
 """Loopback ports whose connections come out at the control plane."""
 
+from __future__ import annotations
+
 import asyncio
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from sandboxd.errors import Conflict, Problem
 from sandboxd.link.pumps import pump
 from sandboxd.link.remote import CONNECTED
 from sandboxd.link.session import Link, Stream
-from sandboxd.rules.link_messages import ConnectParams, TunnelTarget
+
+if TYPE_CHECKING:
+    from sandboxd.rules.link_messages import ConnectParams, TunnelTarget
 
 
 class Tunnels:

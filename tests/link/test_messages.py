@@ -1,5 +1,7 @@
 """The link's message types: one table for both ends, and no answer of a runner taken on trust."""
 
+import subprocess
+import sys
 from dataclasses import fields
 from typing import get_args, get_overloads, get_type_hints
 
@@ -9,19 +11,21 @@ from sandboxd.errors import Problem
 from sandboxd.harnesses import Spec
 from sandboxd.link import results
 from sandboxd.link.session import Calls, Link
+from sandboxd.rules import link_messages
 from sandboxd.rules.link_messages import SpecFields
 from tests.support.links import link_pair
 
+TYPES = {"m": link_messages}
 DONE = {"exit_code": 0, "stdout": "", "stderr": "", "truncated": False}
 
 
 def test_callers_handlers_and_the_check_agree_on_each_call():
     promised = {}
     for overload in get_overloads(Link.call):
-        hints = get_type_hints(overload)
+        hints = get_type_hints(overload, localns=TYPES)
         promised[get_args(hints["method"])[0]] = hints["params"], hints["return"]
     served = {}
-    for name, handler in get_type_hints(Calls).items():
+    for name, handler in get_type_hints(Calls, localns=TYPES).items():
         [params], result = get_args(handler)
         served[name] = params, get_args(result)[0]
     assert promised.pop("events")[1] is type(None) and served.pop("events")
@@ -67,3 +71,8 @@ async def test_a_malformed_answer_is_a_problem_that_names_the_call(method, answe
 
 async def test_a_newer_runner_may_add_a_field():
     assert await ask("exec", DONE | {"signal": 9}) == DONE | {"signal": 9}
+
+
+def test_a_runner_starts_without_building_the_types():
+    script = "import sys, sandboxd.link.boot, sandboxd.runner.main, sandboxd.harnesses; print(*sys.modules)"
+    assert link_messages.__name__ not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
