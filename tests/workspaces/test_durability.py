@@ -129,6 +129,28 @@ def test_with_no_remote_merged_commits_are_not_carried_work_and_empty_folders_re
     assert server.output(server.wait(thread))["text"] == "empty\nempty/inner\n"
 
 
+@pytest.mark.parametrize("database_env", ["sqlite"], indirect=True)
+def test_line_endings_come_back_as_they_were(server):
+    files = r"""
+        git init -q; printf '* text=auto\n*.bat eol=crlf\n' > .gitattributes
+        printf 'a\r\n' | tee dos.txt dos.bat; printf 'a\r\nb\n' > mixed.txt; echo a > unix.bat; git add dos.txt
+    """
+    thread = completed(server, files)
+    before = inside(server, thread, FINGERPRINT)
+    server.delete(f"/sandboxes/{thread['sandbox_id']}")
+    server.tell(thread, "true")
+    assert inside(server, server.wait(thread), FINGERPRINT) == before
+
+
+@pytest.mark.parametrize("database_env", ["sqlite"], indirect=True)
+def test_work_that_was_squashed_into_its_base_is_not_proposed_again(server, gitea, repo, project):
+    thread = completed(server, "echo mine > mine; git add .; git commit -qm Mine", project=project)
+    gitea.commit(repo, {"mine": "mine\n", "later": "x"})
+    assert server.refused("POST", f"/threads/{thread['id']}/pr", force=False)["code"] == "no_changes"
+    inside(server, thread, "echo more > more")
+    assert server.post(f"/threads/{thread['id']}/pr")["created"]
+
+
 def test_history_goes_with_the_last_save_that_needs_it(server, gitea, repo, clone):
     def save():
         for name in ("big.dat", "big.bin"):

@@ -110,7 +110,7 @@ class _Packer:
         if self._everything:
             self._add_refs(git, part)
             self.private += [f"{os.path.join(path, folder)}.git" for folder in _nested(git, nested)]
-            self.private += [os.path.join(path, folder) for folder in _empty_folders(git)]
+            self.private += [os.path.join(path, name) for name in (*_empty_folders(git), *_converted(git))]
         carried = git.commit(START)
         tips = {part.files, part.index or part.files, carried or part.files, *part.refs.values()}
         tips |= {sha for sha, _ in part.stash}
@@ -231,6 +231,20 @@ def _empty_folders(git: Git) -> Iterator[str]:
     for folder in git.lines("ls-files", "-z", "-o", "--directory", "--exclude-standard"):
         if folder[-1] == "/" and not any(files for _, _, files in os.walk(os.path.join(git.root, folder))):
             yield folder
+
+
+def _converted(git: Git) -> Iterator[str]:
+    """Files whose line endings a checkout would not give back, since `.gitattributes` has git convert them."""
+    for entry in git.lines("ls-files", "-z", "--eol"):
+        facts, _, path = entry.partition("\t")
+        stored, found, *attributes = facts.split()
+        checked_out = "w/crlf" if "eol=crlf" in attributes else "w/lf"
+        if (
+            stored == "i/lf"
+            and "attr/-text" not in attributes
+            and found in {"w/lf", "w/crlf", "w/mixed"} - {checked_out}
+        ):
+            yield path
 
 
 def commit_all(root: str, message: str) -> None:

@@ -1,5 +1,6 @@
 """Pushes a thread's work, and opens or updates its pull request."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from tenacity import AsyncRetrying, retry_if_result, stop_after_attempt, wait_ex
 
 from sandboxd.checkouts import snapshot
 from sandboxd.errors import Conflict, Unavailable
+from sandboxd.workspaces.git import GitFailed
 from sandboxd.workspaces.publish import pushing
 from sandboxd.workspaces.publish.outgoing import Commit, Outgoing, some
 from sandboxd.workspaces.publish.push_log import PushLog
@@ -69,6 +71,8 @@ async def propose(
         fix = "Tell the thread to merge the branch. A person can also replace them, with --force."
         raise Conflict("diverged", f"The remote's {branch} has commits that the thread lacks: {some(replaced)}. {fix}")
     existing = await _open_request(remote, branch)  # first, so that nothing is pushed where no request can follow
+    if existing is None and await _is_merged(work, commit, listing.branches[base]):
+        raise Conflict("no_changes", f"The thread has changed nothing that {base} lacks.")
     # A snapshot also holds the LFS files of stashes and other branches.
     large = set(work.parts[0].lfs) and await draft.outgoing.lfs() & set(work.parts[0].lfs)
     await transfers.upload_all(remote, {oid: Path(snapshot.lfs_of(str(work.repository), oid)) for oid in large})
@@ -88,6 +92,18 @@ async def propose(
     request = _accepted(remote, status, answer)
     url, number, base = request["html_url"], request["number"], request["base"]["ref"]
     return PullRequest(url, number, base, branch, commit, existing is None, replaced)
+
+
+async def _is_merged(work: Work, commit: str, base: str) -> bool:
+    """Whether `base` has every file as the work left it, as after a squash or a rebase by the host."""
+
+    async def differing(*ends: str) -> set[str]:
+        return set((await work.git.run(work.repository, "diff", "--name-only", "--no-renames", *ends)).splitlines())
+
+    with suppress(GitFailed):  # They may share no history.
+        changed = await differing(f"{base}...{commit}")
+        return bool(changed) and changed.isdisjoint(await differing(base, commit))
+    return False
 
 
 async def _open_request(remote: Remote, branch: str) -> Any:

@@ -54,7 +54,7 @@ def run(args: Namespace) -> None:
 
 def _counted(file: ChangedFile) -> str:
     count = "binary" if file["added"] is None else f"+{file['added']} -{file['deleted']}"
-    return f"{count:>14}  {file['path']}"
+    return f"{count:>14}  {terminal.line(file['path'])}"
 
 
 def _list(heading: str, items: list[str]) -> None:
