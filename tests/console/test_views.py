@@ -78,9 +78,9 @@ def test_a_delete_that_outlasts_its_request_is_not_shown_as_done(server, page):
     # The server answers so only after 50 seconds of saving.
     page.route(f"**/v1/sandboxes/{id}", lambda route: route.fulfill(status=202, json={"deleting": True}), times=1)
     delete()
-    expect(page.get_by_role("alert")).to_have_text(f"{id} is still being deleted")
+    expect(page.get_by_role("alert")).to_have_text(f"Still deleting {id}")
     delete()
-    expect(row).to_have_count(0, timeout=60_000)
+    expect(row).to_have_count(0)
     assert "+mine" in server.get(f"/threads/{thread['id']}/diff")["text"]
 
 

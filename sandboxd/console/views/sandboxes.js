@@ -46,7 +46,7 @@ async function confirmAndDelete({ id, kind }) {
       : " is removed once its work is saved, and its threads are stopped. A message to one of them rebuilds it.";
   if (!(await dialog("Delete this sandbox?", h("p", h("b", id), effect), "Delete"))) return;
   const { deleting } = await remove(path`/sandboxes/${id}`);
-  toast(deleting ? `${id} is still being deleted` : `Deleted ${id}`, "good");
+  toast(deleting ? `Still deleting ${id}` : `Deleted ${id}`, "good");
 }
 
 export function sandboxes(signal) {
