@@ -48,13 +48,13 @@ async def admit(connection: HTTPConnection, token: str) -> Principal:
     return who
 
 
-async def _visit(connection: HTTPConnection) -> token_limits.OpenRequest:
+async def _open_request(connection: HTTPConnection) -> token_limits.OpenRequest:
     return token_limits.of(connection.scope)
 
 
 ThePlane = Annotated[Plane, Depends(plane_of)]
 Who = Annotated[Principal, Depends(caller)]
-TheVisit = Annotated[token_limits.OpenRequest, Depends(_visit)]
+TheOpenRequest = Annotated[token_limits.OpenRequest, Depends(_open_request)]
 Id = Annotated[str, Path(max_length=200, description="An id, or enough of its start to be unique.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(max_length=200, description="The `next_cursor` of the page before.")]
@@ -89,7 +89,9 @@ def sandbox_to(action: Literal["see", "use", "delete"]) -> Any:
     return Depends(find)
 
 
-async def _project(plane: ThePlane, who: Who, id: Annotated[str, Path(max_length=200)], opened: TheVisit) -> Project:
+async def _project(
+    plane: ThePlane, who: Who, id: Annotated[str, Path(max_length=200)], opened: TheOpenRequest
+) -> Project:
     project = await plane.store.read(authorize.project, who, id)
     opened.target = project.id
     return project

@@ -76,7 +76,7 @@ def _entries(path: str, name: str) -> Iterator[bytes]:
             yield bytes(-entry.size % tarfile.BLOCKSIZE)
 
 
-class _Entry(tarfile.TarInfo):
+class _TarMember(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         try:
@@ -104,7 +104,7 @@ def unpack(stream: IO[bytes], destination: str, name: str | None = None) -> None
     folder = os.path.realpath(destination)
     folder, rename = (folder, None) if os.path.isdir(folder) else os.path.split(folder)
     try:
-        with tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK // 8, tarinfo=_Entry) as archive:
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK // 8, tarinfo=_TarMember) as archive:
             while entry := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
                 top, *below = entry.name.split("/")

@@ -19,7 +19,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 @dataclass(frozen=True)
-class _Api:
+class _ApiAllowlist:
     fields: frozenset[str]
     tools: frozenset[str]
     content: frozenset[str]
@@ -32,7 +32,7 @@ _OPENAI = (
     "store stream_options parallel_tool_calls reasoning top_logprobs safety_identifier prompt_cache_key "
     "prompt_cache_options prompt_cache_retention "
 )
-_MESSAGES = _Api(
+_MESSAGES = _ApiAllowlist(
     _words(
         _SHARED + _OPENROUTER + "messages system max_tokens stop_sequences thinking output_config output_format speed "
         "inference_geo context_management compaction diagnostics fallbacks fallback_credit_token"
@@ -43,7 +43,7 @@ _MESSAGES = _Api(
         "tool_reference tool_addition tool_removal tool_definition base64 content"
     ),
 )
-_RESPONSES = _Api(
+_RESPONSES = _ApiAllowlist(
     _words(
         _SHARED + _OPENROUTER + _OPENAI + "input instructions max_output_tokens max_tool_calls include text truncation "
         "context_management client_metadata access_programs image background"
@@ -58,7 +58,7 @@ _RESPONSES = _Api(
         "image_generation_call local"
     ),
 )
-_CHAT = _Api(
+_CHAT = _ApiAllowlist(
     _words(
         _SHARED + _OPENROUTER + _OPENAI + "messages max_tokens max_completion_tokens n stop seed response_format "
         "functions function_call frequency_penalty presence_penalty repetition_penalty min_p logit_bias logprobs "
@@ -96,7 +96,7 @@ _MERE_TEXT = _words("type role id name text content output thinking signature to
 
 
 @dataclass
-class Contents:
+class RequestContents:
     """What a request was found to hold, as far as it bears on the cost."""
 
     images: int = 0
@@ -116,7 +116,7 @@ class Screen:
     def __init__(self, endpoint: str, upstream: str, also: Collection[str], project: str | None, web: bool) -> None:
         self._api = _APIS[endpoint.partition("/")[0]]
         self._upstream, self._also, self._project, self._web = upstream, also, project, web
-        self.found = Contents()
+        self.found = RequestContents()
 
     def request(self, request: Json) -> None:
         for name, value in request.items():

@@ -16,7 +16,7 @@ from sandboxd.config import Config
 from sandboxd.errors import Forbidden, Invalid, Problem, Unavailable
 from sandboxd.gateway import destinations
 from sandboxd.gateway.base import EgressGrant, GatewayPolicy
-from sandboxd.gateway.http_peer import Peer, splice
+from sandboxd.gateway.http_peer import HttpPeer, splice
 from sandboxd.gateway.open_calls import OpenCalls
 from sandboxd.gateway.own_networks import OwnNetworks
 from sandboxd.gateway.setup_runs import SetupRuns
@@ -44,7 +44,7 @@ class EgressProxy:
     async def serve(self, sandbox_id: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with (
             suppress(OSError, h11.ProtocolError, asyncio.CancelledError),
-            closing(Peer(h11.SERVER, reader, writer)) as client,
+            closing(HttpPeer(h11.SERVER, reader, writer)) as client,
             self._open_calls.track(None),
         ):
             while isinstance(request := await client.receive(), h11.Request):
@@ -56,7 +56,7 @@ class EgressProxy:
                 if not client.next_request():
                     break
 
-    async def _answer(self, sandbox_id: str, client: Peer, request: h11.Request) -> None:
+    async def _answer(self, sandbox_id: str, client: HttpPeer, request: h11.Request) -> None:
         credentials = _credentials(request)
         if credentials is None:
             # Some clients send their credentials only when asked.
@@ -152,17 +152,17 @@ def _proxy_login(proxy: URL | None) -> list[tuple[bytes, bytes]]:
     return [(b"proxy-authorization", b"Basic " + base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()))]
 
 
-async def _dial(places: list[tuple[str, int]], name: str) -> Peer:
+async def _dial(places: list[tuple[str, int]], name: str) -> HttpPeer:
     for place in places[:3]:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                return Peer(h11.CLIENT, *await asyncio.open_connection(*place))
+                return HttpPeer(h11.CLIENT, *await asyncio.open_connection(*place))
         except OSError as error:
             why = "no answer in time" if isinstance(error, TimeoutError) else os.strerror(error.errno or 0)
     raise Unavailable("unreachable", f"cannot connect to {name}: {why}")
 
 
-async def _connect_through(proxy: Peer, far: str, headers: list[tuple[bytes, bytes]]) -> None:
+async def _connect_through(proxy: HttpPeer, far: str, headers: list[tuple[bytes, bytes]]) -> None:
     await proxy.send(h11.Request(method="CONNECT", target=far, headers=[(b"host", far.encode()), *headers]))
     await proxy.send(h11.EndOfMessage())
     response = await proxy.response()
@@ -175,7 +175,7 @@ async def _connect_through(proxy: Peer, far: str, headers: list[tuple[bytes, byt
 
 
 async def _forward(
-    client: Peer, origin: Peer, request: h11.Request, target: str, headers: list[tuple[bytes, bytes]]
+    client: HttpPeer, origin: HttpPeer, request: h11.Request, target: str, headers: list[tuple[bytes, bytes]]
 ) -> None:
     """Passes on one plain HTTP request. Each has its own connection, so none can follow a checked one unchecked."""
     headers = [*headers, *_end_to_end(request), (b"connection", b"close")]

@@ -13,7 +13,7 @@ _CHUNK = 2**18
 _LINGER_SECONDS = 60
 
 
-class Peer:
+class HttpPeer:
     def __init__(
         self, role: type[h11.CLIENT] | type[h11.SERVER], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
@@ -43,7 +43,7 @@ class Peer:
                 return event
         raise Unavailable("unreachable", "the other side closed the connection without an HTTP answer")
 
-    async def pass_body(self, other: "Peer") -> None:
+    async def pass_body(self, other: "HttpPeer") -> None:
         while isinstance(event := await self.receive(), h11.Data):
             await other.send(event)
         await other.send(h11.EndOfMessage())
@@ -84,10 +84,10 @@ class Peer:
         self.writer.close()
 
 
-async def splice(client: Peer, origin: Peer) -> None:
+async def splice(client: HttpPeer, origin: HttpPeer) -> None:
     """Passes bytes both ways after a CONNECT, until the origin closes or the client is gone."""
 
-    async def copy(source: Peer, sink: Peer) -> None:
+    async def copy(source: HttpPeer, sink: HttpPeer) -> None:
         with suppress(OSError):
             await sink.write(source.http.trailing_data[0])
             while data := await source.reader.read(_CHUNK):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sandboxd.errors import Forbidden, Invalid
-from sandboxd.gateway.allowlist import Contents, Json, Screen
+from sandboxd.gateway.allowlist import Json, RequestContents, Screen
 from sandboxd.gateway.base import Caller
 from sandboxd.models.upstreams import MODEL_ID, Upstream
 
@@ -33,7 +33,7 @@ class ModelRequest:
     model: str
     attempts: list[Attempt]
     """The model that was asked for, then its fallbacks."""
-    contents: Contents
+    contents: RequestContents
     choices: int
     web_uses: int
     compacts: bool
@@ -158,20 +158,20 @@ def _ask_for_usage(request: Json) -> bool:
     return True
 
 
-def _drop_stored_ids(contents: Contents) -> bool:
+def _drop_stored_ids(contents: RequestContents) -> bool:
     """Compatible servers give such items too, with their text in them, so they lose the id and are not refused."""
     for item in contents.bare_reasoning:
         del item["id"]
     return bool(contents.bare_reasoning)
 
 
-def _limits_of_web_tools(request: Json, contents: Contents) -> list[tuple[Json, str]]:
+def _limits_of_web_tools(request: Json, contents: RequestContents) -> list[tuple[Json, str]]:
     """Where each limit on the use of a web tool belongs. The Responses API has one for all its tools."""
     own = [tool for tool in contents.web_tools if not str(tool["type"]).startswith("openrouter:")]
     return [(request, "max_tool_calls")] if own and "input" in request else [(tool, "max_uses") for tool in own]
 
 
-def _limit_web_uses(request: Json, contents: Contents) -> bool:
+def _limit_web_uses(request: Json, contents: RequestContents) -> bool:
     unlimited = [
         (place, key) for place, key in _limits_of_web_tools(request, contents) if not _positive(place.get(key))
     ]
@@ -180,6 +180,6 @@ def _limit_web_uses(request: Json, contents: Contents) -> bool:
     return bool(unlimited)
 
 
-def _web_uses(request: Json, contents: Contents) -> int:
+def _web_uses(request: Json, contents: RequestContents) -> int:
     limited = sum(_positive(place[key]) or 0 for place, key in _limits_of_web_tools(request, contents))
     return limited or (_WEB_USES if contents.web_tools or contents.searches_itself else 0)

@@ -4,14 +4,14 @@ import shutil
 from importlib import import_module
 
 from sandboxd.errors import Invalid
-from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec
+from sandboxd.harnesses.base import AdapterHost, Harness, Outcome, Process, Spec
 
-__all__ = ["Harness", "Host", "Outcome", "Process", "Spec", "create", "installed"]
+__all__ = ["AdapterHost", "Harness", "Outcome", "Process", "Spec", "create", "installed"]
 
 _PROGRAMS = ("claude", "codex", "pi")
 
 
-def create(spec: Spec, host: Host) -> Harness:
+def create(spec: Spec, host: AdapterHost) -> Harness:
     name = "acp" if spec.acp else spec.provider
     if not spec.acp and name not in ("shell", *_PROGRAMS):
         raise Invalid("missing_harness", f"There is no adapter for the provider {name!r}.")

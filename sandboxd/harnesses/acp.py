@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sandboxd.errors import Problem
 from sandboxd.harnesses.agent import nearest_level, text_of
-from sandboxd.harnesses.channel import Json, Refused
+from sandboxd.harnesses.channel import Json, RequestFailed
 from sandboxd.harnesses.rpc import RpcAgent
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import classify
@@ -60,12 +60,12 @@ class Acp(RpcAgent):
         place = {"cwd": str(self.host.cwd), "mcpServers": []}
         opened = None
         if self._session and self._can_load:
-            with contextlib.suppress(Refused):  # It replays its history, which we skip, having no turn yet.
+            with contextlib.suppress(RequestFailed):  # It replays its history, which we skip, having no turn yet.
                 opened = await self.call("session/load", {**place, "sessionId": self._session})
         if opened is None:
             try:
                 opened = await self.call("session/new", place)
-            except Refused as refused:
+            except RequestFailed as refused:
                 raise Problem(classify(None, refused.message), refused.message) from None
             self._session = opened["sessionId"]
             news = {"instructions": self._told, "conversation-so-far": self._history()}
@@ -146,7 +146,7 @@ class Acp(RpcAgent):
                 input, output = usage.get("inputTokens", 0) + read + written, usage.get("outputTokens", 0)
                 await self.report_usage(None, input=input, output=output, read=read, written=written)
             self._record("assistant", turn.answer)
-        except Refused as refused:
+        except RequestFailed as refused:
             await turn.consumed("prompt")
             turn.failure = classify(None, refused.message), refused.message
         except Problem as problem:

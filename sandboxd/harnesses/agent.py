@@ -12,7 +12,7 @@ from typing import Any
 
 from sandboxd.errors import Problem
 from sandboxd.harnesses import read_only
-from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec
+from sandboxd.harnesses.base import AdapterHost, Harness, Outcome, Process, Spec
 from sandboxd.harnesses.channel import Channel, Json
 from sandboxd.harnesses.files import repository_instructions
 from sandboxd.harnesses.recovery import Recovery
@@ -57,7 +57,7 @@ class Agent(Harness):
     fixed_at_launch: tuple[str, ...] = ("provider", "gateway", "read_only", "tools", "skills", "fork_of", "acp")
     channel: Channel
 
-    def __init__(self, spec: Spec, host: Host) -> None:
+    def __init__(self, spec: Spec, host: AdapterHost) -> None:
         super().__init__(spec, host)
         self.turn: Turn | None = None
         self._launched_env: dict[str, str] | None = None

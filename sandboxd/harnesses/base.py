@@ -91,7 +91,7 @@ def describe_exit(code: int) -> str:
     return f"exit status {code}" if code >= 0 else f"killed by signal {-code} ({signal.strsignal(-code)})"
 
 
-class Host(Protocol):
+class AdapterHost(Protocol):
     """One thread's view of the runner."""
 
     @property
@@ -131,7 +131,7 @@ class Host(Protocol):
 class Harness(ABC):
     """One thread's conversation. It outlives the harness's process, which it starts and resumes as needed."""
 
-    def __init__(self, spec: Spec, host: Host) -> None:
+    def __init__(self, spec: Spec, host: AdapterHost) -> None:
         self.spec = spec
         self.host = host
 

@@ -16,7 +16,7 @@ LONGEST_LINE = 64 * 1024 * 1024
 _CHUNK = 256 * 1024
 
 
-class Refused(Problem):
+class RequestFailed(Problem):
     """The harness answered a request with an error."""
 
     def __init__(self, message: str) -> None:
@@ -83,7 +83,7 @@ class Channel:
             if error is None:
                 waiting.set_result(result or {})
             else:
-                waiting.set_exception(Refused(error))
+                waiting.set_exception(RequestFailed(error))
 
     async def unless_ended(self, awaited: Awaitable[Any]) -> Any:
         outcome = await race(awaited, self._broken, self.ended)

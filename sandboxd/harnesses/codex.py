@@ -12,7 +12,7 @@ from sandboxd import __version__
 from sandboxd.errors import Problem
 from sandboxd.harnesses import codex_models, files, read_only
 from sandboxd.harnesses.agent import nearest_level, text_of
-from sandboxd.harnesses.channel import Json, Refused
+from sandboxd.harnesses.channel import Json, RequestFailed
 from sandboxd.harnesses.rpc import RpcAgent
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import classify
@@ -96,7 +96,7 @@ class Codex(RpcAgent):
         """Codex makes its history database when a conversation is first written to, so one is written and deleted."""
         await super().warm()
         if not self.host.local:
-            with suppress(Refused):  # Another version may lack one of these calls.
+            with suppress(RequestFailed):  # Another version may lack one of these calls.
                 # Not in the workspace, which may yet move to another commit: Codex would keep what it read there.
                 opened = await self.call("thread/start", {"cwd": str(self.host.state / "codex")})
                 await self._inject(opened["thread"]["id"], "Nobody reads this.")

@@ -10,7 +10,7 @@ from typing import Any
 from sandboxd.errors import Problem
 from sandboxd.harnesses import files, read_only
 from sandboxd.harnesses.agent import Agent, text_of
-from sandboxd.harnesses.channel import Json, Refused
+from sandboxd.harnesses.channel import Json, RequestFailed
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import classify
 from sandboxd.rules.retries import FIRST_DELAY, RETRIES
@@ -34,7 +34,7 @@ _SET_ENV = """export default (pi) => pi.registerCommand("sandboxd-env", {
   handler: async (variables) => { Object.assign(process.env, JSON.parse(variables)); },
 });
 """
-_GUARD = """export default (pi) => pi.on("tool_call", async (event, context) => {
+_READ_ONLY_EXTENSION = """export default (pi) => pi.on("tool_call", async (event, context) => {
   if (["read", "grep", "find", "ls"].includes(event.toolName)) return;
   const reason = await context.ui.input("sandboxd-guard", JSON.stringify(event.input));
   if (reason) return { block: true, reason };
@@ -77,7 +77,7 @@ class Pi(Agent):
         if self._ahead:
             argv += ["--extension", str(files.write(home / "env.js", _SET_ENV))]
         if self.host.off_limits:
-            argv += ["--extension", str(files.write(home / "guard.js", _GUARD))]
+            argv += ["--extension", str(files.write(home / "guard.js", _READ_ONLY_EXTENSION))]
         if spec.tools is not None:
             tools = [tool for kind in spec.tools for tool in _TOOLS[kind]]
             argv += ["--no-mcp", *(["--tools", ",".join(tools)] if tools else ["--no-tools"])]
@@ -157,7 +157,7 @@ class Pi(Agent):
         # Unlike --model, this never settles for a model with a similar name.
         try:
             await self._command("set_model", provider=self.spec.upstream, modelId=self._model)
-        except Refused:
+        except RequestFailed:
             await self._declare_model()
             await self._command("set_model", provider=self.spec.upstream, modelId=self._model)
         if self.spec.thinking:
@@ -175,7 +175,7 @@ class Pi(Agent):
         turn.unread[str(uuid.uuid4())] = ids
         try:
             sent = await self._command("prompt", message=text, streamingBehavior="steer")
-        except Refused as refused:  # such as for want of a login
+        except RequestFailed as refused:  # such as for want of a login
             raise Problem(classify(None, refused.message), refused.message) from None
         if sent.get("disposition") == "handled":  # One of the user's extensions took it, and no turn starts.
             await turn.consumed(next(reversed(turn.unread)))
@@ -201,7 +201,7 @@ class Pi(Agent):
         try:
             await self._use_settings(_SETTINGS | _KEEP_LITTLE)
             await self._command("compact")
-        except Refused:
+        except RequestFailed:
             return False
         finally:
             await self._use_settings(_SETTINGS)

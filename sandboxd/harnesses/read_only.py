@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from sandboxd.harnesses.base import Host
+from sandboxd.harnesses.base import AdapterHost
 
 
-def refusal(host: Host, tool_input: Any) -> str | None:
+def refusal(host: AdapterHost, tool_input: Any) -> str | None:
     """What to tell a call that could write, if it names the real workspace."""
     for path in host.off_limits:
         named = re.compile(rf"(?<![\w./-]){re.escape(path)}(?![\w-]|\.\w)")

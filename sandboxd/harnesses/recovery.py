@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from sandboxd.harnesses.base import Host, Spec
+from sandboxd.harnesses.base import AdapterHost, Spec
 from sandboxd.harnesses.history import History, fingerprint
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import quoted_status
@@ -32,7 +32,7 @@ class Recoverable(Protocol):
     """What recovery asks of a harness. `agent.py` describes each."""
 
     spec: Spec
-    host: Host
+    host: AdapterHost
     hides_statuses: bool
 
     @property

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 from sandboxd.harnesses.agent import Agent
-from sandboxd.harnesses.channel import Json, Refused
+from sandboxd.harnesses.channel import Json, RequestFailed
 from sandboxd.harnesses.turn import Turn
 
 
@@ -23,7 +23,7 @@ class RpcAgent(Agent):
     async def call(self, method: str, params: Json) -> Json:
         result = await self.channel.request(lambda id: {"jsonrpc": "2.0", "id": id, "method": method, "params": params})
         if not isinstance(result, dict):
-            raise Refused(f"{self.title} answered {method} with something other than an object.")
+            raise RequestFailed(f"{self.title} answered {method} with something other than an object.")
         return result
 
     def notify(self, method: str, params: Json) -> None:

@@ -5,7 +5,7 @@ import codecs
 import os
 
 from sandboxd.harnesses import read_only
-from sandboxd.harnesses.base import Harness, Host, Outcome, Process, Spec, describe_exit
+from sandboxd.harnesses.base import AdapterHost, Harness, Outcome, Process, Spec, describe_exit
 from sandboxd.rules.event_types import OutputStream
 from sandboxd.tasks import TaskSet, background, race
 
@@ -19,7 +19,7 @@ _discarding = TaskSet()  # Each ends with its pipe, which can outlive its adapte
 class _Output:
     """Copies one pipe into the log until its turn ends, then discards what background jobs still write to it."""
 
-    def __init__(self, host: Host, name: OutputStream, pipe: asyncio.StreamReader) -> None:
+    def __init__(self, host: AdapterHost, name: OutputStream, pipe: asyncio.StreamReader) -> None:
         self.host, self.name, self.pipe = host, name, pipe
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
@@ -59,7 +59,7 @@ class _Output:
 
 
 class Shell(Harness):
-    def __init__(self, spec: Spec, host: Host) -> None:
+    def __init__(self, spec: Spec, host: AdapterHost) -> None:
         super().__init__(spec, host)
         self._process: Process | None = None
 

@@ -4,13 +4,13 @@ import asyncio
 import time
 from typing import Any
 
-from sandboxd.harnesses.base import Host, Outcome
+from sandboxd.harnesses.base import AdapterHost, Outcome
 
 
 class Turn:
     """One of our turns, which may span several of the harness's own. It writes the turn's events."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: AdapterHost) -> None:
         self._host = host
         self.unread: dict[str, list[str]] = {}  # the harness's name for a prompt -> our message ids
         self.steers: dict[str, str] = {}  # message id -> text, in case the harness drops one

@@ -46,7 +46,7 @@ class Dialler:
                     url = f"{self._url}?protocol={PROTOCOL}"
                     wire = await websocket.connect(url, self._credential, self._ca, self._proxy)
             except (OSError, EOFError) as error:
-                if isinstance(error, websocket.Refused) and error.status == str(REFUSED) and not self._persist:
+                if isinstance(error, websocket.HandshakeRefused) and error.status == str(REFUSED) and not self._persist:
                     self.order = REFUSED
                     return
                 if complaint != (complaint := str(error) or "no answer"):

@@ -17,7 +17,7 @@ from sandboxd import errors
 from sandboxd.errors import Problem
 from sandboxd.link import frames
 from sandboxd.link.frames import Violation
-from sandboxd.link.stream import Room, Stream, StreamClosed
+from sandboxd.link.stream import Stream, StreamClosed, WindowBudget
 from sandboxd.link.wire import Wire
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Link:
         self.why_closed: str | None = None
         self._wire, self._server, self._unread = wire, server, unread
         self._last_id = 1 if server else 2  # the control plane's ids are odd
-        self._outbox, self._room = frames.Outbox(), Room()
+        self._outbox, self._room = frames.Outbox(), WindowBudget()
         self._queued, self._closed = asyncio.Event(), asyncio.Event()
         self._replies: dict[int, asyncio.Future[Any]] = {}
         self._streams: dict[int, Stream] = {}

@@ -17,7 +17,7 @@ class StreamClosed(Unavailable):
         super().__init__("stream_closed", message)
 
 
-class Room:
+class WindowBudget:
     """The bytes by which the windows of one link's streams may grow, together."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class Room:
 
 class Stream:
     def __init__(
-        self, id: int, put: Callable[[int | None, list[bytes]], None], forget: Callable[[int], None], room: Room
+        self, id: int, put: Callable[[int | None, list[bytes]], None], forget: Callable[[int], None], room: WindowBudget
     ) -> None:
         self._id, self._put, self._forget, self._room = id, put, forget, room
         self._buffer = bytearray()

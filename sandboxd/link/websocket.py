@@ -13,7 +13,7 @@ _BINARY, _CLOSE, _PING, _PONG = 2, 8, 9, 10
 _MAX_MESSAGE = 2**20
 
 
-class Refused(OSError):
+class HandshakeRefused(OSError):
     def __init__(self, status_line: str) -> None:
         super().__init__(f"the answer was {status_line[:100]!r}")
         self.status = "".join(status_line.split()[1:2])
@@ -84,7 +84,7 @@ async def connect(url: str, credential: str, ca: str | None = None, proxy: str |
                 headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
             try:
                 await _ask(socket, f"CONNECT {authority}", headers, "200")
-            except Refused as refusal:
+            except HandshakeRefused as refusal:
                 raise OSError(f"the proxy refused: {refusal}") from None
         if secure:
             await socket.writer.start_tls(trust(ca), server_hostname=target.hostname)
@@ -110,6 +110,6 @@ async def _ask(socket: WebSocket, request: str, headers: dict[str, str], expecte
         head = await socket.reader.readuntil(b"\r\n\r\n")
     except asyncio.LimitOverrunError:
         raise OSError("the answer was not HTTP") from None
-    answer = Refused(head.partition(b"\r\n")[0].decode("latin-1"))
+    answer = HandshakeRefused(head.partition(b"\r\n")[0].decode("latin-1"))
     if answer.status != expected:
         raise answer

@@ -1,4 +1,4 @@
-"""Where a harness sits: its folder, process mark and confinement. Adapters know it as their `Host`."""
+"""Where a harness sits: its folder, process mark and confinement. Adapters know it as their `AdapterHost`."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from sandboxd.runner import memory
 from sandboxd.runner.context import Context
 from sandboxd.runner.log.journal import Journal
 from sandboxd.runner.processes import Child, Piped
-from sandboxd.runner.system import Entry
+from sandboxd.runner.system import LiveProcess
 
 
 def _spellings(folder: Path, *, local: bool) -> list[str]:
@@ -102,7 +102,7 @@ class HarnessHost:
             self.journal.write(self.tools.annotate(event) if self.tools else event)
             await self.journal.room()
 
-    def harness_processes(self) -> tuple[list[Entry], list[Entry]]:
+    def harness_processes(self) -> tuple[list[LiveProcess], list[LiveProcess]]:
         """Under the live harness: itself with its helpers, and its commands, which get sessions of their own."""
         if not self.child or not self.live:
             return [], []

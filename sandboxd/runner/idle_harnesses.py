@@ -11,7 +11,7 @@ TICK = 1.0
 AT_ONCE = 4
 
 
-async def end_when_memory_is_short(system: System, threads: Collection[Thread], spares: WarmHarnesses) -> None:
+async def end_when_memory_is_short(system: System, threads: Collection[Thread], warm_harnesses: WarmHarnesses) -> None:
     """Runs until it is cancelled. `threads` is a live view. The longest idle go first, and only as many as must."""
     while True:
         await asyncio.sleep(TICK)
@@ -19,5 +19,5 @@ async def end_when_memory_is_short(system: System, threads: Collection[Thread], 
         while idle and system.is_short_of_memory():
             oldest, idle = idle[:AT_ONCE], idle[AT_ONCE:]
             await asyncio.gather(*(thread.retire() for thread in oldest), return_exceptions=True)
-        if spares.marks and system.is_short_of_memory():
-            await spares.clear()
+        if warm_harnesses.marks and system.is_short_of_memory():
+            await warm_harnesses.clear()

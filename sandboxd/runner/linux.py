@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sandboxd.runner.system import Entry, Started, System
+from sandboxd.runner.system import LiveProcess, Started, System
 
 # Linux ignores this limit, children inherit it, and nobody can raise its hard value: it serves as a mark.
 RLIMIT_LOCKS = 10
@@ -132,7 +132,7 @@ class Linux(System):
     def remember(self, mark: int) -> None:
         """These marks need no help."""
 
-    def processes(self, marks: Collection[int]) -> list[Entry]:
+    def processes(self, marks: Collection[int]) -> list[LiveProcess]:
         found = []
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
@@ -144,7 +144,7 @@ class Linux(System):
             except OSError:  # gone, or someone else's
                 continue
             if fields and (fields[0] != b"Z" or int(fields[17]) > 1):  # a zombie leader's other threads live on
-                found.append(Entry(pid, int(fields[1]), int(fields[3]), hard if hard >= 0 else soft))
+                found.append(LiveProcess(pid, int(fields[1]), int(fields[3]), hard if hard >= 0 else soft))
         return found
 
     def oom_kills(self) -> int:

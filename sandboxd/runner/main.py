@@ -52,14 +52,14 @@ class Runner:
         self._threads: dict[str, Thread] = {}
         self._results: dict[int, asyncio.Task[CommandResult]] = {}
         self._sending: asyncio.Task[None] | None = None
-        self._stopped = False  # a stop has left no thread that could use a spare
+        self._stopped = False  # a stop has left no thread that could use a warm harness
         self._used = False  # since the last `status`
         if context.settings.isolated:
             context.system.protect()
             context.background(self._disk.watch(self._abort_all))
 
     @cached_property
-    def _spares(self) -> WarmHarnesses:
+    def _warm_harnesses(self) -> WarmHarnesses:
         from sandboxd.runner.warm_harnesses import WarmHarnesses
 
         return WarmHarnesses(self._context)
@@ -118,17 +118,17 @@ class Runner:
         from sandboxd.runner.threads import Thread
 
         if (id := command["thread"]) not in self._threads:
-            self._threads[id] = Thread(self._context, self._spares, id)
+            self._threads[id] = Thread(self._context, self._warm_harnesses, id)
             if len(self._threads) == 1:
-                watch = end_when_memory_is_short(self._context.system, self._threads.values(), self._spares)
+                watch = end_when_memory_is_short(self._context.system, self._threads.values(), self._warm_harnesses)
                 self._context.background(watch)
         if command["op"] == "turn":
             self._stopped = False
-            self._spares.expire_later()
+            self._warm_harnesses.expire_later()
         result = await self._threads[id].command(command)
         if command["op"] == "stop" and not any(each.running or each.host.live for each in self._threads.values()):
             self._stopped = True
-            await self._spares.clear()
+            await self._warm_harnesses.clear()
         return result
 
     async def _exec(self, params: ExecParams) -> ExecResult:
@@ -138,7 +138,7 @@ class Runner:
     async def _warm(self, params: WarmParams) -> WarmResult:
         if self._stopped:
             return {"ready": False}
-        return {"ready": await asyncio.shield(self._context.background(self._spares.warm(params["provider"])))}
+        return {"ready": await asyncio.shield(self._context.background(self._warm_harnesses.warm(params["provider"])))}
 
     async def _status(self, params: NoParams) -> StatusResult:
         busy = self._busy()
@@ -146,14 +146,14 @@ class Runner:
         return {"busy": busy, "disk_bytes": await self._disk.size(stale) if self._context.settings.isolated else 0}
 
     def _busy(self) -> bool:
-        context, seats = self._context, [thread.host for thread in self._threads.values()]
+        context, hosts = self._context, [thread.host for thread in self._threads.values()]
         if self._jobs.marks or any(thread.running for thread in self._threads.values()):
             return True
-        marks = EVERY_MARK if os.getpid() == 1 else {host.mark for host in seats}
+        marks = EVERY_MARK if os.getpid() == 1 else {host.mark for host in hosts}
         live = {entry.pid for entry in context.system.processes(marks)}
         live -= {os.getpid(), *context.processes.tools}
-        live -= {entry.pid for host in seats for entry in host.harness_processes()[0]}
-        return bool(live and live - {entry.pid for entry in context.system.processes(self._spares.marks)})
+        live -= {entry.pid for host in hosts for entry in host.harness_processes()[0]}
+        return bool(live and live - {entry.pid for entry in context.system.processes(self._warm_harnesses.marks)})
 
     async def _abort_all(self, detail: str) -> None:
         await asyncio.gather(*(thread.abort("disk", detail) for thread in self._threads.values()))

@@ -18,7 +18,7 @@ class HasPid(Protocol):
 Started = TypeVar("Started", bound=HasPid)
 
 
-class Entry(NamedTuple):
+class LiveProcess(NamedTuple):
     """A live process."""
 
     pid: int
@@ -56,7 +56,7 @@ class System:
         """Call before ending anything: a process that shed its environment is known only by a parent that lives."""
         self.processes([mark])
 
-    def processes(self, marks: Collection[int]) -> list[Entry]:
+    def processes(self, marks: Collection[int]) -> list[LiveProcess]:
         """Every process with one of these marks in its environment, their descendants, and any seen so before."""
         columns = [word for name in ("pid", "ppid", "state", "lstart", "command") for word in ("-o", f"{name}=")]
         table = subprocess.run(["ps", "axeww", *columns], capture_output=True, check=True, env={"PATH": os.defpath})
@@ -79,7 +79,7 @@ class System:
             pid, known[process] = process[0], mark
             queue += [(child, pid, mark) for child in children.pop(pid, [])]
             with suppress(OSError):
-                found[pid] = Entry(pid, parent, os.getsid(pid), mark)
+                found[pid] = LiveProcess(pid, parent, os.getsid(pid), mark)
         self._known = known
         return list(found.values())
 

@@ -28,10 +28,10 @@ async def _attempt(work: Awaitable[None], seconds: float) -> None:
 
 
 class Thread:
-    def __init__(self, context: Context, spares: WarmHarnesses, id: str) -> None:
+    def __init__(self, context: Context, warm_harnesses: WarmHarnesses, id: str) -> None:
         if not id.replace("-", "").replace("_", "").isalnum():
             raise Invalid("invalid_request", f"{id!r} is not a thread id.")
-        self._context, self._spares, self._id = context, spares, id
+        self._context, self._warm_harnesses, self._id = context, warm_harnesses, id
         self._journal = Journal(context, id)
         self.host = HarnessHost(context, id)
         self._harness: Harness | None = None
@@ -112,8 +112,8 @@ class Thread:
         if self._journal.was_sent():
             return Outcome("failed", "sandbox_lost", "The sandbox restarted during this turn, which is not run again.")
         spec = Spec.from_wire(command["spec"])
-        if not self.host.folder.exists() and (spare := await self._spares.claim(spec, self._id)):
-            self.host, self._harness = spare
+        if not self.host.folder.exists() and (warmed := await self._warm_harnesses.claim(spec, self._id)):
+            self.host, self._harness = warmed
         await self._drop_outdated_harness()
         host = self.host
         host.journal, host.tools = self._journal, ToolWatch(self._context.system, self._tell_agent)

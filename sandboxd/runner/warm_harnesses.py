@@ -10,7 +10,7 @@ from sandboxd.harnesses import Harness, Spec
 from sandboxd.runner.context import Context
 from sandboxd.runner.harness_host import HarnessHost
 
-MEMORY_TO_SPARE = 2**30
+MIN_FREE_MEMORY = 2**30
 # An unprivileged process cannot take back a priority that it gave up, so a refill yields in time instead.
 HEAD_START = 1.5
 
@@ -27,17 +27,17 @@ class WarmHarnesses:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._spares: dict[str, WarmHarness] = {}
+        self._by_provider: dict[str, WarmHarness] = {}
         self._wanted: set[str] = set()
         self._starting = asyncio.Lock()
         self._expiry: asyncio.TimerHandle | None = None
 
     @property
     def marks(self) -> list[int]:
-        return [spare.host.mark for spare in self._spares.values()]
+        return [warmed.host.mark for warmed in self._by_provider.values()]
 
     async def warm(self, provider: str) -> bool:
-        """Whether a spare of this harness is ready."""
+        """Whether a warm harness of this provider is ready."""
         if not self._context.settings.isolated or provider == "shell" or provider not in harnesses.installed():
             return False
         if not self._wanted:
@@ -61,63 +61,63 @@ class WarmHarnesses:
         self._expiry = asyncio.get_running_loop().call_later(self._context.idle_seconds, expire)
 
     async def clear(self) -> None:
-        """End every spare. None is started again until `warm` asks for it."""
+        """End every warm harness. None is started again until `warm` asks for it."""
         self._wanted.clear()
-        spares, self._spares = self._spares, {}
-        await asyncio.gather(*map(self._discard, spares.values()))
+        ending, self._by_provider = self._by_provider, {}
+        await asyncio.gather(*map(self._discard, ending.values()))
 
     async def claim(self, spec: Spec, thread_id: str) -> tuple[HarnessHost, Harness] | None:
         if spec.provider not in self._wanted:
             return None
         self._context.background(self._refill(spec.provider))
-        spare = self._spares.get(spec.provider)
+        warmed = self._by_provider.get(spec.provider)
         settings = self._context.settings
-        if not spare or spec.read_only or settings.folder(spec.cwd) != settings.workspace:
+        if not warmed or spec.read_only or settings.folder(spec.cwd) != settings.workspace:
             return None
-        await spare.ready.wait()  # one that is half started is still ahead of a cold one
-        if self._spares.get(spec.provider) is not spare or not spare.host.live or not spare.harness.claim(spec):
+        await warmed.ready.wait()  # one that is half started is still ahead of a cold one
+        if self._by_provider.get(spec.provider) is not warmed or not warmed.host.live or not warmed.harness.claim(spec):
             return None
-        del self._spares[spec.provider]
+        del self._by_provider[spec.provider]
         try:
-            spare.host.give_to(thread_id)
+            warmed.host.give_to(thread_id)
         except OSError:
-            self._context.background(self._discard(spare))
+            self._context.background(self._discard(warmed))
             raise
-        return spare.host, spare.harness
+        return warmed.host, warmed.harness
 
     async def _fill(self, provider: str) -> WarmHarness | None:
         async with self._starting:
-            if spare := self._spares.get(provider):
-                if spare.host.live:
-                    return spare
-                await self._discard(self._spares.pop(provider))
-            if provider not in self._wanted or self._context.system.free_memory() < MEMORY_TO_SPARE:
+            if warmed := self._by_provider.get(provider):
+                if warmed.host.live:
+                    return warmed
+                await self._discard(self._by_provider.pop(provider))
+            if provider not in self._wanted or self._context.system.free_memory() < MIN_FREE_MEMORY:
                 return None
-            spare = self._spares[provider] = WarmHarness(self._context, provider)
+            warmed = self._by_provider[provider] = WarmHarness(self._context, provider)
             try:
                 async with asyncio.timeout(30):
-                    await spare.host.prepare(None, read_only=False)
-                    await spare.harness.warm()
+                    await warmed.host.prepare(None, read_only=False)
+                    await warmed.harness.warm()
             except Exception:  # its thread will start cold, and report what is wrong
-                self._spares.pop(provider, None)
+                self._by_provider.pop(provider, None)
             finally:
-                spare.ready.set()
-            if self._spares.get(provider) is not spare:  # it failed, or `clear` came meanwhile
-                await self._discard(spare)
-            return spare if spare.host.live else None
+                warmed.ready.set()
+            if self._by_provider.get(provider) is not warmed:  # it failed, or `clear` came meanwhile
+                await self._discard(warmed)
+            return warmed if warmed.host.live else None
 
     async def _refill(self, provider: str) -> None:
         await asyncio.sleep(HEAD_START)
         await self._fill(provider)
 
-    async def _discard(self, spare: WarmHarness) -> None:
-        await self._context.processes.end([spare.host.mark], grace=0)
+    async def _discard(self, warmed: WarmHarness) -> None:
+        await self._context.processes.end([warmed.host.mark], grace=0)
         with suppress(Exception):
-            await spare.harness.close()
-        shutil.rmtree(spare.host.folder, ignore_errors=True)
+            await warmed.harness.close()
+        shutil.rmtree(warmed.host.folder, ignore_errors=True)
 
     def _sweep(self) -> None:
-        """Remove the folders of spares that an earlier runner left unclaimed."""
+        """Remove the folders of warm harnesses that an earlier runner left unclaimed."""
         homes = self._context.settings.homes
         claimed = {os.readlink(path) for path in homes.iterdir() if path.is_symlink()}
         for folder in homes.glob("spare-*"):

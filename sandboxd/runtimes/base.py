@@ -62,7 +62,7 @@ class Runtime(Protocol):
         speaks this link, "bad_image" if the image cannot run one, and "link_closed" if another try may succeed.
         """
 
-    async def guard(self, id: str, link: Link) -> None:
+    async def require_isolation(self, id: str, link: Link) -> None:
         """Called with each link once it serves, before the sandbox is given any work or secret.
 
         Unavailable("network_policy") if the sandbox has a network that it should not. If it gets one later, the link

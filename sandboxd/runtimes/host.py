@@ -39,7 +39,7 @@ class HostRuntime:
         self._met.add(id)
         return link
 
-    async def guard(self, id: str, link: Link) -> None:
+    async def require_isolation(self, id: str, link: Link) -> None:
         """A person's machine keeps its network."""
 
     async def observe(self, id: str) -> Observed:

@@ -14,11 +14,11 @@ from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces import checking_out, in_sandbox, saving
 from sandboxd.workspaces.git import Git
 from sandboxd.workspaces.remotes import resolving
-from sandboxd.workspaces.remotes.git_hosts import Hosts
+from sandboxd.workspaces.remotes.git_hosts import GitHosts
 from sandboxd.workspaces.remotes.lfs import Lfs
 from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.remotes.remote import Remote
-from sandboxd.workspaces.remotes.repository_access import Reach
+from sandboxd.workspaces.remotes.repository_access import RepositoryAccess
 from sandboxd.workspaces.remotes.urls import normalize, repo_key
 from sandboxd.workspaces.slots import Slots
 
@@ -28,9 +28,9 @@ _FOLDER_FILE_BYTES = 256 * 1024
 
 class Workspaces:
     def __init__(self, config: GitHubConfig, directory: Path, egress: EgressConfig) -> None:
-        self.hosts = Hosts(config, egress)
+        self.hosts = GitHosts(config, egress)
         self.git = Git(directory)
-        self.reach = Reach(self.mirror, self.normalize)
+        self.reach = RepositoryAccess(self.mirror, self.normalize)
         self.lfs = Lfs()
         self.slots = Slots()
         shutil.rmtree(directory / "scratch", ignore_errors=True)  # What a killed server left.

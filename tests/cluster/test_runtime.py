@@ -214,15 +214,15 @@ async def test_a_pod_that_loses_its_policy_is_cut_off_though_the_canary_passed(s
     await configure(site, network="isolated")
     with enforcing(site.cluster):
         link = await up(site, id := new_id())
-        await site.runtime.guard(id, link)
+        await site.runtime.require_isolation(id, link)
     await link.wait_closed()
     assert link.why_closed == "its pod reached the network"
     link = await site.runtime.connect(id)
     link.serve({}, {})
-    assert (await failure(site.runtime.guard(id, link))).code == "network_policy"
+    assert (await failure(site.runtime.require_isolation(id, link))).code == "network_policy"
 
     link = await up(site, other := new_id())  # The canary's verdict still stands.
-    assert (await failure(site.runtime.guard(other, link))).code == "network_policy"
+    assert (await failure(site.runtime.require_isolation(other, link))).code == "network_policy"
 
 
 async def test_a_network_that_blocks_everything_does_not_pass_for_enforcement(site):

@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from sandboxd.config.kubernetes import KubernetesConfig
-from sandboxd.runtimes.kubernetes.api import Api, Refused
+from sandboxd.runtimes.kubernetes.api import ApiRefused, KubernetesApi
 
 
 def write_kubeconfig(path, url, token):
@@ -25,7 +25,7 @@ async def test_a_look_at_a_pod_outlasts_a_passing_error(tmp_path, status):
 
     async with RawTestServer(answer) as cluster:
         write_kubeconfig(path, str(cluster.make_url("")), "token")
-        api = Api(KubernetesConfig(kubeconfig=path))
+        api = KubernetesApi(KubernetesConfig(kubeconfig=path))
         assert (await api.get("pods/a"), statuses) == ({"kind": "Pod"}, [])
         await api.close()
 
@@ -37,13 +37,13 @@ async def test_a_refused_token_is_read_again_once(tmp_path):
         return web.json_response({}, status=200 if request.headers["Authorization"] == f"Bearer {good}" else 401)
 
     async with RawTestServer(answer) as cluster:
-        url, api = str(cluster.make_url("")), Api(KubernetesConfig(kubeconfig=path))
+        url, api = str(cluster.make_url("")), KubernetesApi(KubernetesConfig(kubeconfig=path))
         write_kubeconfig(path, url, good)
         assert await api.get("pods") == {}
         write_kubeconfig(path, url, good := "second")
         api._loaded_at -= 60
         assert await api.get("pods") == {}
         good = "never given"
-        with pytest.raises(Refused):
+        with pytest.raises(ApiRefused):
             await api.get("pods")
         await api.close()

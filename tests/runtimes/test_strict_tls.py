@@ -56,7 +56,7 @@ async def kubernetes(url, folder):
     parts = {"cluster": cluster, "user": {"token": "t"}, "context": {"cluster": "a", "user": "a"}}
     lists = {f"{kind}s": [{"name": "a", kind: part}] for kind, part in parts.items()}
     (folder / "kubeconfig").write_text(json.dumps({"current-context": "a", **lists}))
-    client = api.Api(KubernetesConfig(kubeconfig=folder / "kubeconfig"))
+    client = api.KubernetesApi(KubernetesConfig(kubeconfig=folder / "kubeconfig"))
     try:
         return await client.call.__wrapped__(client, "GET", "pods")  # once, with no retries
     finally:

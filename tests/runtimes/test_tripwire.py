@@ -40,9 +40,9 @@ async def wire(monkeypatch):
 async def test_a_pod_with_a_network_is_refused_unless_that_is_allowed(wire, monkeypatch):
     monkeypatch.setattr(probe, "SETTLING_SECONDS", 0)
     link = await Pod().link()
-    error = await failure(wire.guard("a", link))
+    error = await failure(wire.require_isolation("a", link))
     assert error.code == "network_policy" and "network=open" in error.message
-    await tripwire.Tripwire(KubernetesConfig(network="open")).guard("a", link)
+    await tripwire.Tripwire(KubernetesConfig(network="open")).require_isolation("a", link)
     link.close()
 
 
@@ -50,7 +50,7 @@ async def test_a_new_pod_waits_for_its_policy_and_one_that_loses_it_does_not(wir
     monkeypatch.setattr(probe, "SETTLING_SECONDS", 600)
     pod = Pod()
     link = await pod.link()
-    guarding = asyncio.create_task(wire.guard("a", link))
+    guarding = asyncio.create_task(wire.require_isolation("a", link))
     while pod.tries < 2:
         await asyncio.sleep(0.02)
     assert not guarding.done()
@@ -60,14 +60,14 @@ async def test_a_new_pod_waits_for_its_policy_and_one_that_loses_it_does_not(wir
     pod.open = True
     await link.wait_closed()
     link = await pod.link()
-    assert (await failure(wire.guard("a", link))).code == "network_policy"
+    assert (await failure(wire.require_isolation("a", link))).code == "network_policy"
     link.close()
 
 
 async def test_a_real_runner_with_no_network_passes(wire, sandbox_image):
     async with docker.site() as site:
         link = await up(site, id := new_id())
-        await wire.guard(id, link)
+        await wire.require_isolation(id, link)
         assert await link.call("reaches", {"host": "127.0.0.1", "port": 1, "word": "w"}) is False
         assert not link.closed
 

@@ -11,7 +11,7 @@ from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Problem
 from sandboxd.workspaces.publish import pull_request
 from sandboxd.workspaces.remotes import lfs
-from sandboxd.workspaces.remotes.git_hosts import Hosts
+from sandboxd.workspaces.remotes.git_hosts import GitHosts
 from sandboxd.workspaces.remotes.remote import Remote
 
 REPO = "https://git.example.test/acme/app"
@@ -22,7 +22,7 @@ async def test_a_spent_lfs_quota_is_no_outage(tmp_path, monkeypatch, status, say
     async def body():
         yield b'{"message": "Over quota"}'
 
-    hosts = Hosts(GitHubConfig(), EgressConfig())
+    hosts = GitHosts(GitHubConfig(), EgressConfig())
     answer = SimpleNamespace(status=status, headers={}, url=URL(REPO), content=SimpleNamespace(iter_any=body))
     monkeypatch.setattr(hosts, "request", lambda *_: nullcontext(answer))
     (tmp_path / "object").write_text("large")

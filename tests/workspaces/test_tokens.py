@@ -17,7 +17,7 @@ from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
 from sandboxd.errors import Problem
 from sandboxd.workspaces import Workspaces
-from sandboxd.workspaces.remotes.git_hosts import Hosts
+from sandboxd.workspaces.remotes.git_hosts import GitHosts
 
 
 def new_key(path):
@@ -130,7 +130,7 @@ async def test_a_rate_limit_is_named_and_ends_the_calls_until_it_is_over(status,
         return web.json_response({"message": message}, status=status, headers=headers | reset)
 
     async with RawTestServer(answer) as github:
-        hosts, repo = Hosts(GitHubConfig(url=str(github.make_url(""))), EgressConfig()), str(github.make_url("/a/b"))
+        hosts, repo = GitHosts(GitHubConfig(url=str(github.make_url(""))), EgressConfig()), str(github.make_url("/a/b"))
         for expected in (wait, "rate limit"):
             with pytest.raises(Problem, match=expected) if wait else nullcontext():
                 await hosts.api(repo, "GET", "/pulls/1")

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import AwareDatetime
 
-from sandboxd.api.deps import Cursor, Limit, ThePlane, TheVisit, Who
+from sandboxd.api.deps import Cursor, Limit, TheOpenRequest, ThePlane, Who
 from sandboxd.control.auth import audit
 from sandboxd.control.requests import Line
 from sandboxd.control.views import Items, View
@@ -33,7 +33,7 @@ class AuditEntry(View):
 async def read_audit_log(
     plane: ThePlane,
     who: Who,
-    opened: TheVisit,
+    opened: TheOpenRequest,
     user: Line | None = None,
     action: Line | None = None,
     target: Line | None = None,

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import RedirectResponse
 
 from sandboxd.api import sessions
-from sandboxd.api.deps import ThePlane, TheVisit, admit
+from sandboxd.api.deps import TheOpenRequest, ThePlane, admit
 from sandboxd.api.middleware import token_limits
 from sandboxd.api.routes.users import MintedToken, minted
 from sandboxd.config.oidc import OidcConfig
@@ -146,7 +146,7 @@ async def begin_sign_in(
 
 @router.get("/auth/callback", include_in_schema=False)
 async def sign_in(
-    plane: ThePlane, request: Request, opened: TheVisit, state: Word = "", code: Word = ""
+    plane: ThePlane, request: Request, opened: TheOpenRequest, state: Word = "", code: Word = ""
 ) -> RedirectResponse:
     sessions.require_our_origin(request)
     config, port = _config(plane), None

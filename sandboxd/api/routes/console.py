@@ -12,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import Field, StringConstraints
 
 from sandboxd.api import markdown, sessions
-from sandboxd.api.deps import ThePlane, TheVisit, Who, admit, bearer
+from sandboxd.api.deps import TheOpenRequest, ThePlane, Who, admit, bearer
 from sandboxd.control import requests
 from sandboxd.control.auth import console_sessions
 from sandboxd.control.views import View
@@ -69,7 +69,7 @@ async def make_ticket(plane: ThePlane, who: Who, request: Request) -> Ticket:
 
 @root_router.post("/console/session")
 async def sign_in(
-    plane: ThePlane, request: Request, response: Response, opened: TheVisit, body: WithTicket | WithToken
+    plane: ThePlane, request: Request, response: Response, opened: TheOpenRequest, body: WithTicket | WithToken
 ) -> dict[str, str]:
     if isinstance(body, WithTicket):
         async with opened.among.strangers.checking(opened.address, body.ticket):

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, WebSocket
 
-from sandboxd.api.deps import Id, ThePlane, TheVisit, bearer
+from sandboxd.api.deps import Id, TheOpenRequest, ThePlane, bearer
 from sandboxd.control.links import relay, relay_access
 from sandboxd.errors import Unavailable
 from sandboxd.link.session import Link
@@ -12,7 +12,7 @@ router = APIRouter()
 
 
 @router.websocket("/replica-links/{id}")
-async def lend_link(socket: WebSocket, plane: ThePlane, opened: TheVisit, id: Id) -> None:
+async def lend_link(socket: WebSocket, plane: ThePlane, opened: TheOpenRequest, id: Id) -> None:
     claim = socket.headers.get(relay_access.CLAIM_HEADER, "")
     async with opened.among.strangers.checking(opened.address, token := bearer(socket)):
         borrower = await plane.store.read(relay_access.authenticate, plane.signer, id, token, claim)

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from sandboxd.api.deps import Cursor, Id, Limit, ThePlane, TheProject, TheVisit, Who
+from sandboxd.api.deps import Cursor, Id, Limit, TheOpenRequest, ThePlane, TheProject, Who
 from sandboxd.control.auth import users
 from sandboxd.control.auth.users import NewToken, NewUser, UserChange, UserName
 from sandboxd.control.views import Items, View
@@ -77,7 +77,7 @@ def minted(token: Token, secret: str) -> MintedToken:
 
 
 @router.post("/users", status_code=201)
-async def add_user(plane: ThePlane, who: Who, opened: TheVisit, body: NewUser) -> UserView:
+async def add_user(plane: ThePlane, who: Who, opened: TheOpenRequest, body: NewUser) -> UserView:
     opened.target, opened.facts = body.name, body.model_dump(exclude={"name"})
     return (await plane.store.write(lambda tx: _user_views(tx, who, [users.add(tx, who, body)])))[0]
 
@@ -94,7 +94,7 @@ async def get_user(plane: ThePlane, who: Who, name: UserName) -> UserView:
 
 
 @router.patch("/users/{name}")
-async def change_user(plane: ThePlane, who: Who, opened: TheVisit, name: UserName, body: UserChange) -> UserView:
+async def change_user(plane: ThePlane, who: Who, opened: TheOpenRequest, name: UserName, body: UserChange) -> UserView:
     """Answers once whatever the user may no longer run has been stopped."""
     opened.target, opened.facts = name, body.model_dump(exclude_none=True)
     return (
@@ -103,7 +103,7 @@ async def change_user(plane: ThePlane, who: Who, opened: TheVisit, name: UserNam
 
 
 @router.post("/tokens", status_code=201)
-async def create_token(plane: ThePlane, who: Who, opened: TheVisit, body: NewToken) -> MintedToken:
+async def create_token(plane: ThePlane, who: Who, opened: TheOpenRequest, body: NewToken) -> MintedToken:
     opened.facts = {"user": body.user or who.user}
     return minted(*await plane.store.write(users.add_token, who, body))
 
@@ -117,7 +117,7 @@ async def list_tokens(
 
 
 @router.delete("/tokens/{id}")
-async def revoke_token(plane: ThePlane, who: Who, opened: TheVisit, id: Id) -> RevokedToken:
+async def revoke_token(plane: ThePlane, who: Who, opened: TheOpenRequest, id: Id) -> RevokedToken:
     """Its open streams, waits and console sessions end too, as do the tokens and machines that it added."""
     token, others = await plane.store.write(users.revoke_token, plane.trees, who, id)
     opened.target, opened.facts = token.id, {"user": token.user, **({"also_revoked": others} if others else {})}

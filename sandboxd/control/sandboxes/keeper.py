@@ -152,7 +152,7 @@ class Keeper:
     async def _serve(self, connection: Connection) -> None:
         """Returns when the link has ended, or the sandbox has no more use for one."""
         link = connection.link
-        await self._runtime.guard(self.sandbox.id, link)
+        await self._runtime.require_isolation(self.sandbox.id, link)
         _, project = await connection.greet(self.sandbox)
 
         def look(tx: Tx) -> tuple[Sandbox, list[turn_spec.StoredCommand]]:

@@ -122,7 +122,7 @@ class DockerRuntime:
                 wire.close()
             raise
 
-    async def guard(self, id: str, link: Link) -> None:
+    async def require_isolation(self, id: str, link: Link) -> None:
         """A container has no network to be cut off from."""
 
     async def observe(self, id: str) -> Observed:

@@ -30,7 +30,7 @@ _RELOAD_SECONDS = 300
 _FRESH_SECONDS = 2
 
 
-class Refused(Unavailable):
+class ApiRefused(Unavailable):
     """The API server understood, and said no."""
 
     def __init__(self, answer: int, said: str) -> None:
@@ -49,7 +49,7 @@ def _pause(state: tenacity.RetryCallState) -> float:
     return max(getattr(error, "retry_after", 0), tenacity.wait_random_exponential(multiplier=0.2, max=2)(state))
 
 
-class Api:
+class KubernetesApi:
     def __init__(self, settings: KubernetesConfig) -> None:
         self._settings = settings
         self._client: Any = None
@@ -100,7 +100,7 @@ class Api:
             async for line in response.content:
                 event = json.loads(line)
                 if event["type"] == "ERROR":
-                    raise Refused(event["object"]["code"], event["object"]["message"])
+                    raise ApiRefused(event["object"]["code"], event["object"]["message"])
                 yield event
 
     async def close(self) -> None:
@@ -112,7 +112,7 @@ class Api:
     ) -> Json | None:
         try:
             return await self.call(method, path, body, **query)
-        except Refused as refusal:
+        except ApiRefused as refusal:
             # A quota's own bookkeeping also conflicts under load, and then nothing was made.
             if refusal.answer == 409 and "resourcequotas" in refusal.said:
                 raise Unavailable("capacity", "quota: the namespace's quota is being updated") from None
@@ -181,4 +181,4 @@ async def _failure(response: aiohttp.ClientResponse) -> Unavailable:
     if response.status == 429 or response.status >= 500:
         after = response.headers.get("Retry-After", "")
         return Down(f"{response.status} {said[:300]}", min(int(after), _CALL_SECONDS) if after.isdigit() else 0)
-    return Refused(response.status, said)
+    return ApiRefused(response.status, said)

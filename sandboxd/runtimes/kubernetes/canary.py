@@ -27,8 +27,8 @@ class Canary:
         self._config, self._pods = config, pods
         self._enforced: bool | None = None
         self._due_at = 0.0
-        self._flight: asyncio.Task[Problem | None] | None = None
-        # One name for all of this process's flights, so that a pod that waits for a node keeps its place.
+        self._checking: asyncio.Task[Problem | None] | None = None
+        # One name for all of this process's checks, so that a pod that waits for a node keeps its place.
         self._word = os.urandom(6).hex()
         self._listener: asyncio.Server | None = None
 
@@ -37,7 +37,7 @@ class Canary:
         if self._config.kubernetes.network == "open":
             return
         if self._enforced is not None and time.monotonic() >= self._due_at:
-            self._launch()
+            self._start_check()
         if self._enforced is False:
             raise Unavailable(
                 "network_policy",
@@ -48,7 +48,7 @@ class Canary:
     async def require(self) -> None:
         """As `check`, but waits for the first verdict."""
         unknown = self._enforced is None and self._config.kubernetes.network != "open"
-        if unknown and (problem := await asyncio.shield(self._launch())):
+        if unknown and (problem := await asyncio.shield(self._start_check())):
             raise Unavailable(problem.code, problem.message)
         self.check()
 
@@ -56,37 +56,37 @@ class Canary:
         """Delete a canary whose server died before it could."""
         settings = self._config.kubernetes
         longest = settings.schedule_timeout_seconds + settings.start_timeout_seconds
-        ours = pod["metadata"]["labels"].get(LABEL) == self._word and self._flight and not self._flight.done()
+        ours = pod["metadata"]["labels"].get(LABEL) == self._word and self._checking and not self._checking.done()
         if not ours and status.age(pod) > (_ABANDONED_SECONDS if status.finished(pod) else longest):
             await self._pods.api.delete("pods", pod)
 
     async def close(self) -> None:
-        if self._flight:
-            await cancel(self._flight)
-        await self._land()
+        if self._checking:
+            await cancel(self._checking)
+        await self._clean_up()
 
-    def _launch(self) -> asyncio.Task[Problem | None]:
-        if self._flight is None or self._flight.done():
-            self._flight = asyncio.create_task(self._fly(), name="canary")
-        return self._flight
+    def _start_check(self) -> asyncio.Task[Problem | None]:
+        if self._checking is None or self._checking.done():
+            self._checking = asyncio.create_task(self._renew_verdict(), name="canary")
+        return self._checking
 
-    async def _fly(self) -> Problem | None:
+    async def _renew_verdict(self) -> Problem | None:
         self._due_at = time.monotonic() + _DOUBT_SECONDS
         try:
             self._enforced = await self._probe()
         except Problem as problem:
             if problem.code != "capacity":
-                await self._land()
+                await self._clean_up()
             return problem
         self._due_at = time.monotonic() + (_TRUST_SECONDS if self._enforced else _DOUBT_SECONDS)
-        await self._land()
+        await self._clean_up()
         return None
 
     async def _probe(self) -> bool:
         pods, url, name = self._pods, self._pods.control_url, f"canary-{self._word}"
         await pods.watch.check()
         if self._listener is None:
-            # A pod from an earlier flight tried a port that is closed by now, which would look like enforcement.
+            # A pod from an earlier check tried a port that is closed by now, which would look like enforcement.
             if (earlier := await pods.api.get(f"pods/{name}")) and not await pods.end(earlier):
                 raise Unavailable("capacity", f"the pod {name} is still ending")
             self._listener = await tripwire.listen(self._config.kubernetes, self._word)
@@ -105,7 +105,7 @@ class Canary:
             raise Unavailable("control_unreachable", f"a pod cannot reach {url}; {fix}")
         return verdict == probe.ENFORCED
 
-    async def _land(self) -> None:
+    async def _clean_up(self) -> None:
         if self._listener:
             self._listener.close()
             self._listener = None

@@ -11,7 +11,7 @@ from sandboxd.config.kubernetes import KubernetesConfig
 from sandboxd.errors import Invalid, Unavailable
 from sandboxd.runtimes.base import INSTALLATION_LABEL
 from sandboxd.runtimes.kubernetes import status
-from sandboxd.runtimes.kubernetes.api import Api, Json, Refused
+from sandboxd.runtimes.kubernetes.api import ApiRefused, Json, KubernetesApi
 from sandboxd.runtimes.kubernetes.watch import PodWatch, next_change
 
 _LEAVING_SECONDS = 30
@@ -25,7 +25,7 @@ class Pods:
         self.settings, self.control_url = settings, settings.control_url
         self.installation = installation
         self.selector = f"{INSTALLATION_LABEL}={installation}"
-        self.api = Api(settings)
+        self.api = KubernetesApi(settings)
         self.watch = PodWatch(self.api, self.selector)
 
     def metadata(self, name: str, labels: dict[str, str]) -> Json:
@@ -49,7 +49,7 @@ class Pods:
         """None if it exists."""
         try:
             return await self.api.create(kind, body)
-        except Refused as refusal:
+        except ApiRefused as refusal:
             # Only the words tell a full quota from other refusals.
             if "exceeded quota" in refusal.said or "status unknown for quota" in refusal.said:
                 raise Unavailable("capacity", f"quota: {refusal.said.partition('forbidden: ')[2]}") from None
@@ -101,7 +101,7 @@ class Pods:
         """The class that workspaces get, or None if the server may not list classes. Raises if there is none."""
         try:
             classes = [found["metadata"] async for found in self.api.items("/apis/storage.k8s.io/v1/storageclasses")]
-        except Refused:
+        except ApiRefused:
             return None
         wanted, names = self.settings.storage_class, [found["name"] for found in classes]
         for found in classes:

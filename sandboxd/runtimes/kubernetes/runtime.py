@@ -53,8 +53,8 @@ class KubernetesRuntime:
     async def connect(self, id: str) -> Link:
         return await race(self.dialins.connect(id, _NEVER), self._failure(id))
 
-    async def guard(self, id: str, link: Link) -> None:
-        await self._tripwire.guard(id, link)
+    async def require_isolation(self, id: str, link: Link) -> None:
+        await self._tripwire.require_isolation(id, link)
 
     async def observe(self, id: str) -> Observed:
         pod, claim = await asyncio.gather(self._pod(id), self._claim(id))

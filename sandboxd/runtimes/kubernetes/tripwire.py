@@ -32,7 +32,7 @@ class Tripwire:
         self._watching = TaskSet()
         self._tripped: set[str] = set()
 
-    async def guard(self, id: str, link: Link) -> None:
+    async def require_isolation(self, id: str, link: Link) -> None:
         """Return once the pod is cut off, and close its link if that ever changes."""
         if self._settings.network == "open":
             return
@@ -51,7 +51,7 @@ class Tripwire:
             self._listener.close()
 
     async def _watch(self, id: str, link: Link) -> None:
-        """The sandbox's keeper answers a closed link with a new one, which `guard` then refuses."""
+        """The sandbox's keeper answers a closed link with a new one, which `require_isolation` then refuses."""
         try:
             while not link.closed:
                 await asyncio.sleep(WATCH_SECONDS)

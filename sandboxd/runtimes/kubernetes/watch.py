@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from sandboxd.errors import Unavailable
 from sandboxd.runtimes.kubernetes import status
-from sandboxd.runtimes.kubernetes.api import Api, Json, Refused
+from sandboxd.runtimes.kubernetes.api import ApiRefused, Json, KubernetesApi
 from sandboxd.tasks import cancel
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ _REMEMBERED = 1000
 
 
 class PodWatch:
-    def __init__(self, api: Api, selector: str) -> None:
+    def __init__(self, api: KubernetesApi, selector: str) -> None:
         self.endings: dict[str, str] = {}
         """Why the latest pods to end did so, by name. An evicted pod is gone before anyone asks."""
         self._api, self._selector = api, selector
@@ -62,7 +62,7 @@ class PodWatch:
                 await self._follow(await self._present_version())
             except Exception as error:
                 self._open = False
-                if not (isinstance(error, Refused) and error.answer == _EXPIRED):
+                if not (isinstance(error, ApiRefused) and error.answer == _EXPIRED):
                     logger.warning("watching pods: %s", error, exc_info=not isinstance(error, Unavailable))
                     await asyncio.sleep(1)
 

@@ -67,7 +67,7 @@ def _limited(url: str, seconds: float) -> Unavailable:
     return Unavailable("remote_limit", f"{origin(url)} says that the server is over its rate limit. {fix}")
 
 
-class Hosts:
+class GitHosts:
     def __init__(self, config: GitHubConfig, egress: EgressConfig) -> None:
         self.egress = egress
         self.all: list[GitHost] = [config, *config.others]

@@ -16,7 +16,7 @@ from sandboxd.errors import Invalid, Problem
 from sandboxd.tasks import TaskSet
 from sandboxd.workspaces import pktline
 from sandboxd.workspaces.git import Git, GitFailed, lines
-from sandboxd.workspaces.remotes.git_hosts import ANSWER_SECONDS, Hosts, down, read_body, retrying
+from sandboxd.workspaces.remotes.git_hosts import ANSWER_SECONDS, GitHosts, down, read_body, retrying
 from sandboxd.workspaces.remotes.urls import origin
 
 HEADS, TAGS = "refs/heads/", "refs/tags/"
@@ -74,7 +74,7 @@ class Listing:
 class Remote:
     """With `anonymous` it is asked with no token, so it answers only if it is public."""
 
-    def __init__(self, url: str, hosts: Hosts, git: Git, *, anonymous: bool = False) -> None:
+    def __init__(self, url: str, hosts: GitHosts, git: Git, *, anonymous: bool = False) -> None:
         self.url, self.hosts, self._git, self.anonymous = url, hosts, git, anonymous
         self.folder = Path(unquote(url.removeprefix("file://"))) if url.startswith("file:") else None
         self._asking = asyncio.Lock()

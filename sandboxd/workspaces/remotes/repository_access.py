@@ -29,7 +29,7 @@ class Submodule:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _GitmodulesSection:
     """One section of a `.gitmodules`."""
 
     repo: str
@@ -41,7 +41,7 @@ def naming_advice(url: str) -> str:
     return f"An administrator can allow it with `sandboxd project set NAME --submodule {url}`."
 
 
-class Reach:
+class RepositoryAccess:
     """The server's token is used only for the repositories that an administrator named for the project.
 
     Anyone who can commit can edit a `.gitmodules`. So a submodule that is only listed there is fetched with no token,
@@ -50,7 +50,7 @@ class Reach:
 
     def __init__(self, mirror: Callable[[str, bool], Mirror], normalize: Callable[[str], str]) -> None:
         self._mirror, self._normalize = mirror, normalize
-        self._lists: dict[tuple[Mirror, str], list[_Entry]] = {}  # by commit
+        self._lists: dict[tuple[Mirror, str], list[_GitmodulesSection]] = {}  # by commit
 
     async def find(self, grant: GitGrant, url: str) -> Mirror | None:
         """None if the project has nothing to do with `url`. A private submodule that is not named is refused."""
@@ -104,9 +104,9 @@ class Reach:
         open_: Callable[[str], Awaitable[Mirror | None]],
         ask_remotes: bool,
         ref: str | None = None,
-    ) -> AsyncIterator[_Entry]:
+    ) -> AsyncIterator[_GitmodulesSection]:
         """The submodules of `roots`, and theirs. Only the first root must answer."""
-        waiting = [_Entry(repo, "", ref if repo == roots[0] else None) for repo in roots]
+        waiting = [_GitmodulesSection(repo, "", ref if repo == roots[0] else None) for repo in roots]
         seen = {(repo_key(entry.repo), entry.commit) for entry in waiting}
         for number, parent in enumerate(waiting):
             try:
@@ -119,10 +119,12 @@ class Reach:
             for entry in entries:
                 if (key := (repo_key(entry.repo), entry.commit)) not in seen and len(seen) < _MOST_REPOSITORIES:
                     seen.add(key)
-                    waiting.append(_Entry(entry.repo, posixpath.join(parent.path, entry.path), entry.commit))
+                    waiting.append(
+                        _GitmodulesSection(entry.repo, posixpath.join(parent.path, entry.path), entry.commit)
+                    )
                     yield waiting[-1]
 
-    async def _listed(self, mirror: Mirror, pinned: str | None, ask_remote: bool) -> list[_Entry]:
+    async def _listed(self, mirror: Mirror, pinned: str | None, ask_remote: bool) -> list[_GitmodulesSection]:
         listing = await mirror.refresh() if ask_remote else mirror.held
         if listing is None:
             return []
@@ -137,7 +139,7 @@ class Reach:
             del self._lists[key]
         return found
 
-    async def _read(self, mirror: Mirror, commit: str) -> list[_Entry]:
+    async def _read(self, mirror: Mirror, commit: str) -> list[_GitmodulesSection]:
         query = ("config", "-z", "--no-includes", f"--blob={commit}:.gitmodules", "--get-regexp", r"^submodule\.")
         try:
             settings = dict(
@@ -156,7 +158,7 @@ class Reach:
                 # A repository must not point the server at its own files, or at plain HTTP services beside it.
                 if url.startswith("https:") or origin(url) == origin(parent) or mirror.remote.hosts.of(url):
                     path = settings.get(f"{name.removesuffix('.url')}.path", "")
-                    found.append(_Entry(url, path, pins.get(path)))
+                    found.append(_GitmodulesSection(url, path, pins.get(path)))
         return found
 
 
