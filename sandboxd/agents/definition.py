@@ -69,7 +69,10 @@ class Definition:
 
     @property
     def can_delegate(self) -> bool:
-        """Delegating is a shell command, so it takes a shell as well as someone to delegate to."""
+        """Whether this agent can start children.
+
+        Delegating is a shell command, so it takes a shell as well as someone to delegate to.
+        """
         return self.delegates != () and (self.tools is None or "shell" in self.tools)
 
 

@@ -201,12 +201,18 @@ class Roster:
 
 
 def _is_content(name: str) -> bool:
-    """A skill's folder may be a checkout, or have had its scripts run."""
+    """Whether a file belongs to its skill: hidden files and bytecode do not.
+
+    A skill's folder may be a checkout, or have had its scripts run.
+    """
     return "/." not in name and "/__pycache__/" not in name
 
 
 def _free_filename(files: Files, name: str) -> str:
-    """The obvious name may belong to a file that defines another agent, also in another case on macOS."""
+    """An unused file name for this agent.
+
+    The obvious name may belong to a file that defines another agent, also in another case on macOS.
+    """
     taken = {filename.lower() for filename in files.list()}
     stem = quote(name, safe="")
     candidates = itertools.chain([f"{stem}.md"], (f"{stem}-{number}.md" for number in itertools.count(2)))

@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Builds the FastAPI app from the routes and the middleware."""
 
 import importlib
 import pkgutil

@@ -64,7 +64,10 @@ IdempotencyKey = Annotated[str | None, Header(max_length=255, description="A rep
 
 
 def thread_to(action: Action) -> Any:
-    """`action` serves the audit log, and an early refusal. `control` checks again for what the route then does."""
+    """A dependency that finds the path's thread and authorizes `action` on it.
+
+    `action` serves the audit log, and an early refusal. `control` checks again for what the route then does.
+    """
 
     async def find(plane: ThePlane, who: Who, id: Id, connection: HTTPConnection) -> ThreadGrant:
         grant = await plane.store.read(authorize.thread_grant, who, action, id)

@@ -27,7 +27,10 @@ class Begun(TypedDict):
 
 
 class Provider:
-    """Made for each step of a sign-in, so the provider's keys and the client's secret are always current."""
+    """A client of the company's OpenID Connect provider.
+
+    Made for each step of a sign-in, so the provider's keys and the client's secret are always current.
+    """
 
     def __init__(self, config: OidcConfig, egress: EgressConfig) -> None:
         issuer = config.issuer

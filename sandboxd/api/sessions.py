@@ -65,7 +65,10 @@ async def redeem(plane: Plane, ticket: str) -> str:
 
 
 def _cookie_name(plane: Plane) -> str:
-    """Two servers on one host share the browser's cookies."""
+    """The session cookie's name.
+
+    It holds the installation's id, since two servers on one host share the browser's cookies.
+    """
     return f"sandboxd_{plane.installation}"
 
 

@@ -61,7 +61,10 @@ class Checkout:
         return re.sub(r"^(\w+://)[^/]*@", r"\1", url)
 
     def standing(self, remote: str, branches: Mapping[str, str], others: Sequence[str]) -> PushStatus:
-        """`branches` and `others` are the remote's commits as they are now; what a checkout remembers may be gone."""
+        """What the checkout has that the remote lacks.
+
+        `branches` and `others` are the remote's commits as they are now; what a checkout remembers may be gone.
+        """
         git, head = self.git, self.git.commit("HEAD")
         known = set(git.present([*branches.values(), *others]))
         tips = {name: sha if sha in known else f"refs/remotes/{remote}/{name}" for name, sha in branches.items()}

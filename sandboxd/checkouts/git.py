@@ -21,7 +21,7 @@ class Git:
         return Git(self.root, **self._own | env)
 
     def run(self, *args: str, stdin: Iterable[str] | BufferedReader = (), stdout: IO[bytes] | None = None) -> str:
-        """`stdin` is lines, or a file."""
+        """Runs git. `stdin` is lines, or a file."""
         env = {name: value for name, value in os.environ.items() if name not in _LOCATING}
         try:
             done = subprocess.run(
@@ -42,7 +42,7 @@ class Git:
         return os.fsdecode(done.stdout or b"").removesuffix("\n")
 
     def ask(self, *args: str) -> str | None:
-        """None if git says no."""
+        """Runs git and returns its output, or None if it fails."""
         try:
             return self.run(*args)
         except Problem:
@@ -74,7 +74,7 @@ class Git:
         return os.path.join(self.lfs_folder, oid[:2], oid[2:4], oid)
 
     def submodules(self) -> list[str]:
-        """The paths of those in the index, checked out or not."""
+        """The paths of the submodules in the index, checked out or not."""
         return [
             line.partition("\t")[2] for line in self.lines("ls-files", "-z", "--stage") if line.startswith("160000")
         ]

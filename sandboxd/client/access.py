@@ -42,7 +42,7 @@ def _connect(api: Api, path: str, *parts: str) -> ClientConnection:
 
 
 def _verdict(api: Api, message: str) -> dict[str, Any]:
-    """A text message: a result, a problem, or an empty beat."""
+    """Parses a text message, which is a result or an empty heartbeat, and raises it if it is a problem."""
     verdict: dict[str, Any] = json.loads(message)
     api._check(verdict.get("status", 200), message.encode())
     return verdict
@@ -84,7 +84,10 @@ class Process:
         raise Unreachable("unreachable", f"lost the connection to {self._api.url}, which ends the command")
 
     def write(self, data: bytes) -> None:
-        """Waits while the command does not read, so write on one thread and iterate on another."""
+        """Writes to the command's input.
+
+        It waits while the command does not read, so write on one thread and iterate on another.
+        """
         for piece in _as_room_comes(self._socket, data):
             self._send(b"\0" + piece)
 
@@ -118,7 +121,10 @@ def _as_room_comes(connection: ClientConnection, data: bytes) -> Iterator[bytes]
 
 
 def _hang_up(connection: ClientConnection) -> None:
-    """With a reset: a polite close would wait behind any write that the other end is not reading."""
+    """Closes the connection with a reset.
+
+    A polite close would wait behind any write that the other end is not reading.
+    """
     with suppress(OSError):
         connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         connection.socket.shutdown(socket.SHUT_RDWR)

@@ -27,7 +27,10 @@ class Unreachable(errors.Unavailable):
 
 
 class Api:
-    """Paths are relative to `/v1`. Each `{}` in one takes the next of `parts`, escaped."""
+    """Makes calls to one server's REST API.
+
+    Paths are relative to `/v1`. Each `{}` in one takes the next of `parts`, escaped.
+    """
 
     def __init__(
         self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 120, one_shot: bool = False

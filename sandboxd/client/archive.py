@@ -33,7 +33,10 @@ def _reported(verb: str, path: str) -> Iterator[None]:
 
 
 def pack(source: str) -> Iterator[bytes]:
-    """`source` itself is followed if it is a link; links under it are copied as links. Sockets and devices are not."""
+    """Writes `source` as a tar stream.
+
+    `source` itself is followed if it is a link; links under it are copied as links. Sockets and devices are not.
+    """
     with _reported("read", source):
         mode = os.stat(source).st_mode
     if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
@@ -94,7 +97,9 @@ class _TarMember(tarfile.TarInfo):
 
 
 def unpack(stream: IO[bytes], destination: str, name: str | None = None) -> None:
-    """As `cp -r`: into `destination` if that is a folder, else as it. Only what is under `name` is accepted.
+    """Extracts a tar stream as `cp -r` copies: into `destination` if that is a folder, else as it.
+
+    Only what is under `name` is accepted.
 
     No link below the destination is ever followed, and a file replaces another only once it is whole.
     """

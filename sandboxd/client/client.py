@@ -137,7 +137,7 @@ class Client(Api):
         archived: bool = False,
         page_size: int | None = None,
     ) -> Iterator[Thread]:
-        """Newest first."""
+        """Lists threads, newest first."""
         found = self.pages(
             "/threads",
             parent_id=parent_id,
@@ -156,14 +156,20 @@ class Client(Api):
         return Project(self.request("POST", "/projects", body=settings))
 
     def set_project(self, project: str, /, **settings: Unpack[ProjectChanges]) -> Project:
-        """`egress` and `submodules` replace a list. `add_` and `remove_` edit it, and keep others' edits."""
+        """Changes a project's settings.
+
+        `egress` and `submodules` replace a list. `add_` and `remove_` edit it, and keep others' edits.
+        """
         return Project(self.request("PATCH", "/projects/{}", project, body=settings, repeatable=True))
 
     def projects(self, *, repo: str | None = None) -> Iterator[Project]:
         return map(Project, self.pages("/projects", repo=repo))
 
     def set_secret(self, project: str, name: str, value: str, *, setup_only: bool | None = None) -> None:
-        """`setup_only` keeps it from agents' environments; without it, a secret stays as hidden as it was."""
+        """Sets a project's secret variable.
+
+        `setup_only` keeps it from agents' environments; without it, a secret stays as hidden as it was.
+        """
         body = without_none({"value": value, "setup_only": setup_only})
         self.request("PUT", "/projects/{}/secrets/{}", project, name, body=body)
 
@@ -175,7 +181,7 @@ class Client(Api):
         git: dict[str, str] | None = None,
         trust: bool | None = None,
     ) -> Sandbox:
-        """Returns once the sandbox is ready for commands."""
+        """Creates a sandbox, and returns once it is ready for commands."""
         body = without_none({"project": project, "ref": ref, "git": git, "trust": trust})
         return Sandbox(
             self, self.request("POST", "/sandboxes", body=body, headers=once(), repeatable=True, timeout=None)

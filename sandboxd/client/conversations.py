@@ -30,7 +30,7 @@ def of_hook(event: Mapping[str, Any]) -> str | None:
 
 
 def of_tool_call(params: Mapping[str, Any]) -> str | None:
-    """From the parameters of an MCP `tools/call`, where Codex names its thread by itself."""
+    """The conversation that makes an MCP `tools/call`, from its parameters. Codex names its thread there by itself."""
     codex = (params.get("_meta") or {}).get("x-codex-turn-metadata")
     return _first((params.get("arguments") or {}).get(ARGUMENT), isinstance(codex, dict) and codex.get("thread_id"))
 

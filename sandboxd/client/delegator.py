@@ -20,7 +20,9 @@ NOTICE_CHARACTERS = 9000
 
 
 class Delegator:
-    """A thread's children are its own. Anyone else's hang under an external root.
+    """Starts and follows the caller's children.
+
+    A thread's children are its own. Anyone else's hang under an external root.
 
     That is the one named `key`, or else the `conversation`'s, or else the checkout's.
     """
@@ -134,7 +136,10 @@ class Delegator:
 
 
 def _top_of_checkout(folder: str) -> str | None:
-    """Found without git, since a harness's hooks ask after every tool call."""
+    """The root of the checkout that holds `folder`.
+
+    It is found without git, since a harness's hooks ask after every tool call.
+    """
     while not os.path.exists(os.path.join(folder, ".git")):
         if folder == (folder := os.path.dirname(folder)):
             return None

@@ -91,7 +91,7 @@ class Thread(Record):
 
     @property
     def children(self) -> list[Thread]:
-        """Filled in on the result of `tree`."""
+        """The thread's children. They are filled in only on the result of `tree`."""
         return [Thread(self._api, child) for child in self.raw.get("children", ())]
 
     @property

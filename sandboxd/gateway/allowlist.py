@@ -189,7 +189,7 @@ class Screen:
         self._fields(tool)
 
     def _tool_kind(self, kind: str) -> bool:
-        """Whether it is a web tool."""
+        """Check that this kind of tool is allowed, and say whether it is a web tool."""
         if kind in _WEB_TOOLS:
             self._needs_web("tool", kind)
         elif kind not in self._api.tools:

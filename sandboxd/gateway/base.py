@@ -99,7 +99,7 @@ class GatewayPolicy(Protocol):
         """Who is calling. Refuses if the token is unknown, or its thread is stopped or paused."""
 
     async def reserve(self, caller: Caller, usd: float, so_far: ModelCall) -> None:
-        """Returns once the call may start, with `usd` set aside for it. Refuses if a budget or quota is spent.
+        """Waits until the call may start, and sets `usd` aside for it. Refuses if a budget or quota is spent.
 
         `so_far` is what to record should this process be killed. Unless it returns, `release` must follow.
         """
@@ -108,13 +108,19 @@ class GatewayPolicy(Protocol):
         """Ends the reservation, or the wait for one, of a call that was never sent."""
 
     async def note(self, caller: Caller, usd: float, so_far: ModelCall) -> bool:
-        """Renews both figures. False if another replica took this one for dead, and has charged the call."""
+        """Updates a running call's reservation and its usage so far.
+
+        False if another replica took this one for dead, and has charged the call.
+        """
 
     async def record(self, caller: Caller, call: ModelCall) -> None:
-        """Called once for each model call, before the end of its reply is passed on. Counting tokens is not one."""
+        """Records a model call, once, before the end of its reply is passed on. Counting tokens is not a model call."""
 
     async def egress(self, sandbox_id: str, user: str, token: str) -> EgressGrant:
-        """`user` (`thread`, `exec` or `setup`) and `token` are the proxy credentials; the token may be empty."""
+        """Where a proxied connection of this sandbox may go.
+
+        `user` (`thread`, `exec` or `setup`) and `token` are the proxy credentials; the token may be empty.
+        """
 
     async def refused(self, grant: EgressGrant, host: str, port: int, message: str) -> None: ...
 

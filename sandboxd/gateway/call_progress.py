@@ -11,7 +11,7 @@ _LONGEST_SECONDS = 8
 
 
 async def keep_noting(note: Callable[[float], Awaitable[None]]) -> None:
-    """Runs until it is cancelled. `note` is told how long it will be until the next one."""
+    """Calls `note` at intervals until it is cancelled, each time with how long it will be until the next."""
     pause = FIRST_SECONDS
     while True:
         await asyncio.sleep(pause)

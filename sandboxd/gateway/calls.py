@@ -139,7 +139,10 @@ class Call:
         return response
 
     async def _pass(self, response: web.StreamResponse, events: list[bytes]) -> None:
-        """Only the reply's end waits for the call to be recorded, however the network has grouped its events."""
+        """Meters the events and sends them on to the harness.
+
+        Only the reply's end waits for the call to be recorded, however the network has grouped its events.
+        """
         meter, body, end = self._meter, bytearray(), bytearray()
         for event in events:
             meter.event(event)

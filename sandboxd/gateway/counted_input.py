@@ -24,7 +24,7 @@ class Conversation:
         self._counted.append((_hashes(body), tokens))
 
     def most_tokens(self, body: bytearray) -> int:
-        """An earlier request's tokens, and one for each byte from where this one differs."""
+        """An upper bound on the body's tokens: an earlier request's count, plus one for each byte since they differ."""
         own, most = _hashes(body), len(body)
         for theirs, tokens in self._counted:
             same = next((at for at, (a, b) in enumerate(zip(own, theirs, strict=False)) if a != b), len(theirs))
@@ -33,7 +33,10 @@ class Conversation:
 
 
 class Conversations:
-    """Those that called last. One that is forgotten, as at a restart, only reserves more for its next call."""
+    """The conversations that called last.
+
+    One that is forgotten, as at a restart, only reserves more for its next call.
+    """
 
     def __init__(self) -> None:
         self._latest: OrderedDict[Hashable, Conversation] = OrderedDict()

@@ -50,7 +50,10 @@ def search_fee(request: ModelRequest) -> float:
 
 
 def most_cost(upstream: Upstream, request: ModelRequest, input_tokens: int) -> float:
-    """Every model that it names reads it all with no cache to help, and writes up to its limit."""
+    """The most that a request can cost.
+
+    It assumes that every model named reads it all with no cache, and writes up to its limit.
+    """
     uses = request.web_uses
     tokens = input_tokens + uses * _WEB_RESULT_TOKENS
     # Anthropic bills the whole conversation again after each use of a web tool.

@@ -92,7 +92,7 @@ def _answer(kind: str, body: bytes) -> web.Response:
 
 
 async def _offer_fetch(request: web.BaseRequest, mirror: Mirror) -> web.Response:
-    """Every fetch begins here, so this is where the mirror is brought up to date."""
+    """Refreshes the mirror and answers git's opening request. Every fetch begins here."""
     await mirror.refresh()
     if _version(request):
         body = pktline.encode("version 2\n", "ls-refs\n", "fetch=shallow filter\n") + pktline.FLUSH
@@ -104,7 +104,10 @@ async def _offer_fetch(request: web.BaseRequest, mirror: Mirror) -> web.Response
 
 
 def _serve(mirror: Mirror, current: list[str]) -> list[str]:
-    """Pull requests stay hidden unless they were fetched just now."""
+    """The arguments of `git upload-pack` for this mirror.
+
+    Pull requests stay hidden unless they were fetched just now.
+    """
     hidden = ["refs/pull", *(f"!{ref}" for ref in current)]
     options = [word for ref in hidden for word in ("-c", f"uploadpack.hideRefs={ref}")]
     return [*options, "upload-pack", "--stateless-rpc", str(mirror.path)]
@@ -168,7 +171,7 @@ async def _receive_pack(request: web.BaseRequest, grant: GitGrant, mirror: Mirro
 
 
 async def _check_push(grant: GitGrant, mirror: Mirror, repository: Path, old: str, new: str) -> None:
-    """An agent publishes no carried file that lacks its yes, and erases nobody else's commit."""
+    """Refuses a push that would publish a carried file without consent, or erase someone else's commit."""
     listing = await mirror.refresh()
     if old != listing.branches.get(grant.push_branch or "", ""):
         raise Conflict("diverged", "the branch has moved; fetch it, then try again")
@@ -183,7 +186,7 @@ async def _check_push(grant: GitGrant, mirror: Mirror, repository: Path, old: st
 
 
 async def _check_lfs(grant: GitGrant, oids: set[str]) -> None:
-    """Git sends LFS files before it asks to push."""
+    """Refuses the upload of an LFS file that was carried uncommitted. Git sends LFS files before it asks to push."""
     if oids & (await grant.holds()).lfs:
         raise Forbidden("carried", f"An LFS file of this push was uncommitted when it was carried. {_CARRIED_FIX}")
 

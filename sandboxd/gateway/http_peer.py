@@ -49,7 +49,10 @@ class HttpPeer:
         await other.send(h11.EndOfMessage())
 
     async def refuse(self, status: int, message: str, *headers: tuple[str, str]) -> None:
-        """The message is the status line's reason too: of a refused CONNECT, clients show nothing else."""
+        """Sends an error response.
+
+        The message is the status line's reason too: of a refused CONNECT, clients show nothing else.
+        """
         reason = " ".join(message.split()).encode("ascii", "replace")
         fixed = [("content-type", "text/plain"), ("content-length", str(len(reason) + 1)), ("connection", "close")]
         await self.send(h11.Response(status_code=status, reason=reason, headers=[*fixed, *headers]))

@@ -30,7 +30,7 @@ class Events:
 
 
 class Meter:
-    """One reply in any of the three APIs: Anthropic Messages, OpenAI Responses or Chat Completions."""
+    """Reads one reply's usage, in any of three APIs: Anthropic Messages, OpenAI Responses or Chat Completions."""
 
     def __init__(self) -> None:
         self.usage = Usage()
@@ -178,7 +178,7 @@ def _is_search(part: dict[str, Any]) -> bool:
 
 
 def _tally(usage: Usage, reported: dict[str, Any]) -> Usage:
-    """Counts are running totals, and a later report may leave some out."""
+    """Updates `usage` from a reply's report. Counts are running totals, and a later report may leave some out."""
     details = _table(reported.get("input_tokens_details") or reported.get("prompt_tokens_details"))
     if details or "prompt_tokens" in reported:
         usage.input = _count(reported, "prompt_tokens") or _count(reported, "input_tokens")

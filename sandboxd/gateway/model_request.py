@@ -49,7 +49,10 @@ class ModelRequest:
 def read(
     upstream: Upstream, endpoint: str, body: bytearray, caller: Caller, may_call: Callable[[str], bool]
 ) -> ModelRequest:
-    """`may_call` says whether the caller's provider may use a model of this upstream."""
+    """Parses, checks and amends a request's body.
+
+    `may_call` says whether the caller's provider may use a model of this upstream.
+    """
     screen = Screen(endpoint, upstream.name, upstream.config.allow, caller.project, caller.web_tools)
     try:
         request = _parse(body)
@@ -98,7 +101,10 @@ def _parse(body: bytearray) -> Json:
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
-    """The upstream might read the first of two values, where the checks read the last."""
+    """Builds a JSON object, and refuses a repeated key.
+
+    The upstream might read the first of two values, where the checks read the last.
+    """
     found = dict(pairs)
     if len(found) < len(pairs):
         repeated = next(key for (key, _), first in zip(pairs, [*found, None], strict=False) if key != first)
@@ -117,7 +123,10 @@ def _positive(value: object) -> int | None:
 
 
 def _fallbacks(request: Json, key: str) -> list[Json]:
-    """Anthropic's `fallbacks` are objects or the word `default`, and OpenRouter's `models` are names."""
+    """The request's fallback models, each as an object.
+
+    Anthropic's `fallbacks` are objects or the word `default`, and OpenRouter's `models` are names.
+    """
     listed = request.get(key) or []
     if not isinstance(listed, list):
         return [{"model": None}]
@@ -126,7 +135,10 @@ def _fallbacks(request: Json, key: str) -> list[Json]:
 
 
 def _drop_fallbacks(request: Json, may_call: Callable[[str], bool]) -> bool:
-    """Pi names fallbacks of its own, so those that the thread may not call are left out and not refused."""
+    """Removes the fallback models that the thread may not call.
+
+    Pi names fallbacks of its own, so they are not refused.
+    """
     dropped = False
     for key in ("fallbacks", "models"):
         allowed = [may_call(str(each["model"] or "default")) for each in _fallbacks(request, key)]
@@ -150,7 +162,7 @@ def _attempts(request: Json, model: str) -> list[Attempt]:
 
 
 def _ask_for_usage(request: Json) -> bool:
-    """A Chat stream reports no usage unless it is asked to."""
+    """Makes a Chat stream report its usage, which it does only when asked."""
     options = request.get("stream_options") or {}
     if not request.get("stream") or not isinstance(options, dict) or options.get("include_usage"):
         return False
@@ -159,7 +171,10 @@ def _ask_for_usage(request: Json) -> bool:
 
 
 def _drop_stored_ids(contents: RequestContents) -> bool:
-    """Compatible servers give such items too, with their text in them, so they lose the id and are not refused."""
+    """Removes the ids of reasoning items that could refer to stored state, and says whether there were any.
+
+    Compatible servers give such items too, with their text in them, so they are not refused.
+    """
     for item in contents.bare_reasoning:
         del item["id"]
     return bool(contents.bare_reasoning)

@@ -18,7 +18,10 @@ class OpenCalls:
         self._deciding: dict[object, set[str]] = {}
 
     async def decide(self, ask: Callable[[], Awaitable[_Decision]]) -> _Decision:
-        """Asks again if the thread was cut while the answer was on its way: it may be from before the stop."""
+        """Returns the decision of `ask`.
+
+        It asks again if the thread was cut while the answer was on its way, since that may be from before the stop.
+        """
         ticket = object()
         try:
             while True:

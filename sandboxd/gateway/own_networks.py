@@ -36,7 +36,10 @@ class OwnNetworks:
         self._stale_at = 0.0
 
     async def patterns(self) -> list[str]:
-        """With the addresses of the listed names, since a sandbox could reach them by number or by another name."""
+        """The host patterns that count as private.
+
+        They include the addresses of the listed names, since a sandbox could reach them by number or by another name.
+        """
         if time.monotonic() >= self._stale_at:
             found = [*self._listed, *attached_networks()]
             for pattern in self._listed:

@@ -52,7 +52,10 @@ def error_reply(endpoint: str, status: int, code: str, message: str, *, retry: b
 
 
 def refusal(endpoint: str, problem: Problem) -> web.Response:
-    """Codex retries any status but 400, which Claude Code answers by trying again without its beta features."""
+    """The error reply for a refused call, with a status that the harness will not retry in vain.
+
+    Codex retries any status but 400, which Claude Code answers by trying again without its beta features.
+    """
     if problem.status == 503:
         return error_reply(endpoint, 503, problem.code, problem.message, retry=True)
     # Pi retries on any text with 500 or 429 in it, such as a sum of money, unless these words are there too.

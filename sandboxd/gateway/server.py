@@ -159,7 +159,10 @@ class Gateway:
             raise Invalid("invalid_request", "the request's body did not arrive whole") from None
 
     async def _record(self, caller: Caller, call: ModelCall) -> None:
-        """While the store is down, the end of the reply waits here, so its thread cannot go on spending unseen."""
+        """Records a finished call.
+
+        While the store is down, the end of the reply waits here, so its thread cannot go on spending unseen.
+        """
         try:
             await self._patiently(partial(self._policy.record, caller, call))
         except Exception:

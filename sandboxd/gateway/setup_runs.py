@@ -16,7 +16,10 @@ class _Run:
 
 
 class SetupRuns:
-    """They are kept in memory only: a sandbox's connections arrive at the replica that runs its set-up."""
+    """The credentials of the set-up commands that are running.
+
+    They are kept in memory only: a sandbox's connections arrive at the replica that runs its set-up.
+    """
 
     def __init__(self) -> None:
         self._runs: dict[str, _Run] = {}

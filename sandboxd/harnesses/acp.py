@@ -22,8 +22,11 @@ def _transcript(state: Path) -> Path:
 
 
 class Acp(RpcAgent):
-    """ACP has no system prompt, and loading a session is optional. So the first prompt of a session carries the
-    instructions, and what was said before if the agent cannot recall it."""
+    """The adapter for ACP agents.
+
+    ACP has no system prompt, and loading a session is optional. So the first prompt of a session carries the
+    instructions, and what was said before if the agent cannot recall it.
+    """
 
     title = "The ACP agent"
     can_warm = False
@@ -126,7 +129,10 @@ class Acp(RpcAgent):
         self.tasks.start(self._prompt(turn, text))
 
     async def _prompt(self, turn: Turn, text: str) -> None:
-        """The answer to this request is the end of the turn."""
+        """Send a prompt and wait for its answer, which is the end of the turn.
+
+        The answer to this request is the end of the turn.
+        """
         async with self.reading("session/prompt", essential=True):
             await self._converse(turn, text)
             turn.idle.set()
@@ -176,7 +182,10 @@ class Acp(RpcAgent):
             await self._tool(turn, update)
 
     async def _tool(self, turn: Turn, update: Json) -> None:
-        """A call is announced while its input is still being written, and each update has only what changed."""
+        """Log a tool call's start and end from its updates.
+
+        A call is announced while its input is still being written, and each update has only what changed.
+        """
         id = update["toolCallId"]
         call = self._calls.setdefault(id, {"name": update.get("title") or "tool"})
         call.update({key: value for key, value in update.items() if value is not None})

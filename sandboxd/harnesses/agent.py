@@ -42,12 +42,15 @@ def text_of(content: Any) -> str:
 
 
 def _whole_characters(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which no harness or model API takes."""
+    """Replace lone surrogates. JSON can hold half of a surrogate pair, which no harness or model API takes."""
     return text.encode(errors="replace").decode()
 
 
 class Agent(Harness):
-    """A subclass speaks one protocol. `launch` needs no thread, so that it can be done ahead; `configure` does."""
+    """The base class of the adapters of coding agents.
+
+    A subclass speaks one protocol. `launch` needs no thread, so that it can be done ahead; `configure` does.
+    """
 
     title: str
     can_warm = True
@@ -278,7 +281,7 @@ class Agent(Harness):
 
     @property
     def abilities(self) -> Abilities:
-        """Those of the thread's own model, which is the first."""
+        """The abilities of the thread's own model, which is the first in the spec."""
         return next(iter(self.spec.models.values()), Abilities())
 
     @property
@@ -286,7 +289,10 @@ class Agent(Harness):
         return f"{self.host.gateway_url}/models/{self.spec.upstream}"
 
     def instructions(self) -> str:
-        """Ours, then the repository's. In a sandbox no harness reads the repository's configuration by itself."""
+        """The harness's instructions: ours, then the repository's.
+
+        In a sandbox no harness reads the repository's configuration by itself.
+        """
         theirs = "" if self.host.local else repository_instructions(self.host.cwd)
         closed = read_only.refusal(self.host, self.host.off_limits)  # Codex cannot be told why a call was declined.
         return "\n\n".join(filter(None, (self.spec.instructions, closed, theirs)))
@@ -305,7 +311,10 @@ class Agent(Harness):
         draft.replace(draft.with_suffix(""))
 
     async def ask_permission(self, tool: str, input: Any, answer: Callable[[bool, str], Json]) -> None:
-        """`answer` makes the harness's reply from a person's decision and message."""
+        """Ask a person to permit something that the harness wants to do.
+
+        `answer` makes the harness's reply from a person's decision and message.
+        """
         if self.unattended or not self.turn:
             self.channel.send(answer(self.unattended, "No turn is running."))
             return
@@ -314,7 +323,7 @@ class Agent(Harness):
         await self.host.emit({"type": "permission.requested", "request_id": id, "tool": tool, "input": input})
 
     def retrying(self, turn: Turn, reason: str, detail: str, delay: float = 0) -> None:
-        """The harness is about to repeat a call that the provider refused: stop it if that is hopeless or too slow.
+        """Count the harness's retry of a call that the provider refused, and stop it if that is hopeless or too slow.
 
         A cut connection is not reported here. It may be our own server restarting, and gets every retry.
         """
@@ -329,7 +338,10 @@ class Agent(Harness):
             await self.abort(drop_queued=False)
 
     async def report_usage(self, model: str | None, *, input: int, output: int, read: int, written: int) -> None:
-        """The gateway counts every call but those of a local thread on its own login. `input` includes the cache's."""
+        """Log a model call that the gateway did not count: one of a local thread on its own login.
+
+        `input` includes the cache's.
+        """
         if not self.spec.gateway and (input or output):
             await self.host.emit(
                 {

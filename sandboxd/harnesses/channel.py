@@ -59,7 +59,7 @@ class Channel:
         return not (self.ended.done() or self._broken.done())
 
     def give_up(self, problem: Problem) -> None:
-        """The two sides are out of step: whatever waits on the harness, now or later, raises this."""
+        """Fail whatever waits on the harness, now or later, because the two sides are out of step."""
         if not self._broken.done():
             self._broken.set_result(problem)
 
@@ -92,7 +92,10 @@ class Channel:
         return outcome
 
     async def close(self) -> None:
-        """Asked politely, each harness saves its conversation and ends its commands."""
+        """End the process: close its input, then terminate it, then kill it.
+
+        Asked politely, each harness saves its conversation and ends its commands.
+        """
         self._process.stdin.close()
         for patience, insist in ((0.3, self._process.terminate), (2, self._process.kill)):
             if not (await asyncio.wait([self.ended], timeout=patience))[0]:

@@ -82,7 +82,10 @@ class Claude(Agent):
         return login | _PATIENT_ENV | self._models_env()
 
     def _models_env(self) -> dict[str, str]:
-        """Its subagents and side calls ask for a family. One that the upstream lacks becomes the thread's own model."""
+        """The variables that tell Claude Code its models and their limits.
+
+        Its subagents and side calls ask for a family. One that the upstream lacks becomes the thread's own model.
+        """
         spec, abilities = self.spec, self.abilities
         if not (spec.models and spec.model):
             return {}
@@ -266,7 +269,10 @@ class Claude(Agent):
             turn.idle.set()
 
     async def _usage(self, result: Json) -> None:
-        """`modelUsage` covers subagents, unlike `usage`, but is a running total that a resume carries on."""
+        """Report the tokens used since the last result.
+
+        `modelUsage` covers subagents, unlike `usage`, but is a running total that a resume carries on.
+        """
         before = self._totals
         self._totals = {model: [usage[name] for name in _TOTALS] for model, usage in result["modelUsage"].items()}
         if before is None:

@@ -93,7 +93,10 @@ class Codex(RpcAgent):
         return list(json.loads(printed)["models"])
 
     async def warm(self) -> None:
-        """Codex makes its history database when a conversation is first written to, so one is written and deleted."""
+        """Start Codex, and have it create its history database.
+
+        Codex makes its history database when a conversation is first written to, so one is written and deleted.
+        """
         await super().warm()
         if not self.host.local:
             with suppress(RequestFailed):  # Another version may lack one of these calls.
@@ -107,7 +110,10 @@ class Codex(RpcAgent):
         await self.call("thread/inject_items", {"threadId": thread, "items": [item]})
 
     def _settings(self) -> Json:
-        """Nothing here names `cwd`: Codex would write it into config.toml as trusted, and load its .codex/."""
+        """The settings with which a conversation is started or resumed.
+
+        Nothing here names `cwd`: Codex would write it into config.toml as trusted, and load its .codex/.
+        """
         spec = self.spec
         # A user's own policy may keep tokens from commands, and the `sandboxd` command needs its own.
         ours = {name: value for name, value in self.host.env.items() if name.startswith("SANDBOXD_")}
@@ -191,7 +197,10 @@ class Codex(RpcAgent):
         return True  # After an overflow, Codex compacts as its next turn starts.
 
     def history_files(self) -> list[Path]:
-        """A fork's own file goes on from its parent's. On someone's machine that one is not a copy, so it is spared."""
+        """The conversation's rollout files.
+
+        A fork's own file goes on from its parent's. On someone's machine that one is not a copy, so it is left out.
+        """
         own = Path(self._rollout) if self._rollout else None
         others = sorted(path for path in self.host.state.glob("codex/sessions/**/*.jsonl") if path != own)
         return [*(others if self.spec.fork_of else []), *([own] if own and own.exists() else [])]
@@ -237,7 +246,10 @@ class Codex(RpcAgent):
                     turn.reply_cut()
 
     async def _usage(self, turn: Turn, usage: Json) -> None:
-        """Codex repeats its last figures after a call that failed or that a steer cut short."""
+        """Report a model call's tokens, unless they are a repeat.
+
+        Codex repeats its last figures after a call that failed or that a steer cut short.
+        """
         if usage == self._last_usage:
             return
         self._last_usage, turn.retries, last = usage, 0, usage["last"]

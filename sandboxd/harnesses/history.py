@@ -69,7 +69,10 @@ class History:
         return _counted(len(found), "earlier message that was refused", "earlier messages that were refused")
 
     def drop_last_tool_calls(self) -> str:
-        """The API took everything before these, so what it refuses is most likely in them."""
+        """Leave out the inputs and results of the last tool calls.
+
+        The API took everything before these, so what it refuses is most likely in them.
+        """
         steps = [block for block in self._blocks() if _type(block) in _CALL_INPUTS or _result_field(block)][::-1]
         results = list(takewhile(_result_field, steps))
         calls = list(takewhile(lambda block: not _result_field(block), steps[len(results) :]))
@@ -116,7 +119,7 @@ def _entry(line: bytes) -> Json:
 
 
 def _line(entry: Json, size: int) -> bytes:
-    """Padded to its old size, since Codex's index and its forks know a line by its offset."""
+    """An entry as a JSON line, padded to its old size, since Codex's index and its forks know a line by its offset."""
     return json.dumps(entry, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace").ljust(size)
 
 
@@ -167,7 +170,7 @@ def _rewrite(block: Json, field: str, change: Callable[[str], str]) -> bool:
 
 
 def _note_for(text: str) -> str:
-    """Never longer than the text, so that its line keeps its size."""
+    """The note that replaces a text. It is never longer than the text, so that its line keeps its size."""
     return NOTE if len(text) >= len(NOTE) else text and "-"
 
 

@@ -197,7 +197,10 @@ class Pi(Agent):
         await self._command("abort")
 
     async def compact(self) -> bool:
-        """Pi has tried by itself, but it spares the latest 20,000 tokens, and knows only some APIs' wording."""
+        """Have Pi summarise nearly all of the conversation.
+
+        Pi has tried by itself, but it keeps the latest 20,000 tokens, and knows only some APIs' wording.
+        """
         try:
             await self._use_settings(_SETTINGS | _KEEP_LITTLE)
             await self._command("compact")
@@ -285,7 +288,10 @@ class Pi(Agent):
         )
 
     async def _dialog(self, request: Json) -> None:
-        """Pi has no permissions of its own, but a user's extension may ask for one."""
+        """Answer an extension's dialog, or pass it on as a request for permission.
+
+        Pi has no permissions of its own, but a user's extension may ask for one.
+        """
         reply = {"type": "extension_ui_response", "id": request["id"]}
         method, options = request["method"], request.get("options") or []
         agreeing = [option for option in options if re.match(r"(?i)\W*(yes|allow|approve|accept|ok)\b", option)]

@@ -53,7 +53,10 @@ class _Output:
         return bytes(rest)
 
     async def discard(self) -> None:
-        """A closed pipe would kill a background job with SIGPIPE, and a full one would block it."""
+        """Keep reading the pipe, and drop what comes.
+
+        A closed pipe would kill a background job with SIGPIPE, and a full one would block it.
+        """
         while await self.pipe.read(_CHUNK):
             pass
 
@@ -106,4 +109,4 @@ class Shell(Harness):
             self._process.terminate()
 
     async def close(self) -> None:
-        """There is no process between turns, and background jobs live until the thread is stopped."""
+        """Do nothing: there is no process between turns, and background jobs live until the thread is stopped."""

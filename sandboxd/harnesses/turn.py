@@ -41,13 +41,13 @@ class Turn:
         self._new_message = True
 
     def reply_cut(self) -> None:
-        """The reply met the output limit, so the next one is the rest of the same message."""
+        """Note that the reply met the output limit, so the next one is the rest of the same message."""
         self.cuts += 1
         if not self._new_message:  # It may have been cut before any text.
             self._cut_part = self.answer
 
     def reply_begins_again(self) -> None:
-        """The harness asks for the forgotten reply anew, so what it had said is no part of the answer."""
+        """Take the forgotten reply out of the answer, since the harness asks for it anew."""
         self._cut_part, self.forgotten = self._cut_part.removesuffix(self.forgotten), ""
 
     async def say(self, text: object) -> None:

@@ -1,4 +1,4 @@
-"""From the loader to the runner: gives it its settings and its links."""
+"""Starts the runner from the loader, with its settings and its links."""
 
 import asyncio
 import os

@@ -17,7 +17,10 @@ class OldRunner(Unavailable):
 
 
 def new_key() -> str:
-    """A container's marker is secret, so that no data that crosses its link can pass for an attach."""
+    """Make the key that marks each attach to a container.
+
+    A container's marker is secret, so that no data that crosses its link can pass for an attach.
+    """
     return secrets.token_hex(16)
 
 

@@ -133,7 +133,7 @@ class _Transport(asyncio.Transport):
         return 0, _CHUNK
 
     def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
-        """The stream's credits set the pace."""
+        """Do nothing: the stream's credits set the pace."""
 
     def get_protocol(self) -> asyncio.BaseProtocol:
         return self.protocol

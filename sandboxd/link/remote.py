@@ -62,7 +62,10 @@ async def run(
     on_stdout: Sink | None = None,
     on_stderr: Sink | None = None,
 ) -> int:
-    """The exit status: 128 plus the signal if killed, 127 for a missing program. Cancelling kills the process."""
+    """Run the process and return its exit status: 128 plus the signal if killed, 127 for a missing program.
+
+    Cancelling kills the process.
+    """
     stream = await link.open(
         "process", {"argv": list(argv), "env": dict(env or {}), "cwd": cwd, "proxy": proxy, "stdin": stdin is not None}
     )

@@ -23,7 +23,10 @@ class Malformed(Problem):
 
 
 def check(method: str, result: object) -> None:
-    """Raises Malformed if it has not. Fields that the type does not name are allowed, for a newer runner's sake."""
+    """Raises Malformed unless the answer has its type.
+
+    Fields that the type does not name are allowed, for a newer runner's sake.
+    """
     if method in RESULTS and not _fits(result, RESULTS[method]):
         raise Malformed(method)
 

@@ -122,7 +122,10 @@ class Link:
     @overload
     async def call(self, method: Literal["events"], params: m.EventsParams) -> None: ...
     async def call(self, method: str, params: Mapping[str, object]) -> object:
-        """The handler's result, or its Problem. Calls start in the order in which they were made."""
+        """Call the peer, and return its handler's result or raise its Problem.
+
+        Calls start in the order in which they were made.
+        """
         id = self._request(frames.CALL, method, params)
         reply = self._replies[id] = asyncio.get_running_loop().create_future()
         try:

@@ -63,7 +63,7 @@ class Stream:
             yield data
 
     async def write(self, data: bytes) -> None:
-        """Waits for credit. Concurrent writes do not interleave."""
+        """Send the bytes, waiting for credit. Concurrent writes do not interleave."""
         async with self._writing:
             at = 0
             while at < len(data):

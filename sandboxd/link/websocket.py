@@ -20,7 +20,10 @@ class HandshakeRefused(OSError):
 
 
 class WebSocket(SocketWire):
-    """Message boundaries mean nothing to a link, so fragments are passed on as they come."""
+    """A WebSocket connection as a byte stream.
+
+    Message boundaries mean nothing to a link, so fragments are passed on as they come.
+    """
 
     close_code: int | None = None
     _left = 0
@@ -68,7 +71,7 @@ def _frame(opcode: int, payload: bytes) -> bytes:
 
 
 async def connect(url: str, credential: str, ca: str | None = None, proxy: str | None = None) -> WebSocket:
-    """`url` is http or https. `proxy` is an HTTP proxy, which is asked for a tunnel."""
+    """Open a WebSocket. `url` is http or https. `proxy` is an HTTP proxy, which is asked for a tunnel."""
     target = urlsplit(url)
     secure = target.scheme == "https"
     port = target.port or (443 if secure else 80)

@@ -11,7 +11,7 @@ class Wire(Protocol):
         """The next bytes, or none at the end."""
 
     async def send(self, data: bytes) -> None:
-        """Waits while the connection is backed up."""
+        """Send the bytes, waiting while the connection is backed up."""
 
     def close(self) -> None: ...
 

@@ -34,7 +34,7 @@ class ProviderInfo:
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """Prices are US dollars for a million tokens."""
+    """One model of the catalogue. Prices are US dollars for a million tokens."""
 
     id: str
     """As `--model` takes it for this provider."""

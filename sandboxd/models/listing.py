@@ -44,7 +44,10 @@ async def list_models(outbound: Outbound, upstream: Upstream) -> dict[str, Known
 
 
 def _price(row: dict[str, Any]) -> Price | None:
-    """OpenRouter gives dollars for one token, as text, and -1 where the price depends on the routing."""
+    """The price in a row of the list, or None if it has no fixed one.
+
+    OpenRouter gives dollars for one token, as text, and -1 where the price depends on the routing.
+    """
     pricing = row.get("pricing") or {}
     base = _rates(pricing)
     if min(base.get("input", -1), base.get("output", -1)) < 0:

@@ -91,7 +91,10 @@ def bundled(upstream: str) -> dict[str, Known]:
 
 
 def _with_long_cache(rates: Rates) -> Rates:
-    """The table lacks OpenAI's 12-hour cache, which costs 2.5 times the input on models that charge for writes."""
+    """Adds the rate for writes to the long cache.
+
+    The table lacks OpenAI's 12-hour cache, which costs 2.5 times the input on models that charge for writes.
+    """
     return replace(rates, cache_write_1h=2.5 * rates.input) if rates.cache_write else rates
 
 

@@ -1,4 +1,4 @@
-"""Volumes have no quota, so the runner measures its own."""
+"""Measures how much a sandbox's volume holds, since volumes have no quota."""
 
 import asyncio
 import os
@@ -13,7 +13,10 @@ GROWTH = 8 * 2**20  # what a sandbox that is over its limit may still write, so 
 
 
 class Disk:
-    """A walk is costly, so it happens only when the file system as a whole has grown enough to matter."""
+    """Watches the volume's size against its limit.
+
+    A walk is costly, so it happens only when the file system as a whole has grown enough to matter.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context

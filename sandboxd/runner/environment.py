@@ -68,7 +68,7 @@ class Environment:
                 path.with_suffix(".new").replace(path)
 
     def anonymous(self, home: Path, cwd: Path, attended: bool = False) -> dict[str, str]:
-        """For a process that belongs to nobody yet."""
+        """The environment of a process that belongs to no thread yet."""
         env = {**self._base, "PWD": str(cwd)} | ({} if attended else UNATTENDED)
         if self._settings.isolated:
             env |= {"HOME": str(home), "PATH": f"{env['PATH']}:{home}/.local/bin"}
@@ -88,7 +88,10 @@ def _quoted(text: str) -> str:
 
 
 def _gitconfig(git: GitSettings, gateway: str) -> str:
-    """Git's system level, so that a repository's own settings still win."""
+    """The text of the sandbox's git configuration.
+
+    It is git's system level, so that a repository's own settings still win.
+    """
     entries = [("include.path", "/etc/gitconfig")]
     entries += [("user.name", git.get("name") or "sandboxd"), ("user.email", git.get("email") or "sandboxd@localhost")]
     for rewrite in git.get("rewrites") or ():

@@ -24,7 +24,10 @@ def _spellings(folder: Path, *, local: bool) -> list[str]:
 
 
 class HarnessHost:
-    """A spare harness has a host before it has a thread; the thread that claims it takes the host with it."""
+    """One harness's folder, process mark and confinement.
+
+    A warm harness has a host before it has a thread; the thread that claims it takes the host with it.
+    """
 
     def __init__(self, context: Context, name: str) -> None:
         self._context = context
@@ -77,7 +80,7 @@ class HarnessHost:
                 self.cwd = self._copy / self.cwd.resolve().relative_to(checkout.resolve())
 
     async def _refresh_copy(self, checkout: Path) -> None:
-        """Each turn sees the present workspace. The folder itself stays, as a live harness is in it."""
+        """Copy the workspace anew for a read-only role's turn. The folder itself stays, as a live harness is in it."""
         self._copy.mkdir(parents=True, exist_ok=True)
         await self.clear_copy()
         code, said = await self._context.processes.tool("cp", "-a", f"{checkout}/.", str(self._copy))
@@ -103,7 +106,7 @@ class HarnessHost:
             await self.journal.room()
 
     def harness_processes(self) -> tuple[list[LiveProcess], list[LiveProcess]]:
-        """Under the live harness: itself with its helpers, and its commands, which get sessions of their own."""
+        """The live harness's processes: itself with its helpers, and its commands, which get sessions of their own."""
         if not self.child or not self.live:
             return [], []
         entries = {entry.pid: entry for entry in self._context.system.processes([self.mark])}
@@ -118,5 +121,5 @@ class HarnessHost:
         return [e for e in family if e.session == harness], [e for e in family if e.session != harness]
 
     def give_to(self, thread_id: str) -> None:
-        """Harnesses record absolute paths, so the folder stays where it is."""
+        """Make this folder the thread's home, by a symlink. Harnesses record absolute paths, so it cannot move."""
         os.symlink(self.folder.name, self._settings.homes / thread_id)

@@ -12,7 +12,10 @@ AT_ONCE = 4
 
 
 async def end_when_memory_is_short(system: System, threads: Collection[Thread], warm_harnesses: WarmHarnesses) -> None:
-    """Runs until it is cancelled. `threads` is a live view. The longest idle go first, and only as many as must."""
+    """End idle harnesses whenever memory is short, until cancelled.
+
+    `threads` is a live view. The longest idle go first, and only as many as must.
+    """
     while True:
         await asyncio.sleep(TICK)
         idle = sorted((each for each in threads if each.host.live and not each.running), key=lambda each: each.ended_at)

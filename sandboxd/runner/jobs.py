@@ -34,7 +34,7 @@ TIMED_OUT = 124  # as timeout(1) has it
 
 
 class CannotRun(Exception):
-    """Reported as a shell would: a line on standard error, and 127 or 126."""
+    """The command could not be started. It is reported as a shell would: a line on standard error, and 127 or 126."""
 
     def __init__(self, program: str, error: OSError) -> None:
         self.text = f"{program}: {error.strerror}\n"
@@ -66,7 +66,7 @@ class Jobs:
 
     @asynccontextmanager
     async def _job(self, params: JobParams, stdin: bool, tty: Sequence[int] | None = None) -> AsyncIterator[Job]:
-        """Leaving by an exception kills all that it started."""
+        """Start a command for the length of the block. Leaving by an exception kills all that it started."""
         context = self._context
         cwd = context.settings.folder(params.get("cwd"))
         mark = context.system.mark_of(os.urandom(12).hex())

@@ -20,7 +20,10 @@ def failure(error: Exception) -> Outcome:
 
 
 class LimitFailures:
-    """Made when a turn starts. The kernel counts for the whole sandbox, and does not say whom it hit."""
+    """Finds out whether a turn failed on one of the sandbox's limits.
+
+    Made when a turn starts. The kernel counts for the whole sandbox, and does not say whom it hit.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -48,7 +48,10 @@ def _memory() -> tuple[int, int, int]:
 
 
 def _beside(protected: Collection[Path]) -> Iterator[str]:
-    """Landlock can only allow, so "all but these" is spelled as whatever lies beside them and their ancestors."""
+    """The paths that stay writable when `protected` is not.
+
+    Landlock can only allow, so "all but these" is spelled as whatever lies beside them and their ancestors.
+    """
     paths = {path.resolve() for path in protected}
     ancestors = {parent for path in paths for parent in path.parents}
     for folder in ancestors:
@@ -93,7 +96,7 @@ class Linux(System):
         return child
 
     def _sacrifice(self, pid: int) -> None:
-        """At the memory limit, the kernel is to kill any child before the runner."""
+        """Make the kernel kill this child before the runner at the memory limit."""
         if self._isolated:
             with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
                 score.write(b"1000")
@@ -130,7 +133,7 @@ class Linux(System):
         return ruleset
 
     def remember(self, mark: int) -> None:
-        """These marks need no help."""
+        """Do nothing: on Linux a process cannot shed its mark."""
 
     def processes(self, marks: Collection[int]) -> list[LiveProcess]:
         found = []

@@ -42,7 +42,10 @@ EVERY_MARK = range(-1, 2**63)  # -1 is none
 
 
 class Runner:
-    """What threads need is imported with the first of them, so that `hello` and `exec` do not wait for it."""
+    """Handles the control plane's calls in one sandbox.
+
+    What threads need is imported with the first of them, so that `hello` and `exec` do not wait for it.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -168,7 +171,10 @@ class Runner:
 
 
 async def _compile_cli(context: Context) -> None:
-    """A server on another Python sends no bytecode, and confined threads cannot write any."""
+    """Compile the bundled CLI to bytecode.
+
+    A server on another Python sends no bytecode, and confined threads cannot write any.
+    """
     package = context.settings.bundle / "sandboxd"
     if package.is_dir() and not (package / f"cli/__pycache__/dispatch.{sys.implementation.cache_tag}.pyc").exists():
         await asyncio.sleep(1)

@@ -28,7 +28,7 @@ def bash_env(env: dict[str, str]) -> dict[str, str]:
 
 
 class ToolWatch:
-    """For a tool whose shell could not print the note, as when the shell itself was killed."""
+    """Reports running out of memory for a tool whose shell could not print the note, as when it was killed itself."""
 
     def __init__(self, system: System, tell_agent: Callable[[str], None]) -> None:
         self._system, self._tell_agent = system, tell_agent

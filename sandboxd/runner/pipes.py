@@ -18,7 +18,7 @@ class Pipe:
         self._ready = asyncio.Event()
 
     def _read(self) -> bytes | None:
-        """None while it is empty. The end closes it."""
+        """Read what is there: None while the pipe is empty, and no bytes at its end, which closes it."""
         try:
             data = b"" if self.closed else os.read(self.fd, CHUNK)
         except BlockingIOError:
@@ -30,7 +30,7 @@ class Pipe:
         return data
 
     async def copy(self, sink: Callable[[bytes], Awaitable[None]], exited: asyncio.Future[int]) -> None:
-        """Until the end, or until what was written before `exited` has been read."""
+        """Copy to `sink` until the end, or until what was written before `exited` has been read."""
         exited.add_done_callback(lambda _: self._ready.set())
         left = LARGEST_PIPE
         while left > 0:
@@ -45,7 +45,7 @@ class Pipe:
                 await self._wait(self._loop.add_reader, self._loop.remove_reader)
 
     async def write(self, data: bytes) -> None:
-        """What a process no longer reads is dropped."""
+        """Write to the process. What a process no longer reads is dropped."""
         rest = memoryview(data)
         with suppress(OSError):
             while rest and not self.closed:

@@ -80,13 +80,16 @@ class Processes:
         return child
 
     def _reap(self) -> None:
-        """PID 1 inherits every orphan, so it reaps whatever has ended."""
+        """Reap every process that has ended, since PID 1 inherits every orphan."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 self._ended(*ended)
 
     def _await(self, pid: int) -> None:
-        """Any other runner may share its process, so it waits for its own children only."""
+        """Wait for one child to end.
+
+        A runner that is not PID 1 may share its process, so it reaps only its own children.
+        """
         ended = os.waitpid(pid, 0)
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._ended, *ended)

@@ -53,7 +53,10 @@ class System:
         yield None
 
     def remember(self, mark: int) -> None:
-        """Call before ending anything: a process that shed its environment is known only by a parent that lives."""
+        """Note which processes have this mark, before any is ended.
+
+        A process that shed its environment is known only by a parent that lives.
+        """
         self.processes([mark])
 
     def processes(self, marks: Collection[int]) -> list[LiveProcess]:

@@ -21,7 +21,7 @@ POLITE = 1.5  # seconds that a stop gives the harness for each of interrupting a
 
 
 async def _attempt(work: Awaitable[None], seconds: float) -> None:
-    """For a harness that is about to be killed anyway."""
+    """Give `work` that long, and ignore its failure: the harness is about to be killed anyway."""
     with suppress(Exception):
         async with asyncio.timeout(seconds):
             await work
@@ -50,7 +50,10 @@ class Thread:
         return self._turn is not None and not self._turn.done()
 
     async def command(self, command: CommandParams) -> CommandResult:
-        """Nothing here waits on a harness or on the log without a deadline, so a stop is never held up."""
+        """Carry out a command of the control plane, in order.
+
+        Nothing here waits on a harness or on the log without a deadline, so a stop is never held up.
+        """
         async with self._order:
             match command["op"]:
                 case "turn":
@@ -145,7 +148,7 @@ class Thread:
         self._steers.append(self._context.background(self._steer(message, self._steers[-1:])))
 
     def _tell_agent(self, text: str) -> None:
-        """A message of the runner's own, whose id means nothing to the control plane."""
+        """Steer the agent with a message of the runner's own, whose id means nothing to the control plane."""
         self._queue_steer({"id": f"runner-{os.urandom(6).hex()}", "text": text})
 
     async def _steer(self, message: MessageText, earlier: list[asyncio.Task[None]]) -> None:

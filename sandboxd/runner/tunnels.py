@@ -30,7 +30,7 @@ class Tunnels:
         return f"http://{credentials}127.0.0.1:{self._servers[to].sockets[0].getsockname()[1]}"
 
     def use(self, link: Link | None) -> None:
-        """With no link, new connections wait for the next one."""
+        """Send new connections over this link. With no link, they wait for the next one."""
         self.link = link
         if link:
             self._up.set()
@@ -47,7 +47,7 @@ class Tunnels:
             writer.close()
 
     async def connect(self, params: ConnectParams, stream: Stream) -> None:
-        """The other direction: a connection from the control plane to something that listens in here."""
+        """Join a stream from the control plane to a port that listens in this sandbox."""
         for address in ("127.0.0.1", "::1"):
             try:
                 connection = await asyncio.open_connection(address, params["port"])

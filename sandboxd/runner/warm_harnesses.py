@@ -23,7 +23,7 @@ class WarmHarness:
 
 
 class WarmHarnesses:
-    """At most one of each harness, and only of those that the control plane asked for."""
+    """The runner's warm harnesses: at most one for each provider that the control plane asked for."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -37,7 +37,7 @@ class WarmHarnesses:
         return [warmed.host.mark for warmed in self._by_provider.values()]
 
     async def warm(self, provider: str) -> bool:
-        """Whether a warm harness of this provider is ready."""
+        """Start a warm harness of this provider if there is none, and say whether one is ready."""
         if not self._context.settings.isolated or provider == "shell" or provider not in harnesses.installed():
             return False
         if not self._wanted:
@@ -48,7 +48,10 @@ class WarmHarnesses:
         return await self._fill(provider) is not None
 
     def expire_later(self) -> None:
-        """Once a sandbox has threads, its spares last as long as their idle harnesses. Until then they are its use."""
+        """End the warm harnesses after the idle time, once no turn runs.
+
+        This is only for a sandbox that has threads: until then they are what it is for.
+        """
 
         def expire() -> None:
             if self._context.turns_running:

@@ -13,7 +13,10 @@ INSTALLATION_LABEL = "sandboxd.installation"
 
 @dataclass(frozen=True)
 class SandboxSpec:
-    """Limits come from the `[sandbox]` section; all else reaches a sandbox over its link."""
+    """What a runtime needs to start one sandbox.
+
+    Limits come from the `[sandbox]` section; all else reaches a sandbox over its link.
+    """
 
     id: str
     image: str
@@ -40,7 +43,9 @@ class Stats(TypedDict, total=False):
 
 
 class Runtime(Protocol):
-    """Every method may be repeated, also after a restart of the control plane.
+    """Starts, connects to and removes sandboxes.
+
+    Every method may be repeated, also after a restart of the control plane.
 
     Each touches only what carries this installation's label, and raises Unavailable("engine_down") when it cannot
     tell: a failure never looks like an absence.
@@ -63,7 +68,9 @@ class Runtime(Protocol):
         """
 
     async def require_isolation(self, id: str, link: Link) -> None:
-        """Called with each link once it serves, before the sandbox is given any work or secret.
+        """Check that the sandbox is cut off from the network.
+
+        Called with each link once it serves, before the sandbox is given any work or secret.
 
         Unavailable("network_policy") if the sandbox has a network that it should not. If it gets one later, the link
         is closed.

@@ -35,7 +35,7 @@ class WebSocketWire:
         await self._socket.send_bytes(data)
 
     def close(self) -> None:
-        """`DialIns` closes the socket once its link has ended."""
+        """Do nothing: `DialIns` closes the socket once its link has ended."""
 
 
 @dataclass

@@ -12,7 +12,10 @@ _REDIAL_SECONDS = 2
 
 
 class HostRuntime:
-    """A machine that is not connected may be asleep, or dialling another replica: its absence proves nothing."""
+    """The runtime of people's own machines.
+
+    A machine that is not connected may be asleep, or dialling another replica: its absence proves nothing.
+    """
 
     def __init__(self, patience: float = 8) -> None:
         """`patience` covers a machine's longest pause between two dials."""
@@ -40,7 +43,7 @@ class HostRuntime:
         return link
 
     async def require_isolation(self, id: str, link: Link) -> None:
-        """A person's machine keeps its network."""
+        """Do nothing: a person's machine keeps its network."""
 
     async def observe(self, id: str) -> Observed:
         return (await self.list()).get(id, Observed("missing", "offline"))
@@ -50,7 +53,7 @@ class HostRuntime:
         return awake | dict.fromkeys(self._asleep, Observed("missing", has_volume=True))
 
     async def sleep(self, id: str) -> None:
-        """The runner ends its processes, and an up-to-date one takes its place."""
+        """Tell the runner to end its processes and restart, up to date."""
         if id in self._met and id not in self.dialins.connected():
             with suppress(LinkClosed):  # whoever closed its link to put it to sleep has made it dial again
                 await self.dialins.connect(id, _REDIAL_SECONDS)
@@ -60,7 +63,7 @@ class HostRuntime:
             await self.dialins.hang_up(id, dial.RESTART)
 
     async def remove(self, id: str) -> None:
-        """`sandboxd host` deletes its own state and ends. The user's folders are never touched."""
+        """Tell `sandboxd host` to delete its own state and end. The user's folders are never touched."""
         self._met.discard(id)
         self._asleep.discard(id)
         await self.dialins.hang_up(id, dial.LEAVE)
@@ -69,7 +72,7 @@ class HostRuntime:
         return {}
 
     async def mark_busy(self, id: str, busy: bool) -> None:
-        """Nothing moves a machine."""
+        """Do nothing: nothing moves a machine."""
 
     async def close(self) -> None:
         await self.dialins.close()

@@ -29,7 +29,7 @@ _TOKENS: Final = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_w
 
 @dataclass(frozen=True)
 class Levels:
-    """The whole installation at one instant."""
+    """The values of the gauges: the whole installation at one instant."""
 
     threads: Mapping[str, int]
     sandboxes: Mapping[str, int]

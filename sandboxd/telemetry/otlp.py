@@ -25,7 +25,10 @@ _SCOPE = InstrumentationScope("sandboxd", __version__)
 
 
 class Sender:
-    """It calls the exporter itself, because the SDK's batch processor drops what fails to export."""
+    """Sends spans to the collector.
+
+    It calls the exporter itself, because the SDK's batch processor drops what fails to export.
+    """
 
     def __init__(self, installation: str, *, content: bool) -> None:
         self._content = content
@@ -37,7 +40,10 @@ class Sender:
             self._resource = self._resource.merge(Resource({"service.name": "sandboxd"}))
 
     async def send(self, spans: Sequence[Span]) -> bool:
-        """Whether the collector took them all. It uses a daemon thread, so a slow collector cannot delay an exit."""
+        """Send the spans, and say whether the collector took them all.
+
+        It uses a daemon thread, so a slow collector cannot delay an exit.
+        """
         taken: Future[bool] = Future()
 
         def export() -> None:
@@ -66,7 +72,7 @@ class Sender:
         return False
 
     def close(self) -> None:
-        """Also cuts short the retries of a `send` in another thread."""
+        """Shut the exporter down, which also cuts short the retries of a `send` in another thread."""
         self._exporter.shutdown()
 
     def _requests(self, spans: Sequence[Span]) -> Iterator[list[ReadableSpan]]:
@@ -106,7 +112,7 @@ def _nanoseconds(at: float) -> int:
 
 
 def _configured_timeout() -> float:
-    """In seconds, as OpenTelemetry's Python exporters read these variables."""
+    """The export timeout in seconds, as OpenTelemetry's Python exporters read these variables."""
     for name in ("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "OTEL_EXPORTER_OTLP_TIMEOUT"):
         with suppress(ValueError):
             if (seconds := float(os.environ.get(name, ""))) > 0:

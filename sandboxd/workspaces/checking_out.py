@@ -31,7 +31,10 @@ _FOLDERS = ("hooks", "info", "objects/info", "objects/pack", "refs/heads", "refs
 
 
 async def place(link: Link, mirror: Mirror, source: Source, branch: str) -> None:
-    """One round trip if the sandbox already holds the remote's present state, two otherwise."""
+    """Check `source` out in the sandbox.
+
+    It takes one round trip if the sandbox already holds the remote's present state, and two otherwise.
+    """
     argv = ["sh", "-c", _SCRIPT, "checkout", branch, source.commit or "none", source.branch or ""]
     argv.append("partial" if source.restricted else "")
     failure = f"Cannot check out {source.ref} of {source.repo}"

@@ -20,7 +20,7 @@ _CONFIG = "[safe]\n\tdirectory = *\n[core]\n\tquotePath = false\n[http]\n\tlowSp
 
 
 class GitFailed(Problem):
-    """Its message is what git said."""
+    """A git command failed. The message is what git said."""
 
     def __init__(self, said: str, output: str = "") -> None:
         super().__init__("git", said)

@@ -60,7 +60,10 @@ def _is_agents(branch: str | None) -> bool:
 
 
 def trusted_trunk(listing: Listing) -> list[str]:
-    """The first branch that is pushed to an empty repository becomes its default, even if it is an agent's."""
+    """The default branch's commit, unless that branch is an agent's.
+
+    The first branch that is pushed to an empty repository becomes its default, even if it is an agent's.
+    """
     return [listing.trunk] if listing.trunk and not _is_agents(listing.default) else []
 
 

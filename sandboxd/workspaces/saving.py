@@ -40,7 +40,10 @@ async def ask(link: Link, action: str, cwd: str | None = None, **given: object) 
 
 
 async def pack(link: Link, source: Source | None, into: Sink, *, everything: bool, lasting: bool = False) -> None:
-    """A `lasting` snapshot builds only on the default branch, since any other may be deleted from the remote."""
+    """Takes a snapshot of a sandbox's work.
+
+    A `lasting` snapshot builds only on the default branch, since any other may be deleted from the remote.
+    """
     bases = [source.trunk, None if lasting else source.commit] if source else []
     start = {"start": source.commit, "upstream": source.branch} if source else {}
     await _pack(link, into, None, bases=list(filter(None, bases)), everything=everything, enclosing=False, **start)
@@ -64,7 +67,7 @@ async def _apply(link: Link, saved: AsyncIterable[bytes], action: str, before: s
 
 
 async def begin_repository(link: Link, repo: str) -> None:
-    """An empty one, which knows its remote and has not asked it."""
+    """Makes an empty repository in the sandbox, which knows its remote and has not asked it."""
     await step(link, ["sh", "-c", _BEGIN, "begin", repo], "checkout", "Cannot make the repository")
 
 
@@ -84,7 +87,10 @@ def _among(known: list[str], named: list[str]) -> list[str]:
 
 
 async def restore(link: Link, saved: AsyncIterable[bytes], *, self_contained: bool, offline: bool = False) -> None:
-    """If the snapshot is `self_contained`, an LFS object that it lacks was lacking where it was taken, too."""
+    """Puts a snapshot back into a sandbox.
+
+    If the snapshot is `self_contained`, an LFS object that it lacks was lacking where it was taken, too.
+    """
     tolerant = "export GIT_LFS_SKIP_DOWNLOAD_ERRORS=1\n" if self_contained else ""
     await _apply(link, saved, "unpack" if offline else "restore", tolerant)
 

@@ -41,7 +41,10 @@ class Workspaces:
         return normalize(repo, self._urls)
 
     def mirror(self, repo: str, anonymous: bool = False) -> Mirror:
-        """An `anonymous` mirror is a copy of its own, which holds only what the remote gives out with no token."""
+        """The server's mirror of a repository.
+
+        An `anonymous` mirror is a copy of its own, which holds only what the remote gives out with no token.
+        """
         key = repo_key(repo), anonymous
         if key not in self._mirrors:
             self._mirrors[key] = Mirror(Remote(repo, self.hosts, self.git, anonymous=anonymous), self.git)

@@ -14,6 +14,6 @@ class Slots:
 
     @asynccontextmanager
     async def take(self, caller: str) -> AsyncIterator[None]:
-        """Waits in the caller's own line, so nobody else is held up."""
+        """Holds one of the caller's slots. It waits in the caller's own line, so nobody else is held up."""
         async with self._of.setdefault(caller, asyncio.Semaphore(AT_ONCE)):
             yield

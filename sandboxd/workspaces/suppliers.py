@@ -24,7 +24,10 @@ _LFS = _ENTER + '{ cat "$(git rev-parse --git-common-dir)/lfs/objects/$2" || cat
 
 
 class Supplier(Protocol):
-    """`path` is a repository's place in the workspace. What a supplier lacks, it leaves out without a word."""
+    """A place that can supply the commits and LFS objects that work builds on.
+
+    `path` is a repository's place in the workspace. What a supplier lacks, it leaves out without a word.
+    """
 
     async def commits(self, path: str, wanted: Collection[str], known: Collection[str], into: Objects) -> None: ...
 
@@ -32,7 +35,7 @@ class Supplier(Protocol):
 
 
 class FromMirror:
-    """What the project's mirror holds already. It asks no remote."""
+    """Supplies what the project's mirror holds already. It asks no remote."""
 
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror

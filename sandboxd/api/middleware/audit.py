@@ -1,4 +1,4 @@
-"""Goes with each request from start to end: cuts it short if its token ends, and writes the audit log."""
+"""Middleware that writes each request to the audit log, and cuts the request short if its token ends."""
 
 import asyncio
 import re

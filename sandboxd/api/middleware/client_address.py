@@ -1,4 +1,4 @@
-"""Where a request really comes from."""
+"""Finds the address or the sandbox that a request really comes from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

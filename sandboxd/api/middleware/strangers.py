@@ -17,7 +17,9 @@ _REMEMBERED = 50_000
 
 
 class Strangers:
-    """Credentials that have not worked here yet are checked a few at a time, with addresses taking turns.
+    """Limits callers whose credentials have not worked here yet.
+
+    Those are checked a few at a time, with addresses taking turns.
 
     A valid credential is never refused, since a whole company may come from one proxy's address.
     """
@@ -31,7 +33,10 @@ class Strangers:
 
     @asynccontextmanager
     async def checking(self, address: str, credential: str) -> AsyncIterator[None]:
-        """The block looks the credential up, and raises `Unauthorized` if it is not valid."""
+        """Wait for a turn to check an unknown credential.
+
+        The block looks the credential up, and raises `Unauthorized` if it is not valid.
+        """
         key = digest(credential)
         try:
             if key not in self._known:

@@ -82,7 +82,7 @@ class OpenRequest:
         )
 
     def _own_entry(self, status: int | None) -> audit.Entry | None:
-        """None for a request that the audit log does not record."""
+        """This request's line for the audit log, or None if the log does not record it."""
         method, route = self.scope.get("method", "GET"), self.scope.get("route")
         changes = method not in ("GET", "HEAD") and not getattr(route, "path", "").endswith(_UNRECORDED)
         if self.who is None or route is None or not (changes or self.audited):
@@ -93,7 +93,7 @@ class OpenRequest:
         return replace(entry, id=self._entry_id)
 
     async def record_start(self) -> None:
-        """Write its line before it does anything, so that a server that is killed loses only the outcome."""
+        """Write the request's audit line before it does anything, so that a killed server loses only the outcome."""
         if not self._entry_id and (entry := self._own_entry(None)):
             writing = self.among.record(entry)
             # SQLite commits changes in the order that they come, so a spawn need not wait for this one.

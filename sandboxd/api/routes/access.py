@@ -53,7 +53,10 @@ Isolated = Annotated[Sandbox, Depends(_isolated)]
 
 
 class _Download(StreamingResponse):
-    """Holds the sandbox until the response is over. A failure part-way leaves the body visibly unfinished."""
+    """A streamed file download.
+
+    Holds the sandbox until the response is over. A failure part-way leaves the body visibly unfinished.
+    """
 
     def __init__(self, first: bytes, rest: AsyncIterator[bytes], held: AsyncExitStack) -> None:
         async def chunks() -> AsyncIterator[bytes]:
@@ -125,7 +128,10 @@ def _parse(model: type[M], message: str | bytes) -> M:
 
 
 async def _relay(socket: WebSocket, *directions: Coroutine[None, None, None]) -> None:
-    """Run until one direction returns. Beats find a caller that left while its input was being held back."""
+    """Relay a WebSocket until one direction returns.
+
+    Heartbeats find a caller that left while its input was being held back.
+    """
 
     async def beat() -> None:
         while True:

@@ -54,7 +54,10 @@ def _config(plane: Plane) -> OidcConfig:
 
 
 async def _provider(plane: Plane, request: Request) -> "Provider":
-    """Anyone can make the server call the provider, so each use counts against the caller's address."""
+    """A client of the sign-in provider.
+
+    Anyone can make the server call the provider, so each use counts against the caller's address.
+    """
     config, opened = _config(plane), token_limits.of(request.scope)
     opened.among.strangers.count(opened.address)
     module = await asyncio.to_thread(importlib.import_module, "sandboxd.api.oidc")

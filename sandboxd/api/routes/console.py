@@ -103,7 +103,10 @@ async def static_file(request: Request, path: str) -> Response:
 
 @cache
 def _page() -> str:
-    """Naming every module up front saves a round trip for each level of imports."""
+    """The console's HTML, with a preload link for each module.
+
+    Naming every module up front saves a round trip for each level of imports.
+    """
     paths = sorted(path.relative_to(_FILES).as_posix() for path in _FILES.rglob("*.js"))
     links = "".join(f'<link rel="modulepreload" href="/console/static/{path}">' for path in paths)
     return (_FILES / "index.html").read_text().replace("<!-- modules -->", links)

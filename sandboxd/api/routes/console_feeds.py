@@ -40,11 +40,14 @@ class FeedRequest(Request):
 
 
 class _Over(Exception):
-    """Ends the socket; the page comes back, perhaps to another replica."""
+    """Raised to end the socket. The page then reconnects, perhaps to another replica."""
 
 
 async def _roots(plane: Plane, who: Principal, wanted: listing.Filter) -> AsyncIterator[str]:
-    """The ids of the newest roots; and of those that have changed, their views and which have children."""
+    """The feed of root threads.
+
+    It gives the ids of the newest, and for those that changed, their views and which have children.
+    """
     async with aclosing(following.roots(plane.store, who, wanted)) as changes:
         async for change in changes:
             views = [view.model_dump() for view in change.changed]
@@ -87,7 +90,10 @@ async def feeds(socket: WebSocket, plane: ThePlane, who: Who) -> None:
             raise _Over
 
     async def recheck() -> None:
-        """The feeds end when the session expires. The page takes the empty message as a sign of life."""
+        """Check the session now and then, and end the feeds once it has expired.
+
+        The page takes the empty message as a sign of life.
+        """
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
             await sessions.token_of(socket)

@@ -68,7 +68,7 @@ async def get_trace(
     template = plane.config.telemetry.trace_url
 
     def render(tx: Tx) -> str:
-        """A large trace takes a while to encode, so that too stays off the event loop."""
+        """Read the trace and encode it, both off the event loop, since a large one takes a while."""
         trace = traces.trace(tx, grant, limit)
         return TraceView(
             trace_id=trace.trace_id,

@@ -107,7 +107,10 @@ def pack_of(folder: str, number: int) -> str:
 
 
 def base_of(folder: str, number: int) -> Base | None:
-    """Its objects are in `base_pack_of`, unless it names no commit."""
+    """The base of the part with this number, if it has one.
+
+    Its objects are in `base_pack_of`, unless it names no commit.
+    """
     try:
         with open(os.path.join(folder, BASES), "rb") as file:
             base = Base(**json.load(file)[number])

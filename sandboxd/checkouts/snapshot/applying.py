@@ -30,7 +30,10 @@ _ALL_BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
 
 
 def take_objects(git: Git, folder: str, number: int, part: Part, remote: str = "origin", *, own: bool = False) -> None:
-    """Changes no branch and no file of the work tree. A sandbox's `own` objects come back as they were, odd or not."""
+    """Copies a snapshot's objects into a repository.
+
+    It changes no branch and no file of the work tree. A sandbox's `own` objects come back as they were, odd or not.
+    """
     if base := base_of(folder, number):
         _take_base(git, folder, number, base, own)
     if missing := set(part.needs) - set(git.present(part.needs)):
@@ -115,14 +118,17 @@ def apply(root: str, source: IO[bytes], *, carry: bool, offline: bool = False) -
 
 
 def _close_submodules(git: Git, wanted: set[str]) -> None:
-    """Empties those that the base has checked out, and the saved workspace had not."""
+    """Empties the submodules that the base has checked out, and the saved workspace had not."""
     for path in git.submodules():
         if git.inner(path) and os.path.join(git.root, path) not in wanted:
             git.ask("--literal-pathspecs", "submodule", "-q", "deinit", "-f", "--", path)
 
 
 def _open_submodules(git: Git, wanted: set[str] | None) -> None:
-    """One whose commit is unpushed, or whose remote is gone, fails here. Its own part then makes it."""
+    """Checks out the `wanted` submodules, or all of them.
+
+    One whose commit is unpushed, or whose remote is gone, fails here. Its own part then makes it.
+    """
     for path in git.submodules() if os.path.exists(os.path.join(git.root, ".gitmodules")) else ():
         if wanted is None:
             git.ask("submodule", "-q", "update", "--init", "--recursive", "--", path)

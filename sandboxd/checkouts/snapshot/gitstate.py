@@ -55,7 +55,7 @@ def _object_names(path: str) -> Iterator[str]:
 
 
 def _whole(git: Git, commits: list[str]) -> list[str]:
-    """Those whose history is all there. A reflog may outlive what it names."""
+    """Those of the objects whose history is all there. A reflog may outlive what it names."""
     try:
         git.run("rev-list", "--quiet", "--objects", "--stdin", "--not", "--all", stdin=commits)
     except Problem:
@@ -99,7 +99,7 @@ def put_back(git: Git, parked: str) -> None:
 
 
 def _move(source: str, target: str) -> None:
-    """Folders are merged, but a repository is replaced whole."""
+    """Moves a file or folder into place. Folders are merged, but a repository is replaced whole."""
     if os.path.isdir(source) and os.path.isdir(target) and not os.path.isdir(os.path.join(source, "objects/pack")):
         for name in os.listdir(source):
             _move(os.path.join(source, name), os.path.join(target, name))

@@ -79,7 +79,10 @@ def stage_all(git: Git) -> list[str]:
 
 
 def _start(git: Git, start: str | None, upstream: str | None) -> str | None:
-    """Commits that the thread merged in from its starting branch are not its changes."""
+    """The commit from which the thread's changes are counted.
+
+    Commits that the thread merged in from its starting branch are not its changes.
+    """
     merged = upstream and git.ask("merge-base", "HEAD", f"refs/remotes/origin/{upstream}")
     carried = git.commit(START)
     if merged and start and merged != start and git.is_ancestor(start, merged):
@@ -227,7 +230,7 @@ def _nested(git: Git, untracked: list[str]) -> list[str]:
 
 
 def _empty_folders(git: Git) -> Iterator[str]:
-    """Those with no file at any depth, which no tree can hold. The index has all other files by now."""
+    """The folders with no file at any depth, which no tree can hold. The index has all other files by now."""
     for folder in git.lines("ls-files", "-z", "-o", "--directory", "--exclude-standard"):
         if folder[-1] == "/" and not any(files for _, _, files in os.walk(os.path.join(git.root, folder))):
             yield folder

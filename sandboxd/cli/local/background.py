@@ -24,7 +24,7 @@ def local_client() -> Client | None:
 
 
 def start(log: Path) -> tuple[Client, int]:
-    """Returns a client and the process id, once the server answers."""
+    """Starts the server, and returns a client and the process id once it answers."""
     with log.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "sandboxd", "serve", "--data-dir", discovery.data_dir()],

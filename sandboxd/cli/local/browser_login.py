@@ -21,7 +21,10 @@ def _result(address: str) -> dict[str, str]:
 
 
 def sign_in(client: Client) -> str:
-    """A new token. The code is of no use without the verifier, which leaves this process only for the server."""
+    """Signs in through the browser, and returns a new token.
+
+    The code is of no use without the verifier, which leaves this process only for the server.
+    """
     verifier = os.urandom(32).hex()
     result: dict[str, str] = {}
 

@@ -167,7 +167,10 @@ def _edit(path: Path, edit: Callable[[Table], None]) -> Change:
 
 
 def _point(path: Path, connect: bool) -> Change:
-    """Codex and Pi do not put an MCP server's instructions before the model, so a few lines point to the tools."""
+    """Adds or removes the lines of an instructions file that point to sandboxd's tools.
+
+    Codex and Pi do not put an MCP server's instructions before the model.
+    """
     before = _read(path)
     if connect and _POINTER in before:
         return Change(path, before, before)

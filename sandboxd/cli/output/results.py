@@ -1,4 +1,4 @@
-"""How a wait ends: with a report, a failure, a question or a timeout."""
+"""Prints how a wait ends: with a report, a failure, a question or a timeout."""
 
 from __future__ import annotations
 

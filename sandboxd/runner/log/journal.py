@@ -1,4 +1,4 @@
-"""One thread's way into the spool."""
+"""Writes one thread's events to the spool."""
 
 import time
 from contextlib import suppress

@@ -31,7 +31,7 @@ class Secrets:
         self._forms = {form for value in self.values for form in _forms(value)}
 
     def mask(self, text: str) -> str:
-        """For a whole text. It may have been cut from a longer one, in the middle of a secret."""
+        """Mask the secrets in a whole text. It may have been cut from a longer one, in the middle of a secret."""
         parts, at = [], 0
         for start, end in merged([*self.find(text), *self.find_cut_short(text), *self._find_beheaded(text)]):
             parts += [text[at:start], MASK]
@@ -95,7 +95,7 @@ def _forms(value: str) -> set[str]:
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that touch or overlap joined."""
+    """The spans in order, with those that touch or overlap joined."""
     joined: list[Span] = []
     for start, end in sorted(spans):
         if joined and start <= joined[-1][1]:

@@ -35,7 +35,10 @@ class Record(NamedTuple):
 
 
 class Spool:
-    """The file is only ever read after a restart. When it cannot be written, events still flow from memory."""
+    """The queue of events that the control plane has not committed, with a copy in a file.
+
+    The file is only ever read after a restart. When it cannot be written, events still flow from memory.
+    """
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -66,7 +69,7 @@ class Spool:
         self._file.truncate(self._written)
 
     def add(self, event: SpooledEvent) -> None:
-        """Never waits. Any event but output is on disk when this returns."""
+        """Number an event and queue it, without waiting. Any event but output is on disk when this returns."""
         thread = event["thread"]
         last = self._merging.get(thread)
         if last and event["type"] == "output" and all(last[key] == event[key] for key in _SAME_RUN):
@@ -110,7 +113,7 @@ class Spool:
         self._total += record.size
 
     def acknowledge(self, seq: int) -> None:
-        """The control plane has committed everything up to `seq`."""
+        """Drop the events up to `seq`, which the control plane has committed."""
         self._next = max(self._next, seq + 1)
         while self._records and self._records[0].seq <= seq:
             record = self._records.popleft()

@@ -9,7 +9,10 @@ _CPU_PERIOD = 100_000
 
 
 def describe(name: str, image: str, labels: dict[str, str], key: str, limits: SandboxConfig) -> dict[str, Any]:
-    """Whatever an image or the engine's defaults could loosen is set here."""
+    """The engine's description of a sandbox's container.
+
+    Whatever an image or the engine's defaults could loosen is set here.
+    """
     return {
         "Image": image,
         "Labels": labels,

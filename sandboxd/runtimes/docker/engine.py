@@ -51,7 +51,10 @@ _retrying = tenacity.retry(
 
 
 class _OnePool(UnixHTTPAdapter):
-    """The library keeps a pool for each URL, so calls about different containers would share no connection."""
+    """An HTTP adapter with one connection pool for all URLs.
+
+    The library keeps a pool for each URL, so calls about different containers would share no connection.
+    """
 
     def get_connection(self, url: Any, proxies: Any = None) -> Any:
         return super().get_connection("engine", proxies)
@@ -112,7 +115,7 @@ class Engine:
             raise self._down(error) from error
 
     async def attach(self, name: str) -> Attachment | None:
-        """None if the engine will not attach to that container."""
+        """Attach to a container's input and output. None if the engine will not."""
         version = (self._api or await self.run(lambda api: api)).api_version
         try:
             async with asyncio.timeout(_CALL_SECONDS):

@@ -123,7 +123,7 @@ class DockerRuntime:
             raise
 
     async def require_isolation(self, id: str, link: Link) -> None:
-        """A container has no network to be cut off from."""
+        """Do nothing: a container has no network to be cut off from."""
 
     async def observe(self, id: str) -> Observed:
         def work(api: APIClient) -> Observed:
@@ -183,7 +183,7 @@ class DockerRuntime:
         }
 
     async def mark_busy(self, id: str, busy: bool) -> None:
-        """Docker moves no container."""
+        """Do nothing: Docker moves no container."""
 
     async def close(self) -> None:
         for id in list(self._wires):
@@ -194,7 +194,7 @@ class DockerRuntime:
         return f"sandboxd.{self._installation}.{id}"
 
     def _detach(self, id: str) -> None:
-        """An attach that nobody reads would hang the container's removal."""
+        """Close the attach to this sandbox. One that nobody reads would hang the container's removal."""
         if wire := self._wires.pop(id, None):
             wire.close()
 
@@ -227,7 +227,7 @@ class DockerRuntime:
         return False
 
     def _discard(self, api: APIClient, id: str) -> None:
-        """The labels decide, as they do in `list`: a container may have been renamed, or copied."""
+        """Remove the sandbox's containers, found by label as in `list`: one may have been renamed, or copied."""
         for found in api.containers(all=True, quiet=True, filters=self._labelled(id)):
             with suppress(NotFound):
                 api.remove_container(found["Id"], force=True, v=True)  # `v` is for an image's own volumes, not ours

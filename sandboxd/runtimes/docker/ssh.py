@@ -19,7 +19,10 @@ def command(host: str) -> list[str]:
 
 
 class Bridge:
-    """Each connection to `path` becomes the input and output of an `ssh` of its own, so no byte passes through us."""
+    """Listens on a local socket for the remote engine.
+
+    Each connection to `path` becomes the input and output of an `ssh` of its own, so no byte passes through us.
+    """
 
     def __init__(self, host: str) -> None:
         self._command = command(host)

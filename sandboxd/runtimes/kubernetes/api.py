@@ -64,7 +64,7 @@ class KubernetesApi:
         reraise=True,
     )
     async def call(self, method: str, path: str, body: Json | None = None, **query: object) -> Json:
-        """`path` is within the sandboxes' namespace, unless it starts with a slash."""
+        """Make one API call. `path` is within the sandboxes' namespace, unless it starts with a slash."""
         async with self._request(method, path, body, query, _CALL_SECONDS) as response:
             answer: Json = await response.json()
             return answer
@@ -73,7 +73,7 @@ class KubernetesApi:
         return await self._unless((404,), "GET", path)
 
     async def create(self, kind: str, body: Json) -> Json | None:
-        """None if it exists."""
+        """Create an object and return it, or None if it exists."""
         return await self._unless((409,), "POST", kind, body, fieldValidation="Strict")
 
     async def patch(self, path: str, body: Json) -> None:

@@ -46,7 +46,7 @@ class Canary:
             )
 
     async def require(self) -> None:
-        """As `check`, but waits for the first verdict."""
+        """Raises if the policy is ignored, as `check` does, but waits for the first verdict."""
         unknown = self._enforced is None and self._config.kubernetes.network != "open"
         if unknown and (problem := await asyncio.shield(self._start_check())):
             raise Unavailable(problem.code, problem.message)

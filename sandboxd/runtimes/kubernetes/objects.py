@@ -11,7 +11,10 @@ CONTAINER = "sandbox"
 
 
 def busy_annotations(busy: bool) -> Json:
-    """For Cluster Autoscaler and Karpenter. Without a mark, the first never moves a pod that has no controller."""
+    """The annotations that tell Cluster Autoscaler and Karpenter whether a pod may be moved.
+
+    Without a mark, the first never moves a pod that has no controller.
+    """
     return {
         "cluster-autoscaler.kubernetes.io/safe-to-evict": "false" if busy else "true",
         "karpenter.sh/do-not-disrupt": "true" if busy else None,
@@ -27,7 +30,7 @@ def claim(config: Config, metadata: Json) -> Json:
 
 
 def secret(metadata: Json, credential: str, owner: Json) -> Json:
-    """It is deleted with the claim that owns it."""
+    """The Secret with a sandbox's credential. It is deleted with the claim that owns it."""
     reference = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"} | {
         k: owner["metadata"][k] for k in ("name", "uid")
     }
@@ -105,7 +108,10 @@ def _pod(config: Config, metadata: Json, spec: Json, aliases: list[Json]) -> Jso
 
 
 def merge(base: Any, over: Any) -> Any:
-    """Tables merge by key and lists of named items by name; anything else in `over` replaces what `base` has."""
+    """Lay `over` on `base`.
+
+    Tables merge by key and lists of named items by name; anything else in `over` replaces what `base` has.
+    """
     if isinstance(base, dict) and isinstance(over, dict):
         return base | {key: merge(base.get(key), value) for key, value in over.items()}
     if _named(base) and _named(over):
@@ -122,5 +128,5 @@ def _amounts(cpus: float, memory: int) -> Json:
 
 
 def _literal(text: str) -> str:
-    """The kubelet expands $(NAME) in commands and variables."""
+    """Escape `$`, since the kubelet expands $(NAME) in commands and variables."""
     return text.replace("$", "$$")

@@ -46,7 +46,7 @@ class Pods:
         return [{"ip": address, "hostnames": [host]} for address in sorted({entry[4][0] for entry in found})]
 
     async def create(self, kind: str, body: Json) -> Json | None:
-        """None if it exists."""
+        """Create an object and return it, or None if it exists."""
         try:
             return await self.api.create(kind, body)
         except ApiRefused as refusal:
@@ -88,7 +88,7 @@ class Pods:
                 await next_change(changed, wake_at - now)
 
     async def started(self, name: str, reached: Callable[[Json], bool]) -> Json:
-        """As `wait`, with the deadline that Kubernetes does not set for a pending pod."""
+        """Wait as `wait` does, with the deadline that Kubernetes does not set for a pending pod."""
         seconds = self.settings.start_timeout_seconds
         if pod := await self.wait(name, reached, seconds):
             return pod

@@ -7,7 +7,7 @@ from sandboxd.runtimes.kubernetes.pods import Pods
 
 
 async def check_cluster(config: Config) -> dict[str, str]:
-    """What was found. The first fault is raised, with its fix."""
+    """Check the cluster, and return what was found. The first fault is raised, with its fix."""
     pods = Pods(config.kubernetes, new_id("check"))
     canary = Canary(config, pods)
     try:

@@ -11,7 +11,10 @@ _REACHING_SECONDS = 30
 
 
 def reaches(host: str, port: str, word: str = "") -> bool:
-    """A mesh's proxy accepts any connection, so only the listener's own word shows that it was reached."""
+    """Whether this address takes a connection and, if there is a `word`, answers with it.
+
+    A mesh's proxy accepts any connection, so only the listener's own word shows that it was reached.
+    """
     try:
         with socket.create_connection((host, int(port)), timeout=1) as connection:
             return not word or connection.recv(len(word)) == word.encode()

@@ -36,13 +36,16 @@ class KubernetesRuntime:
         bundle.version()  # fixes what this server hands out
 
     async def check(self, image: str) -> str:
-        """Only a node can tell what an image's name stands for, so the name is its id."""
+        """Check the cluster, and return the image's name.
+
+        Only a node can tell what an image's name stands for, so the name is its id.
+        """
         await self._pods.watch.check()
         self._canary.check()
         return image
 
     async def check_limits(self) -> str:
-        """A kubelet does not start without these controllers."""
+        """Say which limits are enforced. It needs no check: a kubelet does not start without their controllers."""
         return "memory, cpus enforced; for pids, set the kubelet's podPidsLimit"
 
     async def start(self, spec: SandboxSpec) -> None:
@@ -89,7 +92,7 @@ class KubernetesRuntime:
         return [entry["ip"] for entry in pod.get("status", {}).get("podIPs", [])] if pod and _alive(pod) else []
 
     async def stats(self, id: str) -> Stats:
-        """A pod's use is known to the cluster's own monitoring, not to its API."""
+        """Return nothing: a pod's use is known to the cluster's own monitoring, not to its API."""
         return {}
 
     async def mark_busy(self, id: str, busy: bool) -> None:

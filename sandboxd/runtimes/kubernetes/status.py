@@ -91,7 +91,7 @@ def trouble(pod: Json) -> Trouble | None:
 
 
 def observed(pod: Json, has_volume: bool, dialled: bool) -> Observed:
-    """A runner dials in before the kubelet has reported that it runs."""
+    """The sandbox's state, from its pod. A dial counts as running, since it comes before the kubelet's report."""
     if reason := ending(pod):
         return Observed("exited", reason, has_volume)
     if dialled or state(pod, "running"):

@@ -51,7 +51,10 @@ class Tripwire:
             self._listener.close()
 
     async def _watch(self, id: str, link: Link) -> None:
-        """The sandbox's keeper answers a closed link with a new one, which `require_isolation` then refuses."""
+        """Close the link if the pod ever reaches the network.
+
+        The sandbox's keeper answers a closed link with a new one, which `require_isolation` then refuses.
+        """
         try:
             while not link.closed:
                 await asyncio.sleep(WATCH_SECONDS)

@@ -40,7 +40,7 @@ class Hold:
 
 
 async def read(git: Git, repository: Path, head: str | None, states: Collection[str]) -> Carried:
-    """`states` are commits of what was on disk and what was staged."""
+    """Reads what was uncommitted in a carry. `states` are commits of what was on disk and what was staged."""
     changes = [change for state in states for change in await compare(git, repository, head or EMPTY_TREE, state)]
     files: dict[str, list[str]] = {}
     for change in changes:

@@ -58,7 +58,7 @@ class Outgoing:
         return (await self.git.run(self.repository, *command, stdin=self.revisions)).splitlines()
 
     async def commits(self, *options: str) -> list[Commit]:
-        """Newest first."""
+        """The commits that would be published, newest first."""
         command = ("log", "-z", "--format=%H%x00%an%x00%s", *options, "--ignore-missing", "--stdin")
         fields = readable(await self.git.run(self.repository, *command, stdin=self.revisions)).split("\0")
         return [Commit(*(text[:200] for text in fields[at : at + 3])) for at in range(0, len(fields) - 2, 3)]

@@ -18,7 +18,7 @@ class PushLog(Protocol):
     async def add(self, branch: str, commits: Collection[str]) -> None: ...
 
     async def find(self, commits: Collection[str]) -> dict[str, bool]:
-        """Those that were pushed, each with whether a restricted sandbox did it."""
+        """Those of the commits that sandboxd pushed, each with whether a restricted sandbox did it."""
 
     async def unlogged(self, branches: Collection[str]) -> Mapping[str, Unlogged]:
         """Those of the branches that the log has nothing of."""

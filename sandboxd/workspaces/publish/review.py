@@ -18,7 +18,7 @@ Part = Literal["changes", "carried", "commits"]
 
 @dataclass(frozen=True)
 class ChangedFile:
-    """The counts of lines are None for a binary file."""
+    """One file of a diff. The counts of lines are None for a binary file."""
 
     path: str
     old_path: str | None
@@ -37,7 +37,10 @@ class Review:
     async def of(
         cls, work: Work, mirror: Mirror | None, source: Source | None, branch: str | None, published: list[str]
     ) -> Self:
-        """What is on the sandbox's own `branch` still counts as its work. `published` stands in for a lost remote."""
+        """Lays a thread's work out for review.
+
+        What is on the sandbox's own `branch` still counts as its work. `published` stands in for a lost remote.
+        """
 
         def outgoing() -> Outgoing:
             refs = mirror.held.refs if mirror and mirror.held else {}

@@ -28,7 +28,7 @@ _API_VERSION = "2022-11-28"  # The one that every GitHub Enterprise Server has t
 
 
 def retrying() -> AsyncRetrying:
-    """For calls that change nothing. A host that is down for good is reported within seconds."""
+    """The retry policy for calls that change nothing. A host that is down for good is reported within seconds."""
     return AsyncRetrying(
         retry=retry_if_exception(lambda error: isinstance(error, Problem) and error.code == "remote_down"),
         stop=stop_after_attempt(3) | stop_after_delay(5),
@@ -91,7 +91,7 @@ class GitHosts:
         return token
 
     def forget(self, repo: str) -> None:
-        """After a refusal: the installation may have changed."""
+        """Drops the repository's cached App token after a refusal, since the installation may have changed."""
         self._installed.pop(repo, None)
 
     async def api(self, repo: str, method: str, path: str, body: object = None) -> tuple[int, Any]:
@@ -108,7 +108,7 @@ class GitHosts:
     async def request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | IO[bytes] | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Follows no redirect."""
+        """Makes one HTTP request, and follows no redirect."""
         try:
             async with await self._outbound.request(
                 method, URL(url, encoded=True), headers, body, ANSWER_SECONDS

@@ -163,7 +163,7 @@ async def _download(remote: Remote, actions: dict[str, _Action], oid: str, size:
 
 
 async def _upload(remote: Remote, actions: dict[str, _Action], oid: str, file: Path) -> None:
-    """There are no `actions` if the remote has the object."""
+    """Uploads one object. There are no `actions` if the remote has the object."""
     size = file.stat().st_size
     status = 200
     if action := actions.get("upload"):
@@ -208,7 +208,10 @@ def _place(repository: Path, oid: str) -> Path:
 
 
 async def _headers(remote: Remote, action: _Action) -> dict[str, str]:
-    """Objects usually live on a storage host, with a credential of their own."""
+    """The headers for one transfer, with our token only for the remote's own host.
+
+    Objects usually live on a storage host, with a credential of their own.
+    """
     own = await remote.authorization() if origin(action["href"]) == origin(remote.url) else {}
     return own | {name.title(): value for name, value in (action.get("header") or {}).items()}
 

@@ -61,7 +61,10 @@ class Listing:
 
     @cached_property
     def default(self) -> str | None:
-        """A bare repository's HEAD often names a branch that nobody pushed."""
+        """The default branch: HEAD's, else `main`, `master` or the only one.
+
+        A bare repository's HEAD often names a branch that nobody pushed.
+        """
         names = [(self.head or "").removeprefix(HEADS), "main", "master"]
         names += self.branches if len(self.branches) == 1 else ()
         return next((name for name in names if name in self.branches), None)
@@ -72,7 +75,10 @@ class Listing:
 
 
 class Remote:
-    """With `anonymous` it is asked with no token, so it answers only if it is public."""
+    """A client of one remote repository.
+
+    With `anonymous` it is asked with no token, so it answers only if it is public.
+    """
 
     def __init__(self, url: str, hosts: GitHosts, git: Git, *, anonymous: bool = False) -> None:
         self.url, self.hosts, self._git, self.anonymous = url, hosts, git, anonymous
@@ -82,7 +88,10 @@ class Remote:
         self._listings = TaskSet()
 
     async def list(self) -> Listing:
-        """Callers share a request only if it had not left when they came, so no answer is older than its question."""
+        """Asks the remote for its branches and tags.
+
+        Callers share a request only if it had not left when they came, so no answer is older than its question.
+        """
         if self._next is None:
             self._next = self._listings.start(self._list_in_turn())
         return await asyncio.shield(self._next)
@@ -114,7 +123,9 @@ class Remote:
         return Listing(refs, peeled, head)
 
     async def _list_directly(self) -> Listing | None:
-        """One request on a kept connection, where git needs two processes, a handshake and three requests.
+        """Lists the refs with one request on a kept connection.
+
+        Git needs two processes, a handshake and three requests.
 
         Redirects, refusals and older protocols are left to git.
         """

@@ -42,7 +42,9 @@ def naming_advice(url: str) -> str:
 
 
 class RepositoryAccess:
-    """The server's token is used only for the repositories that an administrator named for the project.
+    """Decides which repositories a sandbox may fetch.
+
+    The server's token is used only for the repositories that an administrator named for the project.
 
     Anyone who can commit can edit a `.gitmodules`. So a submodule that is only listed there is fetched with no token,
     and only if a default branch lists it, or the commit that one pins.
@@ -53,7 +55,10 @@ class RepositoryAccess:
         self._lists: dict[tuple[Mirror, str], list[_GitmodulesSection]] = {}  # by commit
 
     async def find(self, grant: GitGrant, url: str) -> Mirror | None:
-        """None if the project has nothing to do with `url`. A private submodule that is not named is refused."""
+        """The mirror of `url`, or None if the project has nothing to do with it.
+
+        A private submodule that is not named is refused.
+        """
         named = {repo_key(repo): repo for repo in (*grant.submodules, grant.repo)}
         if repo_key(url) in named:
             return self._mirror(named[repo_key(url)], False)

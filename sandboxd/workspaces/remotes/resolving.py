@@ -1,4 +1,4 @@
-"""From what a user names, a ref or a pull request, to a `Source`."""
+"""Resolves what a user names, a ref or a pull request, to a `Source`."""
 
 import difflib
 import re
@@ -79,7 +79,9 @@ async def from_pull_request(mirror: Mirror, pr: str) -> Source:
 
 
 async def _may_write(mirror: Mirror, login: str, association: str | None) -> bool:
-    """Whoever can read a repository can open a pull request between its branches, and so write a thread's briefing.
+    """Whether this user may push to the repository.
+
+    Whoever can read a repository can open a pull request between its branches, and so write a thread's briefing.
 
     Where the token may not ask, GitHub's `author_association` decides. Other hosts give none.
     """

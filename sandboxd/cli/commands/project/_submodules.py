@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def private(client: Client, settings: "ProjectOptions") -> list[dict[str, str]]:
-    """Those that the settings do not name. It fails if the server cannot read the repository."""
+    """The private submodules that the settings do not name. It fails if the server cannot read the repository."""
     body = {"repo": settings["repo"], "ref": settings.get("ref")}
     found = client.request("POST", "/repositories/check", body=body, repeatable=True, timeout=None)["submodules"]
     named = settings.get("submodules") or ()
@@ -54,6 +54,6 @@ def edits(named: list[str], added: list[str], removed: list[str]) -> "ProjectCha
 
 
 def _same(url: str, given: str) -> bool:
-    """`given` may be the end of the URL, as `owner/name` is."""
+    """Whether `given` names this URL. It may be only the URL's end, as `owner/name` is."""
     whole, end = (text.lower().rstrip("/").removesuffix(".git") for text in (url, given))
     return whole == end or ("/" in end and whole.endswith(f"/{end.lstrip('/')}"))

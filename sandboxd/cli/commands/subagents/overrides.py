@@ -63,7 +63,7 @@ def _change(client: Client, args: Namespace, name: str, field: str, value: str |
 
 
 def _menu(client: Client, args: Namespace) -> None:
-    """Agent, then field, then value. Enter alone goes up a level."""
+    """Lets a person change overrides from a menu. Agent, then field, then value. Enter alone goes up a level."""
     while True:
         agents = _bundled(client)
         notes = {
