@@ -77,7 +77,7 @@ export function sandboxes(signal) {
     const deletion = (sandbox) =>
       mayWork() &&
       !sandbox.spare &&
-      button("Delete", () => confirmAndDelete(sandbox).finally(load), { kind: "quiet", disabled: sandbox.deleting });
+      button("Delete", () => confirmAndDelete(sandbox), { kind: "quiet", disabled: sandbox.deleting });
     const columns = [
       ["Sandbox", named, "half"],
       ["State", state, "half"],
