@@ -10,6 +10,7 @@ from tenacity import AsyncRetrying, retry_if_result, stop_after_attempt, wait_ex
 
 from sandboxd.checkouts import snapshot
 from sandboxd.errors import Conflict, Unavailable
+from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces.git import GitFailed
 from sandboxd.workspaces.publish import pushing
 from sandboxd.workspaces.publish.outgoing import Commit, Outgoing, some
@@ -18,7 +19,6 @@ from sandboxd.workspaces.remotes.git_hosts import full_name, said
 from sandboxd.workspaces.remotes.lfs import Lfs
 from sandboxd.workspaces.remotes.mirror import Mirror
 from sandboxd.workspaces.remotes.remote import Listing, Remote
-from sandboxd.workspaces.source import Source
 from sandboxd.workspaces.work import Work
 
 
