@@ -12,6 +12,7 @@ from sandboxd.rules.users import Role as Role
 
 
 def check_thread(who: Principal, action: Action, thread: Thread, ancestors: list[str]) -> None:
+    """Refuse an action on a thread that the caller may not do. One that the caller cannot see is not found."""
     allowed = _agent_may(who.thread, thread, ancestors) if who.thread else _person_may(who, thread)
     if not allowed:
         raise NotFound("unknown_thread", f"there is no thread {thread.id} that you can reach")
@@ -112,7 +113,7 @@ def require_person(who: Principal, doing: str) -> None:
 
 
 def require_worker(who: Principal, doing: str) -> None:
-    """Operators watch and stop; they start nothing."""
+    """Refuse an operator, who may watch and stop work but start none."""
     if who.role == "operator":
         raise Forbidden("forbidden", f"an operator may not {doing}")
 

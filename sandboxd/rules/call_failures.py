@@ -43,7 +43,7 @@ _INVALID = re.compile(
 
 
 def refusal_text(code: str, message: str) -> str:
-    """How the gateway words an error of its own, so that `classify` finds the code in a harness's report."""
+    """Word an error of the gateway's own, so that `classify` finds its code in a harness's report."""
     return f"sandboxd {code}: {message}"
 
 

@@ -9,12 +9,12 @@ _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})(
 
 
 def new_id(prefix: str) -> str:
-    """An id that is also a legal name for a container, a pod and a git branch."""
+    """Make a random id that is also a legal name for a container, a pod and a git branch."""
     return f"{prefix}-{os.urandom(7).hex()}"
 
 
 def span_id(thread_id: str, kind: str, key: object = "") -> str:
-    """Span ids are derived, so that a restart or another replica continues the same trace."""
+    """Derive a span's id from its thread, so that a restart or another replica continues the same trace."""
     return hashlib.blake2b(f"{thread_id}/{kind}/{key}".encode(errors="replace"), digest_size=8).hexdigest()
 
 
@@ -25,5 +25,5 @@ def caller_span(traceparent: str | None) -> tuple[str, str] | None:
 
 
 def timestamp(at: float) -> str:
-    """RFC 3339, in UTC."""
+    """Format a time as RFC 3339, in UTC."""
     return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -38,10 +38,10 @@ class Token:
 
 
 def is_free_name(name: str) -> bool:
-    """A user must not pass for the server's own token, or for a thread."""
+    """Whether a user may have this name: it must not pass for the server's own token, or for a thread."""
     return name != ADMIN and not re.fullmatch(r"th-[0-9a-f]{14}", name)
 
 
 def scopes(user: str | None, project_id: str | None) -> list[str]:
-    """What the work of this user in this project counts towards."""
+    """The quota scopes, such as `user:ada`, that this user's work in this project counts towards."""
     return [f"{kind}:{name}" for kind, name in (("user", user), ("project", project_id)) if name]

@@ -65,7 +65,10 @@ def scopes_of(sandbox: Sandbox) -> list[str]:
 
 
 def _must_fit_in(sandbox: Sandbox) -> list[str]:
-    """One that wakes only to be saved runs nothing, so no quota holds it back. One with nothing to save never runs."""
+    """The scopes that must have room before the sandbox starts.
+
+    One that wakes only to be saved runs nothing, so no quota holds it back. One with nothing to save never runs.
+    """
     if is_disposable(sandbox):
         return []
     return scopes_of(sandbox)[-1:] if sandbox.removal else scopes_of(sandbox)
@@ -115,7 +118,7 @@ def plan(fleet: Fleet) -> Plan:
 
 
 def _make_room(fleet: Fleet, result: Plan, holders: list[Sandbox], wanted: int) -> None:
-    """Give up spares first, then the sandboxes that have been idle longest."""
+    """Free `wanted` places in a scope: discard spares first, then ask the longest idle sandboxes to sleep."""
     staying = [sandbox for sandbox in holders if not _is_leaving(sandbox) and sandbox.id not in result.sleep]
     wanted -= len(holders) - len(staying)
     spares = [sandbox.id for sandbox in staying if sandbox.user is None][: max(0, wanted)]

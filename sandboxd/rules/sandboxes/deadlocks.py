@@ -29,7 +29,7 @@ class FleetWithThreads(Fleet, Protocol):
 
 @dataclass(frozen=True)
 class Deadlock:
-    """What ends one deadlock."""
+    """One deadlock, as the remedy that ends it and the threads that it applies to."""
 
     remedy: Literal["stop_asking", "refuse"]
     """Tell a running thread to end its turn, which its answer will continue; or fail queued turns."""
@@ -73,7 +73,7 @@ def _stuck_behind(fleet: FleetWithThreads, blocked: Mapping[str, str], scope: st
 
 
 def _awaited_by(fleet: FleetWithThreads, thread: Thread) -> list[Thread]:
-    """The active threads that this one waits for. None means that it works, or that a person can help it on."""
+    """The active threads that this one waits for. Empty if it works, or if a person can help it on."""
     tree = fleet.tree(thread.root_id)
     parent = [member for member in tree if member.id == thread.parent_id and member.active and not thread.side]
     if thread.status == "running":
@@ -105,7 +105,11 @@ def _subtree(tree: list[Thread], top: Thread) -> Iterator[Thread]:
 
 
 def _remedy(fleet: FleetWithThreads, stuck: list[Thread], limit: Limit) -> Deadlock | None:
-    """Ending a `thread ask` loses nothing. Otherwise free the one waiter that costs the fewest refused turns."""
+    """Choose how to end a deadlock.
+
+    Ending a `thread ask` loses nothing, so that comes first. Otherwise free the one waiter that costs the fewest
+    refused turns.
+    """
     running = sorted((thread for thread in stuck if thread.status == "running"), key=lambda t: (-t.created_at, t.id))
     if asking := next(filter(_is_asking, running), None):
         return Deadlock("stop_asking", asking.root_id, (asking.id,), limit)

@@ -22,7 +22,10 @@ def beat(contact: Contact | None, now: float) -> Contact:
 
 
 def judges_others(own: Contact | None, now: float) -> bool:
-    """Whether a replica has been in touch for a whole lease. Until then, others' silence may be the database's."""
+    """Whether a replica may take silent ones for dead.
+
+    It must have been in touch with the database for a whole lease: until then, their silence may be the database's.
+    """
     return own is not None and now - own.last <= _GAP_SECONDS and own.last - own.since >= LEASE_SECONDS
 
 

@@ -31,6 +31,7 @@ def is_disposable(sandbox: Sandbox) -> bool:
 
 
 def takes_turns(sandbox: Sandbox) -> bool:
+    """Whether a turn can be sent to it now."""
     return sandbox.state == "ready" and not sandbox.removal
 
 
@@ -132,7 +133,11 @@ def start_sleeping(sandbox: Sandbox) -> None:
 
 
 def fall_asleep(sandbox: Sandbox) -> None:
-    """Record that its container is gone. A spare is never woken, and one that is to be saved must be."""
+    """Record that its container is gone.
+
+    A spare is then discarded. A sandbox that awaits removal goes back in line, since only a keeper can save or remove
+    it.
+    """
     if sandbox.user is None:
         sandbox.removal = "discard"
     _enter(sandbox, "pending" if sandbox.removal else "asleep")
@@ -179,7 +184,7 @@ def is_machine_removed(machine: Sandbox) -> bool:
 
 
 def rejoin_machine(machine: Sandbox) -> None:
-    """Expect the dial of a machine that has joined before."""
+    """Put a machine that has joined before back in line, to wait for it to dial in."""
     _enter(machine, "pending")
 
 

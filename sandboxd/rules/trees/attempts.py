@@ -12,7 +12,7 @@ def is_current(thread: Thread, attempt: int) -> bool:
 
 
 def message_moved(tree: Tree, thread: Thread, message_id: str, *, consumed: bool) -> None:
-    """The runner has sent a message of the present attempt to its harness, or the harness has taken it."""
+    """Record that the runner has sent a message of this attempt to its harness, or that the harness took it."""
     for message in tree.inbox[thread.id]:
         if message.id == message_id and not message.is_with_server:
             if consumed:
@@ -23,7 +23,7 @@ def message_moved(tree: Tree, thread: Thread, message_id: str, *, consumed: bool
 
 
 def taken_late(tree: Tree, thread: Thread, message_id: str) -> None:
-    """The harness had taken a message just before its attempt was ended, so that one need not be sent again."""
+    """Consume a kept message that the harness took just before its attempt ended, so that it is not sent again."""
     for message in tree.inbox[thread.id]:
         if message.id == message_id and message.state == "kept" and thread.is_agent:
             tree.consume(thread, message)
@@ -33,6 +33,7 @@ def taken_late(tree: Tree, thread: Thread, message_id: str) -> None:
 def attempt_ended(
     tree: Tree, thread: Thread, ok: bool, reason: str | None, detail: str | None, answer: str | None
 ) -> None:
+    """Act on the end of an attempt: fail over, wait for an answer, or settle the turn."""
     if not ok and fail_over(tree, thread, reason, detail):
         return
     recall(tree, thread, reason or "turn_ended")
@@ -47,7 +48,7 @@ def attempt_ended(
 
 
 def choose(tree: Tree, user: str, entries: list[PoolEntry]) -> PoolEntry:
-    """The first entry that is not cooling down, or else the first."""
+    """The first pool entry that is not cooling down after a failure, or else the first."""
     return next((entry for entry in entries if not tree.context.is_cooling(user, entry)), entries[0])
 
 

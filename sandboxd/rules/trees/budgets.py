@@ -1,4 +1,4 @@
-"""Bounds on money, turns and time. Each is kept by one thread, and holds for its whole subtree."""
+"""Bounds on money, turns and time. Each belongs to one thread, and covers its whole subtree."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ WARN_AT = 0.8
 
 @dataclass(frozen=True)
 class Gauge:
+    """One bound of one thread, and how much of it has been used."""
+
     keeper: Thread
     limit: Literal["budget", "turns", "timeout"]
     used: float
@@ -45,7 +47,7 @@ class Gauge:
 
 
 def _has_allowance(tree: Tree, thread: Thread) -> bool:
-    """The default allowance is a root's, or under an external root each child's."""
+    """Whether the default budget and turn limit apply to this thread: a root, or a child of an external root."""
     parent = tree.parent(thread)
     return parent.provider == EXTERNAL if parent else thread.provider != EXTERNAL
 
@@ -82,7 +84,7 @@ def enforce(tree: Tree, gauge: Gauge) -> None:
 
 
 def watch(tree: Tree, thread: Thread) -> None:
-    """Warn of the bounds that this thread keeps, and end its subtree's work when its time is up."""
+    """Warn when a bound of this thread is near, and end its subtree's work when its time is up."""
     if thread.done:
         return
     for gauge in _own_gauges(tree, thread):
@@ -112,7 +114,7 @@ def next_check(thread: Thread) -> float | None:
 
 
 def renew(tree: Tree, thread: Thread) -> None:
-    """A person spoke: default allowances start again, and so does time that had run out."""
+    """Restart the default allowances over a thread, and time that has run out, because a person has spoken."""
     for member in tree.lineage(thread):
         member.renew(tree.now)
 

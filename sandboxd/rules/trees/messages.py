@@ -71,7 +71,7 @@ def _check_room(tree: Tree, thread: Thread, text: str) -> None:
 
 
 def reopen(tree: Tree, root: Thread) -> None:
-    """A halted external root is asked for again, so it may spawn. It keeps its children and its unread notices."""
+    """Lift the halt of an external root that is asked for again. It keeps its children and its unread notices."""
     if root.halted:
         budgets.renew(tree, root)
         _restart(tree, root)
@@ -118,7 +118,7 @@ def is_held(tree: Tree, thread: Thread, message: Message) -> bool:
 
 
 def take_result(tree: Tree, child: Thread, turn: int) -> None:
-    """The parent has read the child's result, up to `turn`, so those notices need not wake it."""
+    """Consume a child's notices and questions up to `turn`, which its parent has read and need not wake for."""
     child.holds = {waiter: until for waiter, until in child.holds.items() if waiter == ASKING}
     if (parent := tree.parent(child)) and _can_take(parent):
         for message in list(tree.inbox[parent.id]):
@@ -128,7 +128,7 @@ def take_result(tree: Tree, child: Thread, turn: int) -> None:
 
 
 def take(tree: Tree, thread: Thread, ids: list[str]) -> None:
-    """The thread has read these messages by itself, as an external one or one in `thread ask` does."""
+    """Consume messages that the thread has read by itself, as an external one or one in `thread ask` does."""
     for message in list(tree.inbox[thread.id]):
         answer = (message.state, message.kind) == ("waiting", "answer") and _can_take(thread)
         if message.id in ids and (message.state == "unread" or answer):
@@ -136,12 +136,15 @@ def take(tree: Tree, thread: Thread, ids: list[str]) -> None:
 
 
 def _can_take(thread: Thread) -> bool:
-    """A queued turn keeps its messages, whatever a background job has read: without one it could never start."""
+    """Whether the thread may consume a message by reading it.
+
+    A queued turn keeps its messages, whatever a background job has read: without one it could never start.
+    """
     return not (thread.is_agent and thread.status == "queued")
 
 
 def raise_limits(tree: Tree, thread: Thread, budget_usd: float | None, timeout: float | None) -> None:
-    """A person widens the thread's bounds, and the work that they ended goes on."""
+    """Give the thread a new budget or timeout, and restart the work that the old one ended."""
     if budget_usd is not None:
         if budget_usd <= thread.tree_cost_usd:
             raise Invalid("budget", f"thread {thread.id} has already spent ${thread.tree_cost_usd:.2f}; name more")

@@ -55,7 +55,7 @@ def question(child: Thread, text: str) -> str:
 
 
 def kept(text: str) -> str:
-    """A message that an earlier turn was to carry."""
+    """Introduce a message that an earlier turn was to carry, so that the model does not act on it twice."""
     return (
         "[sandboxd] This message was sent before a stop or a failure. Do not repeat what you have already done about "
         f"it, and let any later message overrule it:\n{text}"
@@ -79,7 +79,7 @@ def handover(history: Iterable[LogEvent]) -> str:
 
 
 def rebuilt(loss: str, history: Iterable[LogEvent]) -> str:
-    """What an agent is told whose files and conversation are gone. The log is all that is left of them."""
+    """The warning for an agent whose files and conversation are gone, with the thread so far from its log."""
     warning = f"[sandboxd] Warning: {loss}. Check the files before you rely on earlier work."
     return f"{warning} The thread so far:\n\n{story}" if (story := _story(history)) else warning
 

@@ -14,6 +14,7 @@ NO_ROOM_TO_ANSWER = "its parent cannot wake to answer"
 
 
 def advance(tree: Tree) -> None:
+    """Open and start the turns that can run, steer running ones, check bounds, and set each thread's timer."""
     threads = [thread for thread in tree.threads.values() if thread.status != "archived"]
     for thread in threads:
         thread.holds = {waiter: until for waiter, until in thread.holds.items() if until > tree.now}
@@ -43,7 +44,7 @@ def advance(tree: Tree) -> None:
 
 
 def must_stop_asking(thread: Thread) -> bool:
-    """Whether the thread's sandbox holds the room that its parent needs to answer it."""
+    """Whether the thread must end its turn, since its sandbox holds the room that its parent needs to answer."""
     return (thread.waiting or "").startswith(NO_ROOM_TO_ANSWER)
 
 
@@ -62,7 +63,7 @@ def _mark_done(tree: Tree) -> None:
 
 
 def _leading(tree: Tree) -> set[str]:
-    """The threads whose descendants work. They take no slot, so that waiting for a child cannot deadlock."""
+    """The threads with active descendants. They take no slot, so that waiting for a child cannot deadlock."""
     return {
         ancestor.id
         for thread in tree.threads.values()
@@ -113,7 +114,7 @@ def _admit(tree: Tree, threads: list[Thread]) -> None:
 
 
 def hold_up(tree: Tree, sandbox_id: str, why: str | None) -> None:
-    """Say why nothing is heard of the turns that run in a sandbox, or with None that they are heard again."""
+    """Show why the turns that run in a sandbox are stalled, or with None that they no longer are."""
     for thread in tree.threads.values():
         if thread.sandbox_id == sandbox_id and thread.status == "running":
             say_why(tree, thread, why)

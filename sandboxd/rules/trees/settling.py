@@ -41,7 +41,7 @@ def recall(tree: Tree, thread: Thread, cause: str, *, in_doubt: bool = False) ->
 
 
 def keep(tree: Tree, thread: Thread, message: Message, cause: str) -> None:
-    """Put a message by for the thread's next turn. It starts none, or a failure could repeat for ever."""
+    """Keep a message for the thread's next turn. It starts none, or a failure could repeat for ever."""
     if message.state != "kept":
         message.state = "kept"
         tree.log(thread, {"type": "message.kept", "message_id": message.id, "cause": cause})
@@ -117,7 +117,7 @@ def withdraw_question(tree: Tree, thread: Thread) -> None:
 
 
 def lose_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
-    """The runner is gone or given up, and with it every turn that it had."""
+    """Fail the running turns of a sandbox whose runner is gone or given up."""
     for thread in tree.threads.values():
         if thread.sandbox_id == sandbox_id and thread.status == "running":
             tree.command(thread, "stop")  # If it was only out of reach, it must not carry on unseen.
@@ -126,7 +126,7 @@ def lose_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
 
 
 def lose_volume(tree: Tree, sandbox_id: str, *, saved: bool) -> None:
-    """Say so in each thread's log. An agent also hears it with its next prompt."""
+    """Warn each thread of a sandbox that its volume is gone. An agent also hears it with its next prompt."""
     start = "its last save" if saved else "the beginning"
     message = f"the sandbox's volume is gone, so it starts again from {start}; later files and conversations are lost"
     for thread in tree.threads.values():
@@ -135,7 +135,7 @@ def lose_volume(tree: Tree, sandbox_id: str, *, saved: bool) -> None:
 
 
 def fail_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
-    """The sandbox cannot start, so the turns that wait for it never will. Their messages are kept."""
+    """Fail the running and queued turns of a sandbox that cannot start. Their messages are kept."""
     lose_sandbox(tree, sandbox_id, reason, detail)
     deepest_first = sorted(tree.threads.values(), key=lambda thread: -thread.depth)
     for thread in deepest_first:

@@ -12,7 +12,10 @@ from sandboxd.rules.trees.tree import Tree
 
 
 def stem(at: float, slug: str | None, thread: Thread) -> str:
-    """`YYYYMMDDTHHMMSS-slug`. Without a slug, the title and a piece of the id keep it apart from its siblings'."""
+    """Name a thread's run: `YYYYMMDDTHHMMSS-slug`.
+
+    Without a slug, the title and a piece of the id keep it apart from its siblings'.
+    """
     words = re.findall(r"[a-z0-9]+", thread.title.lower())[:4]
     return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(at))}-{slug or '-'.join([*words, thread.id[3:9]])[-48:]}"
 
@@ -23,6 +26,7 @@ def live_child(tree: Tree, parent: Thread, slug: str | None) -> Thread | None:
 
 
 def check_room(tree: Tree, parent: Thread, child: Thread, *, by_person: bool) -> None:
+    """Refuse a child that its parent may not start, or that would pass a limit of the tree."""
     if parent.halted and not child.side:
         raise Conflict("stopped", f"thread {parent.id} is stopped, so it can start no child")
     if not by_person and parent.leaf:

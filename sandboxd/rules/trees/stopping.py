@@ -10,7 +10,7 @@ from sandboxd.rules.trees.tree import Tree
 
 @dataclass
 class Halt:
-    """What a stop found."""
+    """The report of a stop: which threads it stopped, and what it cut short."""
 
     stopped: list[str] = field(default_factory=list)
     discarded: list[str] = field(default_factory=list)
@@ -60,12 +60,15 @@ def halt(tree: Tree, top: Thread, status: Ending, reason: str, detail: str | Non
 
 
 def stop(tree: Tree, top: Thread, by: str | None = None) -> Halt:
-    """`by` is the thread that asked, if one did: it needs no notice of what it stopped itself."""
+    """Stop a thread and its descendants.
+
+    `by` is the thread that asked, if one did: it needs no notice of what it stopped itself.
+    """
     return halt(tree, top, "stopped", "stopped", None, by)
 
 
 def evict(tree: Tree, sandbox_id: str, detail: str) -> None:
-    """A person deletes the sandbox. Its threads end as if stopped, so that what waits for them cannot bring it back."""
+    """Fail and halt the threads of a deleted sandbox, so that their waiting messages cannot bring it back."""
     for thread in sorted(tree.threads.values(), key=lambda thread: -thread.depth):
         if thread.sandbox_id == sandbox_id and (thread.active or (tree.has_work(thread) and not thread.halted)):
             thread.halted = True
@@ -79,7 +82,7 @@ def evict(tree: Tree, sandbox_id: str, detail: str) -> None:
 
 
 def _put_messages_by(tree: Tree, thread: Thread, cause: str) -> None:
-    """An agent gets them with whatever restarts it. A shell's are commands, and are stopped like the running one."""
+    """Keep a stopped agent's messages for its restart. A shell's are commands, and are dropped."""
     for message in list(tree.inbox[thread.id]):
         if thread.is_agent:
             keep(tree, thread, message, cause)

@@ -105,7 +105,7 @@ class ModelUsage:
 
 @dataclass(kw_only=True)
 class Bounds:
-    """The bounds on money, turns and time that a thread keeps for its subtree, and their use. See `budgets.py`."""
+    """A thread's bounds on its subtree's money, turns and time, and their use. See `budgets.py`."""
 
     budget_usd: float | None = None
     timeout: float | None = None

@@ -43,7 +43,10 @@ class TreeContext(Protocol):
     def is_cooling(self, user: str, entry: PoolEntry) -> bool: ...
 
     def cool(self, user: str, entry: PoolEntry) -> None:
-        """Only for that user: a sandbox can invent or provoke a failure, which must not move anyone else's threads."""
+        """Make this user's threads avoid a pool entry for a while.
+
+        It is only for that user: a sandbox can invent or provoke a failure, which must not move anyone else's threads.
+        """
 
 
 class Tree:
