@@ -1,1 +1,1 @@
-"""What happens, and when: the rules of `model`, applied to the store, the runtimes and the gateway."""
+"""What happens, and when: applies `rules` to the store, the runtimes and the gateway."""

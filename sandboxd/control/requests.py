@@ -115,5 +115,5 @@ class NewProject(ProjectSettings):
 
 
 def once(who: Principal, target: str, key: str | None, body: BaseModel) -> idempotency.Key | None:
-    """What tells a repeat of this request from a new one, if the caller gave an idempotency key."""
+    """The stored form of the caller's idempotency key, which tells a repeat of this request from a new one."""
     return idempotency.Key.of(who.name, target, key, body.model_dump_json()) if key else None

@@ -1,4 +1,4 @@
-"""What a tree's rules ask of the world, answered inside their transaction."""
+"""Answers a tree's questions about sandboxes, logs and cooldowns from the store, inside the tree's transaction."""
 
 import time
 

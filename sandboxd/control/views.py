@@ -105,7 +105,10 @@ def thread_views(tx: Tx, who: Principal, threads: Sequence[Thread]) -> list[Thre
 
 
 def _wordless(thread: Thread) -> dict[str, str | None]:
-    """A default title is the slug or the start of the prompt, and the run's stem is made from it."""
+    """The fields to blank for a caller who may not read the transcript.
+
+    A default title is the slug or the start of the prompt, and the run's name is made from it.
+    """
     withheld = dict.fromkeys(("slug", "cwd", "detail"))
     return {**withheld, "title": thread.provider, "run": "", "question": thread.question and ""}
 
@@ -148,7 +151,10 @@ class SandboxView(View):
 
 
 def _wordless_sandbox(sandbox: Sandbox) -> dict[str, object]:
-    """An error may quote set-up's output or name files. Why it waits in line is the server's own text."""
+    """The fields to blank for a caller who may not read a sandbox's errors.
+
+    An error may quote set-up's output or name files. Why it waits in line is the server's own text.
+    """
     host = {"name": sandbox.host["name"], "folders": [], "providers": sandbox.host["providers"]} if sandbox.host else {}
     return {"detail": sandbox.detail if sandbox.reason == "capacity" else None, "ref": None, "host": host}
 

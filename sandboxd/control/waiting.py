@@ -9,7 +9,10 @@ from sandboxd.store.base import Store, T, Tx
 async def until(
     store: Store, topics: Collection[str], query: Callable[[Tx], T], reached: Callable[[T], object], timeout: float
 ) -> T:
-    """The query's result once it is `reached`, or as it stands at the timeout or when the server drains."""
+    """Run `query` after each change until its result is `reached`, and return that.
+
+    At the timeout, or when the server drains, it returns the result as it stands.
+    """
     clock = asyncio.get_running_loop().time
     deadline = clock() + timeout
     with store.hub.watch(*topics) as watch:

@@ -27,7 +27,7 @@ def require_console_user(who: Principal) -> None:
 
 
 async def keep(store: Store, authenticator: Authenticator, secret: str, token: str, seconds: float) -> None:
-    """Let `secret` stand for a person's token for that long."""
+    """Store a person's token under `secret`, for that many seconds."""
     access.require_person(await authenticator.authenticate(token), "sign in to the console")
     await store.write(sessions.add, digest(secret), seal(_derive(secret, b"seal"), token), seconds)
 
@@ -41,7 +41,7 @@ async def is_open(store: Store, session_digest: str) -> bool:
 
 
 async def take(store: Store, secret: str) -> str | None:
-    """The token behind a secret that works only once."""
+    """Return the token stored under `secret` and delete it, so that the secret works only once."""
     if not await is_open(store, digest(secret)):  # So that a guess costs no write.
         return None
     return _opened(secret, await store.write(sessions.take, digest(secret)))

@@ -1,4 +1,4 @@
-"""From a bearer token to a principal."""
+"""Authentication: turns a bearer token into a principal."""
 
 import hashlib
 
@@ -15,7 +15,7 @@ USER_PREFIX = "sbx_user_"
 
 
 def digest(token: str) -> str:
-    """A token is 192 random bits, so a fast hash is enough."""
+    """Hash a token for storage. A token is 192 random bits, so a fast hash is enough."""
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
@@ -26,7 +26,10 @@ class Authenticator:
         self._store, self._signer, self._admin_token = store, signer, admin_token
 
     async def authenticate(self, token: str, from_sandbox: str | None = None) -> Principal:
-        """`from_sandbox` is the sandbox over whose link the token came, if any."""
+        """Return whose token this is, or raise `Unauthorized`.
+
+        `from_sandbox` is the sandbox over whose link the token came, if any.
+        """
         who = None
         if same(token, self._admin_token):
             who = Principal(ADMIN, "admin")
@@ -43,7 +46,7 @@ class Authenticator:
 
 
 def agent(tx: Tx, thread: Thread | None) -> Principal | None:
-    """The thread as a caller, while it may act."""
+    """The principal of a thread, or None if it is archived or its user may no longer work."""
     if thread and thread.status != "archived" and may_work(tx, thread.user, thread.project_id):
         return Principal(thread.user, "member", thread)
     return None

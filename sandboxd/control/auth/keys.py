@@ -72,7 +72,7 @@ def _secrets_keys(data_dir: Path, shared: bool) -> Iterator[str]:
 
 
 def _load(tx: Tx, openers: list[str], shared: bool) -> Signer | None:
-    """None if the stored key does not open, and other replicas are using it."""
+    """Unwrap the stored signing key, or make one. None if it does not open, and other replicas are using it."""
     settings.lock_installation(tx)
     stored = settings.get(tx, settings.SYSTEM, _SIGNING_KEY)
     opened = ((opener, _unwrap(stored, opener)) for opener in openers) if stored else ()

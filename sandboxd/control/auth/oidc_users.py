@@ -1,4 +1,4 @@
-"""From what the company's provider says of a person to a user, a role and projects."""
+"""Maps the claims of a company sign-in (OIDC) to a user, a role and projects."""
 
 import hashlib
 import re
@@ -24,7 +24,10 @@ def _groups(config: OidcConfig, claims: Mapping[str, Any]) -> set[str]:
 
 
 def _new_name(tx: Tx, config: OidcConfig, claims: Mapping[str, Any], identity: str) -> str:
-    """People can often choose their name at the provider, so a name never leads to an existing user."""
+    """Choose an unused name for a new user.
+
+    People can often choose their name at the provider, so a name never leads to an existing user.
+    """
     wish = str(claims.get(config.name_claim) or claims.get("email") or "").lower()
     name = re.sub(r"[^a-z0-9._@+-]+", "-", wish).strip("._@+-")[:80]
     if name and is_free_name(name) and not users.exists(tx, name):

@@ -1,4 +1,4 @@
-"""Threads' tokens.
+"""Makes and checks the tokens with which threads call the API and the gateway.
 
 Over the link of the thread's own sandbox, every token that the thread was ever given works, so that nothing disturbs
 its processes. From anywhere else only the current one does. That changes when one of the user's tokens is revoked, as

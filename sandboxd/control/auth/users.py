@@ -111,7 +111,10 @@ async def end_forbidden_work(trees: Trees, gateway: Gateway, name: str) -> None:
             lifecycle.request_removal(tx, machine.id, "discard")
 
     def close_sandboxes(tx: Tx) -> None:
-        """A job that `exec` left behind belongs to no thread, and would hold the project's secrets for ever."""
+        """Put to sleep the sandboxes in which the user may no longer work.
+
+        A job that `exec` left behind belongs to no thread, and would hold the project's secrets for ever.
+        """
         for found in sandboxes.ready_for(tx, name):
             if not identity.may_work(tx, name, found.project_id):
                 sandbox = sandboxes.get(tx, found.id, lock=True)
@@ -126,7 +129,7 @@ async def end_forbidden_work(trees: Trees, gateway: Gateway, name: str) -> None:
 
 
 def mint(tx: Tx, name: str, label: str, expires_at: float, made_by: str | None = None) -> tuple[Token, str]:
-    """The record, and the token itself, which is stored nowhere."""
+    """Make a token for a user. Returns its record, and the token itself, which is stored nowhere."""
     if users.get(tx, name, lock=True).disabled:
         raise Forbidden("disabled", f"user {name} is disabled; an administrator can: sandboxd user set {name} --enable")
     users.lock_token(tx, made_by)
@@ -152,13 +155,13 @@ def add_token(tx: Tx, who: Principal, request: NewToken) -> tuple[Token, str]:
 
 
 def tokens_of(tx: Tx, who: Principal, name: str | None, limit: int, cursor: str | None) -> Page[Token]:
-    """With no name, an administrator gets everyone's."""
+    """List a user's live tokens. With no name, an administrator gets everyone's."""
     access.check_user(who, "manage_tokens", name or who.user)
     return users.live_tokens(tx, name or (None if who.role == "admin" else who.user), limit, cursor)
 
 
 def revoke_token(tx: Tx, trees: Trees, who: Principal, given: str) -> tuple[Token, list[str]]:
-    """The token, and the ids of those that ended with it."""
+    """Revoke a token. Returns it, and the ids of those that ended with it."""
     access.require_person(who, "revoke tokens")
     token = users.get_token(tx, given, None if who.role == "admin" else who.user)
     users.get(tx, token.user, lock=True)  # Before the token, as `mint` does.

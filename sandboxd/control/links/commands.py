@@ -48,7 +48,11 @@ class CommandSender:
         ]
 
     def send(self, orders: list[turn_spec.StoredCommand]) -> None:
-        """A briefing may wait for a git host. It holds up only its own thread's later commands, and never a stop."""
+        """Queue commands for the runner.
+
+        Building one's parameters may wait for a git host. That holds up only its own thread's later commands, and never
+        a stop.
+        """
         for order in orders:
             self._sent.add(order.id)
             line = self._lines.setdefault(order.thread_id, [])

@@ -103,7 +103,7 @@ class Connection:
         return True
 
     async def _status(self) -> StatusResult:
-        """The runner's answer. The size of its volume is noted, since that counts towards its user's storage."""
+        """Ask the runner for its status, and record its volume's size, which counts towards its user's storage."""
         status = await self.link.call("status", {})
         size = status["disk_bytes"]
         if 0 < size < 2**50 and size != self._volume_size:

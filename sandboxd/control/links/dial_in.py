@@ -81,7 +81,7 @@ async def answer(
 
 
 def _claim(tx: Tx, trees: Trees, replica: Replica, sandbox_id: str) -> Sandbox:
-    """A load balancer chooses the replica that a sandbox reaches, so that replica becomes its keeper."""
+    """Make this replica the keeper of a sandbox that dialled it, since a load balancer chooses which it reaches."""
     lifecycle.lock_trees(tx, sandbox_id)
     with sandboxes.changing(tx, sandbox_id) as sandbox:
         if sandbox.state in AWAKE and sandbox.owner != replica.id:

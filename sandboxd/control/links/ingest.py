@@ -126,12 +126,12 @@ def _as_the_gateway_saw_it(catalog: Catalog, tree: StoredTree, thread: Thread, e
 
 
 def _encodable(text: str | None) -> str | None:
-    """JSON can carry half of a surrogate pair, which no response could."""
+    """Replace lone surrogates, which JSON can carry but no response could."""
     return text and text.encode(errors="replace").decode()
 
 
 def _self_reported(catalog: Catalog, call: UsageReported) -> ModelCalled:
-    """At list prices, and so an estimate: a person's own login may be a subscription."""
+    """Price a call that a harness reported. It is an estimate, since a person's own login may be a subscription."""
     usage = Usage(
         input=call.get("input_tokens", 0),
         output=call.get("output_tokens", 0),

@@ -35,12 +35,12 @@ class _Wire:
             raise ConnectionResetError from error
 
     def close(self) -> None:
-        """`borrow` closes the socket."""
+        """Do nothing: `borrow` closes the socket."""
 
 
 @asynccontextmanager
 async def borrow(store: Store, signer: Signer, sandbox: Sandbox) -> AsyncIterator[Link | None]:
-    """None if the sandbox's replica is gone, or no longer has its link."""
+    """Open a link through the replica that keeps the sandbox. Yields None if that is gone, or has lost its link."""
     url = await store.read(replicas.url_of, sandbox.owner or "")
     socket = None
     try:

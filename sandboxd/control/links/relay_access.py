@@ -53,7 +53,7 @@ def _credential(signer: Signer, sandbox_id: str, claim: str) -> str:
 
 
 def headers(signer: Signer, sandbox_id: str) -> dict[str, str]:
-    """For a request to borrow this sandbox's link for the present caller."""
+    """The signed headers of a request to borrow this sandbox's link for the present caller."""
     claim = _Claim(expires_at=time.time() + _CLAIM_SECONDS)
     if borrower := BORROWER.get():
         who = borrower.who

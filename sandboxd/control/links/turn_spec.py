@@ -46,6 +46,7 @@ class StoredCommand:
 
 
 def order(tx: Tx, command_id: int, op: CommandOp, thread_id: str, body: CommandBody) -> StoredCommand:
+    """Read from the store all that is needed to send a command: its thread, messages and project."""
     if "attempt" not in body or not attempts.is_current(thread := threads.get(tx, thread_id), body["attempt"]):
         return StoredCommand(command_id, op, body, thread_id)
     logged = events.at(tx, thread_id, body["messages"])
@@ -78,7 +79,7 @@ def _text(tx: Tx, thread: Thread, event: LogEvent, beside: list[int]) -> str:
 
 
 async def brief(signer: Signer, library: AgentLibrary, order: StoredCommand) -> CommandParams | None:
-    """The call's parameters, or None if the command has been overtaken."""
+    """Build the parameters of the runner's `command` call. None if the command's attempt is already over."""
     head, body = CommandHead(id=order.id, thread=order.thread_id), order.body
     if "request_id" in body:
         return {**head, "op": "permission", **body}
@@ -150,7 +151,10 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, order: St
 
 
 def _as_defined_now(catalog: Catalog, thread: Thread, role: Definition | None) -> tuple[str | None, str | None]:
-    """A child follows its agent's overrides when it resumes; its runner keeps a live process as it is."""
+    """The model and thinking level for this turn.
+
+    A child follows its agent's overrides when it resumes; its runner keeps a live process as it is.
+    """
     model, thinking = thread.model, thread.thinking
     if role is None or thread.parent_id is None:
         return model, thinking

@@ -34,6 +34,7 @@ class Check:
 
 
 async def running(parts: DoctorParts, who: Principal) -> list[Check]:
+    """Run every check, in a running server."""
     access.require_person(who, "check the installation")
     known = await parts.store.read(projects.every)
     usable = [project for project in known if who.sees_everyone or access.may_use_project(who, project.id)]
@@ -116,7 +117,7 @@ async def _disk(space: StorageSpace) -> str:
 
 
 async def _unsaved(store: Store, who: Principal) -> list[Check]:
-    """Sandboxes that are kept since their work could not be saved."""
+    """A failed check for each sandbox that is kept since its work could not be saved."""
     kept = await store.read(sandboxes.unsaved)
     fix = "mend that and delete it again"
     return [

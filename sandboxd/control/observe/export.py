@@ -28,7 +28,10 @@ log = logging.getLogger(__name__)
 
 
 class Exporter:
-    """Make it before the first write: from then on the store keeps an outbox row for each span's end."""
+    """Sends finished spans to the OTLP collector.
+
+    Make it before the first write: from then on the store keeps an outbox row for each span's end.
+    """
 
     def __init__(self, store: Store, config: TelemetryConfig, installation: str) -> None:
         from sandboxd.telemetry.otlp import Sender
@@ -41,7 +44,7 @@ class Exporter:
             store.routes.setdefault(type, []).append(CONSUMER)
 
     async def run(self) -> None:
-        """Until cancelled. It then takes a moment to send what is left; the rest waits for the next start."""
+        """Export until cancelled. It then takes a moment to send what is left; the rest waits for the next start."""
         with closing(self._sender):
             async with background(self._follow()) as following:
                 try:
@@ -101,7 +104,10 @@ def _ended_spans(tx: Tx, rows: Sequence[outbox.Leased], content: bool) -> list[S
 
 
 def _spans_ended_by(tx: Tx, thread: Thread, project: str | None, seqs: set[int], content: bool) -> list[Span]:
-    """Reads only as much of the log as these spans depend on: a whole turn once, when it settles."""
+    """Build the spans that these events end.
+
+    It reads only as much of the log as they depend on: a whole turn once, when it settles.
+    """
     ending = traces.at(tx, thread.id, seqs)
     window = list(ending)
     answers: dict[int, str | None] = {}

@@ -13,6 +13,8 @@ from sandboxd.telemetry.spans import TRACED_EVENTS, Span, build
 
 @dataclass
 class Placed:
+    """A span with its position in the waterfall."""
+
     span: Span
     title: str
     detail: str | None
@@ -32,7 +34,7 @@ class Trace:
 
 
 def trace(tx: Tx, grant: ThreadGrant, limit: int) -> Trace:
-    """Every spawn, turn and sandbox step under `top`, and the latest `limit` model and tool calls."""
+    """The trace of a subtree: every spawn, turn and sandbox step, and the latest `limit` model and tool calls."""
     who, top = grant.who, grant.require("see")
     members = {thread.id: thread for thread in threads.subtree(tx, top)}
     names = projects.names(tx, [thread.project_id for thread in members.values()])

@@ -28,7 +28,10 @@ _THREAD_FIELDS = ("id", "parent_id", "root_id", "user", "project_id", "provider"
 
 
 class Endpoint:
-    """Make it before the first write: from then on the store keeps an outbox row for each of its events."""
+    """Delivers events to one webhook.
+
+    Make it before the first write: from then on the store keeps an outbox row for each of its events.
+    """
 
     def __init__(self, store: Store, config: Config, name: str) -> None:
         self._store, self._egress = store, config.egress
@@ -80,7 +83,7 @@ class Endpoint:
         await self._store.write(outbox.finish, [row.id])
 
     async def _post(self, client: Outbound, message_id: str, body: str, seconds: float) -> str | None:
-        """Why it did not arrive, if it did not."""
+        """Post one signed event. Returns why it did not arrive, or None if it did."""
         now = datetime.now(UTC)
         try:
             headers = {

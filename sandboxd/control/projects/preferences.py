@@ -19,7 +19,10 @@ def stored_as(scope: Scope, user: str) -> str:
 
 
 def scope_to_change(who: Principal, asked: Scope | None, what: str) -> Scope:
-    """The server's own token stands for the installation; everyone else changes their own unless they say otherwise."""
+    """The scope that a change of settings goes to, if the caller may change it.
+
+    The server's own token stands for the installation; everyone else changes their own unless they say otherwise.
+    """
     access.require_person(who, f"change {what}")
     scope = asked or ("global" if who.user == access.ADMIN else "user")
     if scope == "global":

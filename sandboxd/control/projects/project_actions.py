@@ -1,4 +1,4 @@
-"""Defining projects."""
+"""Adding, listing, changing and removing projects."""
 
 import re
 import time

@@ -36,7 +36,7 @@ def _key(vault: Vault) -> str:
 
 
 def _own_key(key: str, project_id: str, name: str) -> bytes:
-    """Each secret has a key of its own, so a row that is copied to another project opens nothing."""
+    """Derive one secret's own key, so that a row that is copied to another project opens nothing."""
     return hmac.digest(key.encode(), f"{project_id} {name}".encode(), "sha256")
 
 
@@ -46,7 +46,7 @@ def listing(tx: Tx, who: Principal, project: Project) -> list[stored.Secret]:
 
 
 def _changed(tx: Tx, project: Project) -> None:
-    """Its spare was set up with the old ones, and its awake sandboxes are told the new."""
+    """Retire the project's spare, which has the old secrets, and send its awake sandboxes the new ones."""
     projects.update(tx, project.id)
     tx.publish(topic(project.id))
 
@@ -54,7 +54,7 @@ def _changed(tx: Tx, project: Project) -> None:
 async def put(
     vault: Vault, who: Principal, project: Project, name: str, value: str, setup_only: bool | None = None
 ) -> None:
-    """With no `setup_only`, a secret that gets a new value stays as hidden as it was."""
+    """Add or replace a secret. With no `setup_only`, a secret that gets a new value stays as hidden as it was."""
     access.require_admin(who, "change a project's secrets")
     if _RESERVED.fullmatch(name):
         raise Invalid("reserved_name", f"sandboxd sets {name} itself; choose another name")

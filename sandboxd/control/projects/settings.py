@@ -76,7 +76,7 @@ def _bounded(pool: list[str]) -> list[str]:
 
 
 def _entry(catalog: Catalog, name: str) -> str:
-    """An entry in its stored form. It needs no key yet: a local thread has the user's own login."""
+    """Check a pool entry, and return its stored form. It needs no key yet: a local thread has the user's own login."""
     provider = name.strip().partition(":")[0]
     if not provider or "/" in provider:
         raise Invalid(

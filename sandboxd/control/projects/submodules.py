@@ -1,4 +1,4 @@
-"""Finds a repository's submodules, for an administrator to name, and names those of projects from before that rule."""
+"""Lists a repository's submodules, and adds an upgraded project's private ones to those that it may fetch."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ async def survey(workspaces: Workspaces, who: Principal, request: Repository) ->
 
 
 async def adopt(store: Store, workspaces: Workspaces, project: Project) -> Project:
-    """Names, once, the private submodules that an upgraded project's sandboxes could fetch until now."""
+    """Add to an upgraded project, once, the private submodules that its sandboxes could fetch until now."""
     if not project.adopts_submodules:
         return project
     reach = workspaces.reach
@@ -49,7 +49,10 @@ async def adopt(store: Store, workspaces: Workspaces, project: Project) -> Proje
 
 
 async def adopt_all(store: Store, workspaces: Workspaces) -> None:
-    """Runs from the server's start, so that what is committed after the upgrade is not adopted."""
+    """Run `adopt` on each upgraded project until all are done.
+
+    It runs from the server's start, so that what is committed after the upgrade is not adopted.
+    """
     while waiting := [project for project in await store.read(projects.every) if project.adopts_submodules]:
         outcomes = await asyncio.gather(
             *(adopt(store, workspaces, project) for project in waiting), return_exceptions=True

@@ -48,7 +48,10 @@ async def write(link: Link, path: str, tar: AsyncIterable[bytes], limit: int) ->
         said = (said + data)[-_LONGEST_ERROR:]
 
     async def bounded() -> AsyncIterator[bytes]:
-        """Any fault ends the input early, so that the sandbox's end sees a cut stream and removes its draft."""
+        """Yield the archive, up to `limit` bytes.
+
+        Any fault ends the input early, so that the sandbox's end sees a cut stream and removes its draft.
+        """
         nonlocal broken
         size = 0
         try:

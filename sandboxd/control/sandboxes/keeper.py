@@ -56,7 +56,7 @@ class Keeper:
         self._busy = False
 
     def ask_to_sleep(self) -> None:
-        """Others wait for its room, so it sleeps now if it is idle."""
+        """Have the sandbox sleep now if it is idle, since others wait for its room."""
         self._crowded = True
         self.poke()
 
@@ -70,7 +70,7 @@ class Keeper:
 
     @contextmanager
     def lent(self) -> Iterator[Link]:
-        """The link, which the caller has just seen to be there. The sandbox does not sleep while it is lent."""
+        """Lend the link for a block, during which the sandbox does not sleep. The caller has checked `link`."""
         assert self.link
         self._users += 1
         try:
@@ -139,7 +139,10 @@ class Keeper:
             return await self._runtime.connect(sandbox.id)
 
     async def _unless_discarded(self, work: Awaitable[Link | None]) -> Link | None:
-        """Starting and saving can take minutes, and are given up once the sandbox is to go with nothing to save."""
+        """Await `work`, or cancel it and return None once the sandbox is to go with nothing to save.
+
+        Starting and saving can take minutes.
+        """
 
         unwanted = sandbox_states.is_disposable
 
@@ -150,7 +153,7 @@ class Keeper:
         return await race(work, discarded())
 
     async def _serve(self, connection: Connection) -> None:
-        """Returns when the link has ended, or the sandbox has no more use for one."""
+        """Prepare the sandbox and send it commands, until the link ends or the sandbox is to sleep or go."""
         link = connection.link
         await self._runtime.require_isolation(self.sandbox.id, link)
         _, project = await connection.greet(self.sandbox)
@@ -233,6 +236,7 @@ class Keeper:
         return False
 
     async def _recover(self, problem: Problem) -> None:
+        """Answer a failed step: try again, wait for room, put a lost sandbox to sleep, or give it up."""
         sandbox = await self._store.read(self._current)
         starting = sandbox.state == "starting"
         if problem.code == OFFLINE and not starting:  # A laptop may sleep for days, and loses nothing.

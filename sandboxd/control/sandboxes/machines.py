@@ -41,7 +41,7 @@ class Machine(Request):
 
 
 def join(tx: Tx, trees: Trees, who: Principal, machine: Machine) -> Sandbox:
-    """Expect a machine's dial. Each join has a new credential, so an earlier one stops working."""
+    """Register a machine, which then dials in. Each join has a new credential, so an earlier one stops working."""
     access.require_person(who, "join a machine")
     access.require_worker(who, "join a machine")
     users.lock_token(tx, who.token_id)
@@ -67,7 +67,10 @@ def join(tx: Tx, trees: Trees, who: Principal, machine: Machine) -> Sandbox:
 
 
 def leave(tx: Tx, trees: Trees, left: Sandbox) -> None:
-    """The machine has said that it ended. One that merely goes silent may be asleep, and loses nothing."""
+    """Disconnect a machine that has said that it ended.
+
+    One that merely goes silent may be asleep, and loses nothing.
+    """
     lifecycle.lock_trees(tx, left.id)
     if sandboxes.get(tx, left.id, lock=True).host == left.host:  # or it has joined again since
         _take_down(tx, trees, left.id)
@@ -93,7 +96,7 @@ def _take_down(tx: Tx, trees: Trees, sandbox_id: str, why: str = _LEFT) -> Sandb
 
 
 def mark_offline(tx: Tx, trees: Trees, kept: Sandbox, detail: str) -> None:
-    """It keeps its turns, and is offered no new thread until it dials again."""
+    """Mark a silent machine offline. It keeps its turns, and is offered no new thread until it dials again."""
     lifecycle.lock_trees(tx, kept.id)
     with lifecycle.fenced(tx, kept) as machine:
         sandbox_states.go_offline(machine, detail)
@@ -101,7 +104,7 @@ def mark_offline(tx: Tx, trees: Trees, kept: Sandbox, detail: str) -> None:
 
 
 def mark_online(tx: Tx, trees: Trees, sandbox: Sandbox) -> None:
-    """`sandbox` and its trees are locked."""
+    """Mark a machine online again. The caller has locked `sandbox` and its trees."""
     with sandboxes.changing(tx, sandbox):
         sandbox_states.come_online(sandbox)
     lifecycle.in_trees(tx, trees, sandbox.id, lambda tree: hold_up(tree, sandbox.id, None))
@@ -130,6 +133,6 @@ def folder(machine: Sandbox, cwd: str | None, provider: str) -> str:
 
 
 def _holds(machine: Sandbox, cwd: str) -> bool:
-    """By name alone; the runner checks again, with links resolved."""
+    """Whether `cwd` is in a folder of the machine, by name alone. The runner checks again, with links resolved."""
     path = PurePosixPath(cwd)
     return ".." not in path.parts and any(path.is_relative_to(folder) for folder in machine.host["folders"])

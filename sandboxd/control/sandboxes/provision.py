@@ -46,7 +46,10 @@ class NeedsNewVolume(Problem):
 
 
 async def prepare(parts: ProvisionParts, link: Link, sandbox: Sandbox, project: Project | None) -> None:
-    """Set-up has its full reach only while all that has been on the volume is trusted. Other code comes after it."""
+    """Check out the sandbox's code and run the project's set-up.
+
+    Set-up has full access only while all that has been on the volume is trusted. Other code comes after it.
+    """
     if sandbox.prepared or sandbox.kind == "host":
         return
     async with step(parts.trees, sandbox, "checkout", quiet=True):
@@ -86,7 +89,7 @@ def _is_all_trusted(sandbox: Sandbox, source: Source) -> bool:
 
 
 async def _is_empty(link: Link) -> bool:
-    """The sandbox's own word. A false yes costs it its volume, and a false no its set-up."""
+    """Ask the sandbox whether its workspace is empty. A false yes costs it its volume, and a false no its set-up."""
     return (await link.call("exec", {"argv": ["sh", "-c", 'all=$(ls -A) && [ -z "$all" ]']}))["exit_code"] == 0
 
 
@@ -95,7 +98,7 @@ def _branch(sandbox: Sandbox) -> str:
 
 
 async def _check_out_base(parts: ProvisionParts, link: Link, sandbox: Sandbox, base: Source) -> bool:
-    """False if saved work has outlived its base: that is restored all the same."""
+    """Check out the trusted base. False if saved work has outlived that base: the work is restored all the same."""
     try:
         async with step(parts.trees, sandbox, "checkout"):
             if sandbox.saved:
@@ -128,7 +131,10 @@ async def _fill(
 
 
 async def _starting_point(parts: ProvisionParts, sandbox: Sandbox, project: Project | None) -> Source | None:
-    """A sandbox that waited in line, or failed and is tried again, starts from where its branch is now."""
+    """Find the commit to check out.
+
+    A sandbox that waited in line, or failed and is tried again, starts from where its branch is now.
+    """
     if (source := sandbox.source) is None:
         return (
             await trust.resolve(parts.store, parts.workspaces, project.repo, project.ref)

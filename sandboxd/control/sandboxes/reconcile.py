@@ -16,7 +16,10 @@ RECONCILE_SECONDS = 60
 
 
 async def reconcile(store: Store, runtime: Runtime) -> None:
-    """Clean up after failures. An absence from the runtime's list proves nothing, so only what it lists is touched."""
+    """Remove leftover containers, once a minute.
+
+    An absence from the runtime's list proves nothing, so only what it lists is touched.
+    """
     while True:
         try:
             for sandbox_id, observed in (await runtime.list()).items():

@@ -25,7 +25,7 @@ from sandboxd.store.paging import Page
 
 
 async def create(parts: SpawnParts, who: Principal, request: NewSandbox, key: idempotency.Key | None) -> Sandbox:
-    """A sandbox of its own, once it is ready for commands."""
+    """Make a standalone sandbox, and return it once it is ready for commands."""
     access.require_person(who, "make sandboxes")
     access.require_worker(who, "make sandboxes")
     project = await parts.store.read(authorize.project, who, request.project) if request.project else None
@@ -48,7 +48,7 @@ def listing(tx: Tx, who: Principal, spares: bool, limit: int, cursor: str | None
 
 
 def command_env(traceparent: str | None) -> dict[str, str]:
-    """What a command that a caller runs in a sandbox gets: the caller's trace, or a new one."""
+    """The environment of a command that a caller runs in a sandbox: the caller's trace, or a new one."""
     given = traceparent if caller_span(traceparent) else None
     return {"TRACEPARENT": given or f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"}
 

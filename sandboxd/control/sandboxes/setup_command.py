@@ -1,4 +1,4 @@
-"""Runs a project's set-up command: with all its rights on trusted code, and with an agent's on any other."""
+"""Runs a project's set-up command: with full access on trusted code, and with an agent's on any other."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -26,7 +26,7 @@ class SetUp:
         self._parts, self._link, self._sandbox, self._command = parts, link, sandbox, command
 
     async def with_full_reach(self) -> None:
-        """Any public host is in reach, so nothing but trusted code may ever have been on the volume."""
+        """Run set-up with its own secrets and any public host. Only trusted code may ever have been on the volume."""
         link, sandbox = self._link, self._sandbox
         if await setup.is_current(link, self._command):
             return
@@ -49,7 +49,10 @@ class SetUp:
         return base is None or await setup.manifests_differ(self._link, self._command, base)
 
     async def with_agents_reach(self, *, has_base: bool) -> None:
-        """If this fails, the threads start all the same, on what was installed before, and are told why."""
+        """Run set-up with only the hosts and secrets that an agent has.
+
+        If this fails, the threads start all the same, on what was installed before, and are told why.
+        """
         try:
             async with setup.undone_on_failure(self._link):
                 await self._in_time(setup.run(self._link, self._command, self._show))

@@ -34,7 +34,7 @@ def image_of(config: SandboxConfig, project: Project | None) -> str:
 
 
 def key(config: Config, image_id: str, project: Project | None) -> str:
-    """All that a spare was made from. When any of it changes, no request matches that spare any more."""
+    """A digest of all that a spare is made from. When any of it changes, no request matches that spare any more."""
     parts = (
         image_id,
         bundle.version(),
@@ -90,7 +90,7 @@ def _adjust(tx: Tx, config: Config, wanted: dict[str, Project | None]) -> None:
 
 
 async def remove_own(trees: Trees, runtime: Runtime, replica: Replica) -> None:
-    """At shutdown, after this replica's keepers have ended."""
+    """Remove this replica's spares at shutdown, after its keepers have ended."""
 
     def retire(tx: Tx) -> list[Sandbox]:
         own = (spare for spare in sandboxes.spares(tx) if spare.owner == replica.id)

@@ -78,7 +78,7 @@ def _charge(tx: Tx, ledger: Ledger, caller: Caller, call: ModelCall) -> None:
 def halt_if_spent(tree: StoredTree, limits: LimitsConfig, thread: Thread) -> Problem | None:
     """If a budget or quota over the thread has run out, end the work and return why.
 
-    A budget ends all that is under its keeper. A quota ends each thread that goes on to call, with its descendants.
+    A budget ends all that is under its holder. A quota ends each thread that goes on to call, with its descendants.
     """
     refusal: Problem | None
     if gauge := budgets.spent(tree, thread):

@@ -30,7 +30,7 @@ class StoredGatewayPolicy:
         self._waiting = reserving.WaitingCalls(ledger)
 
     def _thread(self, tx: Tx, sandbox_id: str, token: str) -> Thread | None:
-        """A thread's token is good only in its own sandbox."""
+        """The thread that this token names, if it is in this sandbox. The token is good nowhere else."""
         thread = threads.find(tx, thread_tokens.named_by(self._signer, token) or "")
         return thread if thread and thread.sandbox_id == sandbox_id else None
 

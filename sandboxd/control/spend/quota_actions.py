@@ -76,7 +76,10 @@ def set_quota(tx: Tx, who: Principal, change: QuotaChange) -> str:
 
 
 async def pause(store: Store, who: Principal, target: Pause) -> str:
-    """From the commit on, nothing in the scope starts or calls a model. Each replica then cuts its calls in flight."""
+    """Pause a scope.
+
+    From the commit on, nothing in it starts or calls a model. Each replica then cuts its calls in flight.
+    """
     access.require_operator(who, "pause work")
 
     def commit(tx: Tx) -> str:

@@ -30,7 +30,7 @@ class QuotaView(View):
 
 
 def listing(tx: Tx, limits: LimitsConfig, who: Principal) -> list[QuotaView]:
-    """A member gets their own and their projects'."""
+    """List the quotas that the caller may see. A member gets their own and their projects'."""
     return _views(tx, limits, _visible_scopes(tx, who))
 
 

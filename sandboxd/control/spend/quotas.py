@@ -14,7 +14,7 @@ from sandboxd.store.base import Tx
 
 
 def accounts(tx: Tx, limits: LimitsConfig, wanted: Collection[str]) -> list[Account]:
-    """With the configuration's defaults where a scope has no quota of its own."""
+    """Read these scopes' accounts, with the configuration's defaults where one has no quota of its own."""
     found = quotas.of(tx, wanted)
     for account in found:
         kind = account.scope.partition(":")[0]
@@ -32,7 +32,10 @@ def named(tx: Tx, scope: str) -> tuple[str, str]:
 
 
 def admit(tx: Tx, limits: LimitsConfig, user: str, project_id: str | None, *, spends: bool) -> list[Account]:
-    """Refuse new work: a thread, a sandbox or a model call. Returns the accounts that the work counts against."""
+    """Refuse new work if its user may not work, is paused, or with `spends` is over a monthly quota.
+
+    Work is a thread, a sandbox or a model call. Returns the accounts that it counts against.
+    """
     require_standing(tx, user, project_id)
     found = accounts(tx, limits, [EVERYONE, *scopes(user, project_id)])
     for account in found:

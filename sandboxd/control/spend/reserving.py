@@ -84,7 +84,10 @@ class WaitingCalls:
         del self._attempts[caller.call_id]
 
     async def release(self, caller: Caller) -> None:
-        """An attempt that was on its way when the caller left may still commit, so this waits for it."""
+        """Free the reservation of a call that was never sent.
+
+        An attempt that was on its way when the caller left may still commit, so this waits for it.
+        """
         if asking := self._attempts.pop(caller.call_id, None):
             await asyncio.gather(asking, return_exceptions=True)
         await self._ledger.store.write(release, self._ledger.trees, caller)

@@ -38,7 +38,10 @@ def _share_of_disk(space: StorageSpace, account: Account) -> float:
 
 
 def admit(tx: Tx, space: StorageSpace, user: str) -> None:
-    """Refuse a new thread, sandbox or message. It goes by the last measure, unless that is over the quota."""
+    """Refuse a new thread, sandbox or message if the disk is full or the user is over the storage quota.
+
+    It goes by the last measure, unless that is over the quota.
+    """
     space.room.refuse_if_full()
     (account,) = quotas.of(tx, scopes(user, None))
     if (account.stored_bytes or 0) >= min(quota_of(space.limits, account), _share_of_disk(space, account)):
@@ -61,7 +64,7 @@ def _admit_exactly(tx: Tx, space: StorageSpace, user: str) -> None:
 
 
 def new_upload(space: StorageSpace, user: str) -> blobs.Writer:
-    """A blob of work that has another copy, and so may be refused."""
+    """Start a blob that the storage quota may refuse. It is for work that has another copy."""
     return blobs.Writer(space.store, user, space.limits.upload, lambda tx: _admit_exactly(tx, space, user))
 
 
@@ -95,13 +98,16 @@ async def require_room(space: StorageSpace) -> None:
 
 
 async def wait_for_room(space: StorageSpace, link: Link) -> None:
-    """On a full disk, what sandboxes report stays in their spools, so that what is left serves to stop them."""
+    """Wait while the disk is full.
+
+    What sandboxes report stays in their spools, so that what is left of the disk serves to stop them.
+    """
     while not (space.store.shared or link.closed) and space.room.is_full:
         await asyncio.sleep(0.5)
 
 
 async def measure(space: StorageSpace) -> None:
-    """Brings each user's total up to date."""
+    """Bring each user's total of stored bytes up to date."""
 
     def changed(tx: Tx) -> dict[str, int]:
         known = quotas.stored_bytes(tx)

@@ -1,4 +1,4 @@
-"""Volumes of unknown size, such as those that slept through an upgrade. Only a running sandbox can measure its own."""
+"""Measures volumes of unknown size, such as those that slept through an upgrade, by waking their sandboxes."""
 
 import asyncio
 from collections.abc import Collection
@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 180
 
 
 async def measure_near_quota(config: Config, lender: LinkLender) -> None:
-    """Wakes them one at a time, for as long as they could put their user past the storage quota."""
+    """Wake unmeasured sandboxes one at a time, while they could put their user past the storage quota."""
     tried: set[str] = set()
     while True:
         while sandbox_id := await lender.store.read(_next, config, tried):
@@ -42,7 +42,7 @@ def _next(tx: Tx, config: Config, tried: Collection[str]) -> str | None:
 
 
 async def _wake_briefly(lender: LinkLender, sandbox_id: str) -> None:
-    """A sandbox is measured as it falls asleep."""
+    """Wake a sandbox and put it back to sleep, since it is measured as it falls asleep."""
     async with lender.use(await lender.store.read(sandboxes.get, sandbox_id)):
         keeper = lender.keepers.get(sandbox_id)
     if keeper:

@@ -48,6 +48,7 @@ def _identity(given: requests.GitIdentity | None) -> GitIdentity:
 async def plan(
     parts: SpawnParts, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
 ) -> FreshSandbox:
+    """Check the image and find the start point of a new sandbox, before anything is made."""
     image = spares.image_of(parts.config.sandbox, project)
     git = _identity(request.git)
     if not git and parent and parent.sandbox_id:

@@ -28,6 +28,8 @@ from sandboxd.store.base import Tx
 
 @dataclass(frozen=True)
 class _Setting:
+    """Where a new thread goes: its parent, its project, and its sandbox unless that is to be a new one."""
+
     parent: Thread | None
     project: Project | None
     where: Where | None
@@ -41,7 +43,7 @@ async def spawn(
     key: idempotency.Key | None = None,
     traceparent: str | None = None,
 ) -> tuple[Thread, bool]:
-    """The thread, and whether it is an earlier one that has the request's slug or key."""
+    """Start a thread. Returns it, and whether it is an earlier one that has the request's slug or key."""
     async with storage.Carries(parts.space, who.user, request.carry) as carries:
         return await _spawn(parts, who, request, key, traceparent, carries)
 

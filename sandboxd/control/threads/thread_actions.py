@@ -33,7 +33,7 @@ def check_size(limits: LimitsConfig, text: str) -> None:
 
 
 def is_parent(tx: Tx, who: Principal, child: Thread) -> bool:
-    """A user speaks for their external roots."""
+    """Whether the caller is this child's parent. A user speaks for their external roots."""
     if who.thread or child.parent_id is None or child.side:
         return who.thread is not None and who.thread.id == child.parent_id
     return who.user == child.user and threads.get(tx, child.parent_id).provider == EXTERNAL
@@ -47,7 +47,7 @@ async def tell(
     key: idempotency.Key | None = None,
     wait: bool = False,
 ) -> str:
-    """The id of the accepted message."""
+    """Send a message to a thread, and return the message's id."""
     who, thread = grant.who, grant.require("message")
     check_size(space.limits, text)
 
@@ -77,7 +77,7 @@ async def ask(trees: Trees, space: StorageSpace, grant: ThreadGrant, text: str, 
 
 
 async def acknowledge(trees: Trees, grant: ThreadGrant, turn: int) -> None:
-    """Only its parent can take a child's result; anyone else's reading leaves the notice be."""
+    """Mark a child's result as read by its parent. Anyone else's reading leaves the notice in place."""
     who, child = grant.who, grant.require("read")
 
     def take(tree: StoredTree) -> None:
@@ -143,7 +143,10 @@ async def stop(trees: Trees, gateway: Gateway, grant: ThreadGrant) -> Stop:
 
 
 async def stop_subtree(trees: Trees, gateway: Gateway, thread: Thread, by: Thread | None = None) -> Stop:
-    """Returns once the processes are gone. From the commit on, the tree can neither spawn nor call a model."""
+    """Stop a thread and its descendants, and wait until their processes are gone.
+
+    From the commit on, the subtree can neither spawn nor call a model.
+    """
 
     def halt(tree: StoredTree) -> tuple[stopping.Halt, list[Thread]]:
         if thread.id not in tree.threads:
@@ -191,7 +194,7 @@ async def _processes_left(trees: Trees, gateway: Gateway, members: list[Thread])
 
 
 async def archive(trees: Trees, gateway: Gateway, grant: ThreadGrant) -> dict[str, str]:
-    """Returns once each sandbox that this leaves with no thread has had its work saved, and is gone.
+    """Archive a subtree, and wait until each sandbox that this leaves with no thread is saved and gone.
 
     The result is the threads whose processes may still run, each with the cause.
     """

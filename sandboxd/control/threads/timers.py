@@ -7,7 +7,7 @@ from sandboxd.store import hub, threads
 
 
 async def run_timers(trees: Trees) -> None:
-    """Lapsed holds and deadlines take effect when their tree next advances."""
+    """Advance each tree whose timer is due, which makes its lapsed holds and deadlines take effect."""
     with trees.store.hub.watch(hub.TIMERS) as watch:
         while True:
             due, upcoming = await trees.store.read(threads.due_roots, time.time())

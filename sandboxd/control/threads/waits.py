@@ -79,7 +79,7 @@ async def _for_notices(trees: Trees, reader: Thread, timeout: float, peek: bool)
 
 
 async def answer(trees: Trees, grant: ThreadGrant, timeout: float) -> LogEvent | None:
-    """The event of the answer to the thread's question, or None at the timeout."""
+    """Wait for the answer to the thread's question. Returns its event, or None at the timeout."""
     thread = grant.require("act")
 
     def look(tx: Tx) -> LogEvent | None:

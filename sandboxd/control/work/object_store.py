@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Supply:
+    """A place from which missing objects can be fetched."""
+
     supplier: Supplier
     user: str | None = None
     """Whose storage counts what comes from there. What a remote gives is no one's."""
@@ -135,7 +137,7 @@ class ObjectStore:
         return [pack.blob_id for pack in held.packs if pack not in kept]
 
     async def _suffice(self, packs: list[git_objects.Pack], bases: Mapping[tuple[str, ...], set[str]]) -> bool:
-        """`bases` has commits, by where their history is cut."""
+        """Whether these packs hold the whole history of `bases`, which has commits by where their history is cut."""
         async with self._cache.only([pack.blob_id for pack in packs]) as objects:
             for shallow, commits in bases.items():
                 objects.cut_history_at(shallow)
@@ -183,7 +185,7 @@ class ObjectStore:
         return sorted(files.keys() & held)
 
     async def _add_file(self, name: str, path: Path, user: str | None, tips: list[str] | None) -> str | None:
-        """None if another has stored that name meanwhile."""
+        """Store a file under `name`, and return its blob's id. None if another has stored that name meanwhile."""
         await self._store.require_room(path.stat().st_size)
         async with blobs.Writer(self._store, user) as blob:
             with path.open("rb") as file:
@@ -193,7 +195,7 @@ class ObjectStore:
         return blob.id if added else None
 
     async def read_lfs(self, oids: Collection[str]) -> AsyncIterator[tuple[str, int, AsyncIterator[bytes]]]:
-        """The hash, size and content of each."""
+        """Yield the hash, size and content of each of these LFS objects."""
         held = await self._store.read(git_objects.lfs_blobs, self._project_id) if oids else {}
         for oid in oids:
             yield oid, await self._store.read(blobs.size_of, held[oid]), blobs.read(self._store, held[oid])
@@ -211,7 +213,7 @@ async def _unstored(objects: Objects, base: Base, packs: list[git_objects.Pack])
 
 
 def _shallow_name(base: Base) -> str:
-    """A history that is cut short completes no commit, so its pack has no tips, and is known by what it is for."""
+    """Name the pack of a shallow history after its commits. It completes no commit, so it has no tips."""
     return f"shallow-{_digest([*sorted(base.commits), 'to', *base.shallow])}"
 
 

@@ -36,7 +36,11 @@ class Proposal(Request):
 
 
 async def pull_request(saves: WorkStorage, lender: LinkLender, grant: ThreadGrant, proposal: Proposal) -> PullRequest:
-    """A push runs the repository's CI, so an agent needs the project's leave. A person does not."""
+    """Push a thread's work and open or update its pull request.
+
+    A push runs the repository's CI, so an agent may do this only if the project allows pushes. A person needs no such
+    setting.
+    """
     who, thread = grant.who, grant.require("read")
     access.require_worker(who, "open pull requests")
     sandbox = await sandbox_of(lender.store, grant)
@@ -75,7 +79,10 @@ async def pull_request(saves: WorkStorage, lender: LinkLender, grant: ThreadGran
 
 
 async def _require_version(work: Work, expected: str | None, *, committed: bool = False) -> None:
-    """Once what was left is `committed`, the files are the same and the last commit is a new one."""
+    """Refuse if the work has changed since the `expected` diff.
+
+    Once what was left is `committed`, the files are the same and the last commit is a new one.
+    """
     if expected and expected != (now := await version(work)) and not (committed and expected[:20] == now[:20]):
         raise Conflict("changed", "The work has changed since that diff. Read it again.")
 

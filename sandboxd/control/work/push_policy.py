@@ -1,4 +1,4 @@
-"""What a sandbox's push is held to, whether it comes from `git push` or from `thread pr`."""
+"""Finds the carried files that a sandbox may not push unasked, whether by `git push` or by `thread pr`."""
 
 from dataclasses import asdict
 
@@ -13,7 +13,7 @@ from sandboxd.workspaces.publish.carried import Holds, read_from_start
 
 
 async def holds_of(saves: WorkStorage, lender: LinkLender, sandbox: Sandbox) -> Holds:
-    """The carried files that need a yes. For a sandbox from before they were recorded, its work tells."""
+    """The carried files that need approval. For a sandbox from before they were recorded, its work is read."""
     while (holds := await lender.store.read(carried.holds, sandbox.id)) is None:
         async with opened(saves, lender, sandbox) as work:
             files = await read_from_start(work.git, work.repository, work.start)

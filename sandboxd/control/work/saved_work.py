@@ -34,7 +34,7 @@ _LONGEST_RETRY_SECONDS = 24 * 3600
 
 
 def _store_id(sandbox: Sandbox) -> str:
-    """A workspace with no project may have submodules too. Those are kept in a store of its user's.
+    """The id of the object store that a sandbox's saves use: its project's, or with no project its user's.
 
     Restricted sandboxes have a store apart, since the project's holds private submodules that a restore would hand out.
     """
@@ -84,7 +84,7 @@ async def secure(saves: WorkStorage, sandbox: Sandbox, snapshot_id: str, link: L
 
 
 async def secure_older_saves(saves: WorkStorage) -> None:
-    """Work that was saved without its base gets it, while a mirror or a remote still has it."""
+    """Store the bases of work that was saved without them, while a mirror or a remote still has them."""
     pause = _RETRY_SECONDS
     while True:
         for sandbox in await saves.store.read(git_objects.not_durable):
@@ -133,7 +133,10 @@ class _Securing:
         return bases
 
     async def _published(self, start: str | None) -> list[str]:
-        """A diff with no remote must not take what was merged from it for carried work."""
+        """The merged commits that the remote is known to have.
+
+        A diff with no remote must not take them for carried work.
+        """
         source, workspaces = self._source, self.saves.workspaces
         earlier = (await self.saves.store.read(git_objects.bases_of, self.sandbox.saved or "")).published
         if not (source and start) or start in (source.commit, *earlier):
@@ -178,7 +181,10 @@ class _Securing:
         return base
 
     async def _mirror_at(self, path: str) -> Mirror | None:
-        """Only what the project may reach. A sandbox that is still there has all the submodules that matter."""
+        """The mirror of the repository at this path, if the project may fetch it.
+
+        A sandbox that is still there has all the submodules that matter.
+        """
         workspaces, source = self.saves.workspaces, self._source
         if source is None or not path:
             return workspaces.mirror(source.repo) if source else None

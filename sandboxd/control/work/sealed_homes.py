@@ -52,7 +52,7 @@ class _Reader:
         self._chunks, self._buffer = aiter(chunks), bytearray()
 
     async def take(self, size: int) -> bytes:
-        """Fewer bytes only at the end."""
+        """Read `size` bytes, or fewer at the end."""
         while len(self._buffer) < size and (chunk := await anext(self._chunks, None)) is not None:
             self._buffer += chunk
         taken = bytes(self._buffer[:size])
@@ -61,7 +61,7 @@ class _Reader:
 
 
 async def opened(vault: Vault, sandbox: Sandbox, stored: AsyncIterable[bytes]) -> AsyncIterator[bytes] | None:
-    """What was written to `sealing`. None if its key has been given up, which must not block the sandbox for ever."""
+    """Decrypt what was written to `sealing`. None if its key is gone, which must not block the sandbox for ever."""
     reader = _Reader(stored)
     head = await reader.take(len(_MAGIC))
     pieces = _decrypted(vault, reader) if head == _MAGIC else _plain(head, reader)
@@ -84,7 +84,7 @@ async def _plain(head: bytes, reader: _Reader) -> AsyncIterator[bytes]:
 
 
 async def _decrypted(vault: Vault, reader: _Reader) -> AsyncIterator[bytes]:
-    """Ends at a piece that does not open. Whoever unpacks the rest then finds it cut short."""
+    """Yield the decrypted pieces, up to one that does not open. Whoever unpacks them then finds them cut short."""
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 

@@ -1,4 +1,4 @@
-"""The way back for a thread's work: a snapshot from a live sandbox or a removed one."""
+"""Takes uploads of work, and reads a snapshot of a thread's work from a live sandbox or a removed one."""
 
 import os
 import tempfile
@@ -49,7 +49,10 @@ async def sandbox_of(store: Store, grant: ThreadGrant) -> Sandbox:
 
 
 async def end_tokens_in_files(store: Store, grant: ThreadGrant) -> None:
-    """Call it once the files are read, and before they are sent. A token in one must not let an operator act."""
+    """Renew the user's thread tokens if the caller is an operator, who must not act with one from a file.
+
+    Call it once the files are read, and before they are sent.
+    """
     thread = grant.require("read")
     if grant.who.role == "operator":
         await store.write(users.renew_thread_tokens, [thread.user])
@@ -92,7 +95,10 @@ async def whole_snapshot(
 async def snapshot(
     saves: WorkStorage, lender: LinkLender, sandbox: Sandbox, *, everything: bool = False, commit: str | None = None
 ) -> AsyncIterator[IO[bytes]]:
-    """In a file, so that a failure shows before any of it is sent. `commit` is a message for what is uncommitted."""
+    """Write a snapshot of the work to a temporary file, so that a failure shows before any of it is sent.
+
+    `commit` is a message for what is uncommitted.
+    """
     limit = saves.limits.upload
     saves.workspaces.git.home.mkdir(parents=True, exist_ok=True, mode=0o700)
     with saves.room.named(), tempfile.TemporaryFile(dir=saves.workspaces.git.home) as file:

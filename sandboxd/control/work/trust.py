@@ -1,4 +1,4 @@
-"""Whose code is it? Decides what set-up may run with its full reach, and which threads are restricted."""
+"""Decides whose code a commit is, and so whether set-up has full access and which threads are restricted."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -52,7 +52,10 @@ async def resolve(store: Store, workspaces: Workspaces, repo: str, ref: str | No
 
 
 def vouched(source: Source) -> Source:
-    """A person's word holds for this commit, and for no later one of its branch or pull request."""
+    """Mark a source as vouched for by a person.
+
+    That holds for this commit, and for no later one of its branch or pull request.
+    """
     return source if source.is_trusted else replace(source, trust="vouched", base=None)
 
 
