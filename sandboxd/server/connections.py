@@ -12,7 +12,10 @@ LARGEST_HEAD = 128 * 2**10
 
 
 def bounded_protocol(most: int = MOST_ANONYMOUS) -> type[HttpToolsProtocol]:
-    """Keeps `most` such connections. One more closes the oldest, so that idle ones cannot lock anybody out."""
+    """An HTTP protocol that allows `most` connections that have shown no credential.
+
+    One more closes the oldest, so that idle ones cannot lock anybody out.
+    """
     anonymous: dict[asyncio.Transport, None] = {}
 
     class Protocol(HttpToolsProtocol):

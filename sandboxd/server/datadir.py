@@ -12,7 +12,10 @@ from sandboxd.errors import Conflict, Invalid
 
 @contextmanager
 def locked(directory: Path) -> Iterator[None]:
-    """Two servers on one directory would both attach to its containers, and each get half of what they say."""
+    """Lock the data directory against a second server.
+
+    Two would both attach to its containers, and each get half of what they say.
+    """
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (directory / "lock").open("a")

@@ -1,4 +1,4 @@
-"""At shutdown uvicorn closes every WebSocket at once. A sandbox's link first finishes the work that it carries."""
+"""Lets a sandbox's link finish its work at shutdown, when uvicorn would close every WebSocket at once."""
 
 import asyncio
 import re
@@ -41,7 +41,7 @@ def draining_protocol(plane: Plane, seconds: float) -> type[WebSocketsSansIOProt
 
 
 async def _lull(plane: Plane, sandbox_id: str) -> None:
-    """Two quiet looks in a row, as the end of a reply may still be on the link after the first."""
+    """Wait until the link is unused at two looks in a row, as a reply's end may still be on it after the first."""
     quiet = 0
     while keeper := plane.keepers.get(sandbox_id):
         quiet = 0 if keeper.in_use else quiet + 1

@@ -32,7 +32,7 @@ _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Uvicorn would raise the signal again before the control plane has been taken down."""
+        """Leave signals to `run`. Uvicorn would raise one again before the control plane has been taken down."""
         yield
 
 

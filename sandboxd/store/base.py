@@ -32,7 +32,10 @@ class Tx:
         return self.connection.execute(statement, params)
 
     def rows(self, statement: Executable, params: Params = None) -> list[dict[str, Any]]:
-        """For wide rows that become keyword arguments, which Python matches far faster under interned names."""
+        """Run a query and return its rows as dicts.
+
+        It is for wide rows that become keyword arguments, which Python matches far faster under interned names.
+        """
         result = self.execute(statement, params)
         names = _interned(tuple(result.keys()))
         return [dict(zip(names, row, strict=True)) for row in result.all()]

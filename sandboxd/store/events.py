@@ -36,7 +36,7 @@ class Line(NamedTuple):
 
 
 def decode(line: str) -> LogEvent:
-    """A stored event. It was checked when it was written, and is not checked again."""
+    """Parse a stored event. It was checked when it was written, and is not checked again."""
     event: LogEvent = json.loads(line)
     return event
 

@@ -46,7 +46,7 @@ class Hub:
 
     @contextmanager
     def watch(self, *topics: str) -> Iterator[Watch]:
-        """Open a watch before reading, and no commit can fall between the read and the wait."""
+        """Watch topics for a block. Open it before reading, so that no commit falls between the read and the wait."""
         watch = Watch()
         for topic in topics:
             self._watches[topic].add(watch)

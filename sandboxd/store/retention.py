@@ -23,7 +23,7 @@ def remove_some(tx: Tx, before: float) -> bool:
 
 
 def remove_some_of_tree(tx: Tx, root_id: str) -> bool:
-    """False once nothing is left of it."""
+    """Delete a batch of a tree's events, or one of its threads. False once nothing is left of it."""
     # Children go first, so that what is left is always a tree.
     deepest = select(threads.c.id).where(threads.c.root_id == root_id).order_by(threads.c.depth.desc()).limit(1)
     thread_id = tx.execute(deepest).scalar()
@@ -46,7 +46,7 @@ def sandboxes_of_tree(tx: Tx, root_id: str) -> list[str]:
 
 
 def remove_sandbox_if_unused(tx: Tx, sandbox_id: str) -> bool:
-    """With its saved work, if its volume is gone and no thread is left to ask for that work."""
+    """Delete a removed sandbox's row and saved work, if no thread is left to ask for that work."""
     return _remove_sandboxes(tx, sandboxes.c.id == sandbox_id)
 
 
@@ -63,6 +63,6 @@ def _remove_sandboxes(tx: Tx, which: ColumnElement[bool]) -> bool:
 
 
 def forget_spares(tx: Tx, before: float) -> None:
-    """A spare that nobody claimed is no one's history."""
+    """Delete the rows of removed spares that were never claimed."""
     unclaimed = (sandboxes.c.user.is_(None), sandboxes.c.state == "removed", sandboxes.c.changed_at < before)
     tx.execute(sandboxes.delete().where(*unclaimed))

@@ -31,7 +31,10 @@ def find(tx: Tx, sandbox_id: str, *, lock: bool = False) -> Sandbox | None:
 
 
 def get(tx: Tx, given: str, *, user: str | None = None, lock: bool = False) -> Sandbox:
-    """By id, or by a prefix among those of `user` or everyone. A change that locks a tree too locks that first."""
+    """Find a sandbox by id, or by a prefix among those of `user` or everyone.
+
+    A change that locks a tree too locks that first.
+    """
     visible = [sandboxes.c.user == user] if user else []
     return find(tx, given, lock=lock) or Sandbox(**by_prefix(tx, sandboxes, "sb", "sandbox", given, *visible))
 
@@ -42,7 +45,7 @@ def where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Sandbox]:
 
 
 def listing(tx: Tx, user: str | None, spares: bool, limit: int, cursor: str | None) -> Page[Sandbox]:
-    """Those of `user`, or of everyone, that have not been removed."""
+    """A page of the sandboxes of `user`, or of everyone, that have not been removed."""
     query = sandboxes.select().where(sandboxes.c.state.in_(set(get_args(SandboxState)) - {"removed"}))
     if user:
         query = query.where(sandboxes.c.user == user)
@@ -62,12 +65,15 @@ def ready_for(tx: Tx, user: str) -> list[Sandbox]:
 
 
 def unsaved(tx: Tx) -> list[Sandbox]:
-    """Those that are kept because their work could not be saved."""
+    """The sandboxes that are kept because their work could not be saved."""
     return where(tx, sandboxes.c.state == "failed", sandboxes.c.reason == "save_failed")
 
 
 def left_behind(tx: Tx) -> list[str]:
-    """A few whose last thread was archived while the runtime could not remove them. Not those that cannot be saved."""
+    """The ids of a few sandboxes that are down and have no live thread, and so should have been removed.
+
+    Those that cannot be saved are left out.
+    """
     down = (sandboxes.c.state.in_(("asleep", "failed")), sandboxes.c.reason.is_distinct_from("save_failed"))
     unused = ~exists().where(threads.c.sandbox_id == sandboxes.c.id, text(LIVE))
     query = select(sandboxes.c.id).where(*down, sandboxes.c.standalone.is_(False), unused)

@@ -22,7 +22,7 @@ def all_in(tx: Tx, scope: str) -> dict[str, object]:
 
 
 def put(tx: Tx, scope: str, key: str, value: Any) -> None:
-    """A value of None removes the key."""
+    """Set a value, or with None remove its key."""
     if value is None:
         tx.execute(settings.delete().where(settings.c.scope == scope, settings.c.key == key))
     else:
@@ -36,5 +36,5 @@ def setdefault(tx: Tx, scope: str, key: str, value: Any) -> Any:
 
 
 def lock_installation(tx: Tx) -> None:
-    """Take turns with the other replicas at a decision that counts across trees."""
+    """Take the installation's one lock, for a decision that counts across trees and replicas."""
     tx.execute(_ONE.with_for_update(), {"scope": SYSTEM, "key": "installation"})

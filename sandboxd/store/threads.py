@@ -58,7 +58,7 @@ def progress(tx: Tx, thread_id: str) -> tuple[int, str, bool]:
 
 
 def ancestors(tx: Tx, thread: Thread) -> list[str]:
-    """Ids, nearest first."""
+    """The ids of the thread's ancestors, nearest first."""
     found = [thread.parent_id] if thread.parent_id else []
     while found and found[-1] != thread.root_id:
         found.append(tx.execute(_PARENT, {"id": found[-1]}).scalar_one())
@@ -186,7 +186,7 @@ def live_in(tx: Tx, sandbox_id: str) -> list[Thread]:
 
 
 def due_roots(tx: Tx, now: float) -> tuple[list[str], float | None]:
-    """The trees that time has changed, and when the next one will be."""
+    """The roots of the trees whose timer is due, and when the next one will be."""
     timed = text("wake_at IS NOT NULL")
     due = tx.execute(select(threads.c.root_id).where(timed, threads.c.wake_at <= now).distinct()).scalars()
     return list(due), tx.execute(select(func.min(threads.c.wake_at)).where(timed, threads.c.wake_at > now)).scalar()

@@ -29,7 +29,7 @@ _LOG_ONLY = {"last_seq", "log_bytes", "updated_at"}
 
 
 def lock(tx: Tx, root_id: str) -> None:
-    """A tree's lock is its root's row. SQLite has one writer, and needs none."""
+    """Lock a tree, by its root's row. SQLite has one writer, and needs no lock."""
     if tx.connection.dialect.name != "sqlite":
         tx.execute(_LOCK, {"root": root_id})
 
@@ -56,7 +56,10 @@ class StoredTree(Tree):
                     self.load_unread(child.parent_id, child.id)
 
     def load_unread(self, reader_id: str | None, sender_id: str | None = None, seqs: Collection[int] = ()) -> None:
-        """An external thread's unread messages can be many, so only those that a change is about are loaded."""
+        """Load some of an external thread's unread messages, by sender or by `seqs`.
+
+        They can be many, so only those that a change is about are loaded.
+        """
         reader = self.threads.get(reader_id or "")
         if reader and reader.unread:
             if sender_id:  # By its sender alone, so that the database does not go through the whole inbox.

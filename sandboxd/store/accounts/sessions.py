@@ -23,7 +23,7 @@ def find(tx: Tx, digest: str) -> str | None:
 
 
 def take(tx: Tx, digest: str) -> str | None:
-    """Of any number of callers on any replicas, one gets it."""
+    """Delete a session and return its sealed token. Of any number of callers on any replicas, one gets it."""
     delete = sessions.delete().where(sessions.c.digest == digest, sessions.c.expires_at > time.time())
     return tx.execute(delete.returning(sessions.c.sealed)).scalar()
 

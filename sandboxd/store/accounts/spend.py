@@ -78,19 +78,19 @@ def open_call(
 
 
 def note(tx: Tx, call_id: str, usd: float, call: Mapping[str, object]) -> bool:
-    """Whether the call is still open."""
+    """Update an open call's reservation and its cost so far. Returns whether it is still open."""
     return bool(tx.execute(_NOTE, {"call_id": call_id, "reserved_usd": usd, "call": call}).rowcount)
 
 
 def close(tx: Tx, call_id: str) -> ClosedCall | None:
-    """None if it was closed already. Only the transaction that closes a call may charge it."""
+    """Delete an open call. None if it was closed already: only the transaction that closes a call may charge it."""
     tx.publish(FREED)
     row = tx.execute(_CLOSE, {"call_id": call_id}).first()
     return ClosedCall(None if row.abandoned_at is None else row.call) if row else None
 
 
 def reservations(tx: Tx, thread: Thread, *, across_trees: bool) -> list[Reservation]:
-    """Those of the thread's tree, and with `across_trees` also those of its user and its project."""
+    """The reservations of the thread's tree, and with `across_trees` also of its user and its project."""
     whose = {"root": thread.root_id, "who": thread.user, "project": thread.project_id}
     rows = tx.execute(_IN_SCOPES if across_trees else _IN_TREE, whose)
     return [Reservation(row.reserved_usd, [*row.lineage, *scopes(row.user, row.project_id)]) for row in rows]

@@ -21,7 +21,7 @@ LogSize = tuple[str, str, int, int]
 
 
 def used(tx: Tx, user: str | None = None, *, volumes: bool = True) -> Counter[str]:
-    """Bytes by user: of everyone, or of one."""
+    """The stored bytes of each user, or of one."""
     found: Counter[str] = Counter()
     for source, owner, size in (
         (blobs, blobs.c.user, blobs.c.size),
@@ -48,7 +48,7 @@ def unmeasured_volumes(tx: Tx) -> dict[str, list[str]]:
 
 
 def measure_logs(tx: Tx) -> tuple[list[LogSize], bool]:
-    """Some logs that have grown, and whether there are more. Only their new events are read."""
+    """Measure some logs that have grown, and say whether there are more. Only their new events are read."""
     seq, size = func.coalesce(log_sizes.c.seq, 0), func.coalesce(log_sizes.c.bytes, 0)
     both = threads.outerjoin(log_sizes, log_sizes.c.thread_id == threads.c.id)
     grown = (

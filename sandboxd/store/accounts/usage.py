@@ -54,7 +54,7 @@ def spend(
 
 
 def spent_since(tx: Tx, since: float) -> dict[str, float]:
-    """Dollars by root."""
+    """The dollars that each tree has spent since that time, by its root's id."""
     spent = func.sum(recent_spend.c.cost_usd).label("spent")
     query = select(recent_spend.c.root_id, spent).where(recent_spend.c.at >= since)
     return {row.root_id: row.spent for row in tx.execute(query.group_by(recent_spend.c.root_id))}

@@ -40,7 +40,7 @@ def _principal(rows: Sequence[Row[Any]], **token: Any) -> Principal:
 
 
 def principal(tx: Tx, name: str) -> Principal | None:
-    """None for a user who is disabled."""
+    """A user's role and projects. None for one who is disabled or unknown."""
     if name == ADMIN:
         return Principal(ADMIN, "admin")
     rows = tx.execute(_BY_NAME, {"name": name}).all()
@@ -108,7 +108,7 @@ def lock_token(tx: Tx, token_id: str | None) -> None:
 
 
 def add_token(tx: Tx, token: Token) -> None:
-    """Also deletes the user's expired tokens, but for those through which a revocation has yet to pass."""
+    """Add a token, and delete the user's expired ones, but for those through which a revocation has yet to pass."""
     expired = (tokens.c.user == token.user, tokens.c.expires_at <= token.created_at)
     makers = tokens.alias()
     tx.execute(tokens.delete().where(*expired, ~select(makers.c.id).where(makers.c.id == tokens.c.made_by).exists()))
@@ -156,7 +156,7 @@ def renew_thread_tokens(tx: Tx, names: Collection[str]) -> None:
 
 
 def join(tx: Tx, user: str, project_id: str, *, by_group: bool) -> None:
-    """A membership that an administrator gave outlasts the user's groups."""
+    """Make a user a member of a project. A membership that an administrator gave outlasts the user's groups."""
     insert = tx.upsert(members).values(user=user, project_id=project_id, by_group=by_group)
     kept = insert.on_conflict_do_update(index_elements=["user", "project_id"], set_={"by_group": False})
     tx.execute(insert.on_conflict_do_nothing() if by_group else kept)

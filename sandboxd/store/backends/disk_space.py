@@ -14,6 +14,8 @@ _RESERVE = 4 * _MIB
 
 
 class Room:
+    """Checks the free space on a folder's disk, and holds a little in reserve."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._reserve = directory / "reserve"
@@ -67,7 +69,7 @@ class Room:
                 self._reserve.write_bytes(os.urandom(_RESERVE))  # Zeros take no space on a disk that compresses.
 
     def spend_reserve(self) -> bool:
-        """False if it is spent already."""
+        """Delete the reserve file to free its space. False if it is gone already."""
         try:
             self._reserve.unlink()
         except FileNotFoundError:

@@ -51,7 +51,10 @@ def _passing(error: BaseException) -> bool:
 
 
 def _limit_silence(connection: psycopg.Connection[Any], _: object) -> None:
-    """A statement, since poolers refuse this setting among a connection's options."""
+    """Have PostgreSQL end a transaction that goes silent.
+
+    It is a statement, since poolers refuse this setting among a connection's options.
+    """
     connection.execute(f"SET idle_in_transaction_session_timeout = {ABANDONED_SECONDS * 1000}")
     connection.commit()
 
@@ -86,7 +89,10 @@ class PostgresStore(Store):
         await super().close()
 
     async def check_room(self) -> None:
-        """PostgreSQL does not say how much room it has, so after a refusal a write is tried until one fits."""
+        """Raise `NoRoom` if the disk is still full.
+
+        PostgreSQL does not say how much room it has, so after a refusal a write is tried until one fits.
+        """
 
         def probe(tx: Tx) -> None:
             tx.execute(blob_parts.insert(), {"blob_id": self._origin, "number": 0, "data": os.urandom(2**16)})
@@ -97,7 +103,7 @@ class PostgresStore(Store):
             self._was_full = False
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
-        """Ride out a deadlock, or a restart of the database."""
+        """Run `attempt` again through a deadlock or a restart of the database."""
         retry = retry_if_exception(_passing)
         wait = wait_random_exponential(0.01, 1)
         try:
@@ -119,7 +125,7 @@ class PostgresStore(Store):
         return self._retrying(attempt)
 
     async def _write(self, change: Callable[[Tx], T], sync: bool) -> T:
-        """It always syncs, since this process outlives a crash of the database."""
+        """Commit `change` exactly once. It always syncs, since this process outlives a crash of the database."""
         loop = asyncio.get_running_loop()
         sealed: list[tuple[str | None, T, set[str]]] = []
 

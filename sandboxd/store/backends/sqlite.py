@@ -54,7 +54,7 @@ class SqliteStore(Store):
         self._writer.start()
 
     def _compact(self, connection: Connection) -> None:
-        """A file that was made without `auto_vacuum` can shrink only by a copy, which also turns that on."""
+        """Vacuum a mostly empty file that was made without `auto_vacuum`, which also turns that on."""
         mode, page, pages, unused = (
             connection.exec_driver_sql(f"PRAGMA {name}").scalar_one()
             for name in ("auto_vacuum", "page_size", "page_count", "freelist_count")
@@ -168,7 +168,7 @@ class SqliteStore(Store):
 
 
 def _unused_pages(tx: Tx) -> int:
-    """Of a file that can give them back."""
+    """Count the free pages, or return 0 for a file that cannot give them back."""
     shrinks = tx.connection.exec_driver_sql("PRAGMA auto_vacuum").scalar_one()
     return int(shrinks and tx.connection.exec_driver_sql("PRAGMA freelist_count").scalar_one())
 

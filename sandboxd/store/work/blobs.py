@@ -88,7 +88,7 @@ def size_of(tx: Tx, blob_id: str) -> int:
 
 
 def keep(tx: Tx, blob_id: str, user: str | None) -> None:
-    """Claim one of the user's blobs. Each has one keeper, who removes it."""
+    """Claim one of the user's blobs, so that it does not expire. Whoever claims a blob must remove it."""
     unclaimed = (blobs.c.id == blob_id, blobs.c.user == user, blobs.c.expires_at.is_not(None))
     if not tx.execute(blobs.update().where(*unclaimed).values(expires_at=None)).rowcount:
         raise NotFound("unknown_upload", f"there is no unused upload {blob_id}; upload the work again")

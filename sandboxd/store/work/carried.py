@@ -34,7 +34,7 @@ def in_tree(tx: Tx, sandbox_id: str) -> dict[str, CarriedRow]:
 
 
 def parent_sandbox(tx: Tx, sandbox_id: str) -> Sandbox | None:
-    """Where the parent of the sandbox's first thread runs."""
+    """The sandbox in which the parent of this sandbox's first thread runs."""
     first = select(threads.c.parent_id).where(threads.c.sandbox_id == sandbox_id).order_by(threads.c.created_at)
     parent_id = tx.execute(first.limit(1)).scalar()
     found = tx.execute(select(threads.c.sandbox_id).where(threads.c.id == parent_id)).scalar()

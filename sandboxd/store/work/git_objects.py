@@ -64,7 +64,7 @@ def lfs_blobs(tx: Tx, project_id: str) -> dict[str, str]:
 
 
 def add(tx: Tx, project_id: str, name: str, blob_id: str, user: str | None, tips: list[str] | None) -> bool:
-    """Claims the blob. If the name was taken meanwhile, it removes the blob and answers False."""
+    """Add a blob to the project's store under `name`. If that was taken meanwhile, remove the blob and return False."""
     insert = tx.upsert(git_objects).values(project_id=project_id, name=name, blob_id=blob_id, tips=tips)
     if added := tx.execute(insert.on_conflict_do_nothing().returning(git_objects.c.name)).first() is not None:
         blobs.keep(tx, blob_id, user)
@@ -106,7 +106,7 @@ def not_durable(tx: Tx) -> list[Sandbox]:
 
 
 def holdings(tx: Tx, project_id: str) -> Holdings | None:
-    """None while a save is under way, since that may come to build on anything."""
+    """What a project's store holds and needs. None while a save is under way, which may come to build on anything."""
     query = select(snapshot_bases.c.bases).where(snapshot_bases.c.project_id == project_id)
     saves = tx.execute(query.order_by(snapshot_bases.c.blob_id)).scalars().all()
     if any(_PINNED in save for save in saves):
