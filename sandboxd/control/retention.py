@@ -15,7 +15,7 @@ from sandboxd.store.work import blobs
 TIDY_SECONDS = 60
 
 
-async def retain(store: Store, limits: LimitsConfig) -> None:
+async def remove_old_trees(store: Store, limits: LimitsConfig) -> None:
     """Remove old archived trees, if the operator has asked for that."""
     while days := limits.retention_days:
         kept = days * 86400

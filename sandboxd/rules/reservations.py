@@ -18,7 +18,7 @@ class Allowance:
     """A tree's budget, or a user's or project's monthly quota."""
 
     holder: str
-    """The id of the thread that keeps the budget, or the quota's scope."""
+    """The id of the thread that has the budget, or the quota's scope."""
     spent_usd: float
     allowed_usd: float
     name: str
@@ -34,7 +34,7 @@ class Reservation:
     """Whose allowances it counts against: its thread, that thread's ancestors, and its user's and project's scopes."""
 
 
-def in_the_way(allowances: Iterable[Allowance], reservations: Collection[Reservation]) -> Allowance | None:
+def blocking_allowance(allowances: Iterable[Allowance], reservations: Collection[Reservation]) -> Allowance | None:
     """The first allowance that the calls in flight may use up, for which a new call must wait."""
     for allowance in allowances:
         reserved = sum(each.usd for each in reservations if allowance.holder in each.holders)

@@ -100,9 +100,9 @@ class SandboxMachine:
         if self.volume is None:
             self.volume, self.spool = -1, self.spool + 1
         if self.sandbox.spool != str(self.spool):
-            states.find_new_volume(self.sandbox, str(self.spool))
+            states.record_new_volume(self.sandbox, str(self.spool))
         if self.sandbox.boot != str(self.boots):
-            states.find_new_runner(self.sandbox, str(self.boots))
+            states.record_new_runner(self.sandbox, str(self.boots))
 
     def save(self):
         if states.holds_work(self.sandbox):

@@ -116,7 +116,7 @@ def test_under_an_external_root_each_child_has_its_own_allowance():
     grandchild = add(tree, first)
     budgets.charge(tree, grandchild, call(50))
     budgets.charge(tree, second, call(49))
-    assert budgets.spent(tree, grandchild).keeper is first and budgets.spent(tree, second) is None
+    assert budgets.spent(tree, grandchild).holder is first and budgets.spent(tree, second) is None
     add(tree, root, by_person=True)
     assert budgets.spent(tree, grandchild)
 

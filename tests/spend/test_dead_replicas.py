@@ -34,7 +34,7 @@ async def test_a_dead_replicas_call_is_charged_once_and_a_stalled_ones_is_left_t
     monkeypatch.setattr(charging, "BEAT_SECONDS", 0)
     monkeypatch.setattr(watcher.replica, "alive", alive)
     with store.hub.watch(spend.FREED) as watch:
-        watching = asyncio.create_task(charging.charge_for_the_dead(watcher))
+        watching = asyncio.create_task(charging.charge_abandoned_calls(watcher))
         await watch.wait()
     assert await store.read(spend.replicas_with_calls) == {"stalled"}
     assert (await store.read(threads.get, "t")).cost_usd == 1

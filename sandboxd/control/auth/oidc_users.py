@@ -28,8 +28,8 @@ def _new_name(tx: Tx, config: OidcConfig, claims: Mapping[str, Any], identity: s
 
     People can often choose their name at the provider, so a name never leads to an existing user.
     """
-    wish = str(claims.get(config.name_claim) or claims.get("email") or "").lower()
-    name = re.sub(r"[^a-z0-9._@+-]+", "-", wish).strip("._@+-")[:80]
+    preferred = str(claims.get(config.name_claim) or claims.get("email") or "").lower()
+    name = re.sub(r"[^a-z0-9._@+-]+", "-", preferred).strip("._@+-")[:80]
     if name and is_free_name(name) and not users.exists(tx, name):
         return name
     return f"{name or 'user'}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"

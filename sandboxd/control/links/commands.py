@@ -24,8 +24,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class _QueuedCommand:
-    order: turn_spec.StoredCommand
-    brief: asyncio.Task[CommandParams | Problem | None]
+    command: turn_spec.StoredCommand
+    params: asyncio.Task[CommandParams | Problem | None]
     gone: asyncio.Event
 
 
@@ -44,47 +44,49 @@ class CommandSender:
         waiting = sandboxes.waiting_commands(tx, self._sandbox.id)
         self._sent &= {row.id for row in waiting}
         return [
-            turn_spec.order(tx, row.id, row.op, row.thread_id, row.body) for row in waiting if row.id not in self._sent
+            turn_spec.load(tx, row.id, row.op, row.thread_id, row.body) for row in waiting if row.id not in self._sent
         ]
 
-    def send(self, orders: list[turn_spec.StoredCommand]) -> None:
+    def send(self, commands: list[turn_spec.StoredCommand]) -> None:
         """Queue commands for the runner.
 
         Building one's parameters may wait for a git host. That holds up only its own thread's later commands, and never
         a stop.
         """
-        for order in orders:
-            self._sent.add(order.id)
-            line = self._lines.setdefault(order.thread_id, [])
-            if order.op == "stop":
-                self._gateway.cut([order.thread_id])
+        for command in commands:
+            self._sent.add(command.id)
+            line = self._lines.setdefault(command.thread_id, [])
+            if command.op == "stop":
+                self._gateway.cut([command.thread_id])
                 for earlier in line:
-                    if earlier.order.op in ("turn", "steer"):
-                        earlier.brief.cancel()
-            line.append(queued := _QueuedCommand(order, self._tasks.start(self._brief(order)), asyncio.Event()))
+                    if earlier.command.op in ("turn", "steer"):
+                        earlier.params.cancel()
+            line.append(
+                queued := _QueuedCommand(command, self._tasks.start(self._build_params(command)), asyncio.Event())
+            )
             self._tasks.start(self._call(queued, line[-2] if len(line) > 1 else None))
 
-    async def _brief(self, order: turn_spec.StoredCommand) -> CommandParams | Problem | None:
+    async def _build_params(self, command: turn_spec.StoredCommand) -> CommandParams | Problem | None:
         try:
-            return await turn_spec.brief(self._signer, self._library, order)
+            return await turn_spec.params_of(self._signer, self._library, command)
         except Problem as problem:
             return problem
         except Exception:
-            logger.exception("briefing thread %s failed", order.thread_id)
+            logger.exception("building a command for thread %s failed", command.thread_id)
             return internal_fault()
 
     async def _call(self, queued: _QueuedCommand, ahead: _QueuedCommand | None) -> None:
-        order, problem = queued.order, None
-        await asyncio.wait([queued.brief])
+        command, problem = queued.command, None
+        await asyncio.wait([queued.params])
         if ahead:
             await ahead.gone.wait()
         # Nothing is awaited from here to the call's start, so the next in line cannot pass it.
         queued.gone.set()
-        self._lines[order.thread_id].remove(queued)
-        if not self._lines[order.thread_id]:
-            del self._lines[order.thread_id]
+        self._lines[command.thread_id].remove(queued)
+        if not self._lines[command.thread_id]:
+            del self._lines[command.thread_id]
         try:
-            params = None if queued.brief.cancelled() else queued.brief.result()
+            params = None if queued.params.cancelled() else queued.params.result()
             if isinstance(params, Problem):
                 raise params
             if params and (left := (await self._link.call("command", params)).get("left")):
@@ -94,20 +96,20 @@ class CommandSender:
         except Problem as refusal:
             problem = refusal
         try:
-            await self._trees.store.write(self._finish, order, problem)
+            await self._trees.store.write(self._finish, command, problem)
         except Problem as error:
             self._link.close(error.message)  # The next link sends the command again.
 
-    def _finish(self, tx: Tx, order: turn_spec.StoredCommand, problem: Problem | None) -> None:
-        if problem and order.op in ("turn", "stop"):
-            with self._trees.locked(tx, threads.get(tx, order.thread_id).root_id) as tree:
-                thread = tree.threads.get(order.thread_id)
-                if thread and order.op == "stop":
+    def _finish(self, tx: Tx, command: turn_spec.StoredCommand, problem: Problem | None) -> None:
+        if problem and command.op in ("turn", "stop"):
+            with self._trees.locked(tx, threads.get(tx, command.thread_id).root_id) as tree:
+                thread = tree.threads.get(command.thread_id)
+                if thread and command.op == "stop":
                     tree.log(thread, {"type": "stop.failed", "message": problem.message})
-                elif thread and "attempt" in order.body and attempts.is_current(thread, order.body["attempt"]):
+                elif thread and "attempt" in command.body and attempts.is_current(thread, command.body["attempt"]):
                     attempts.attempt_ended(tree, thread, False, problem.code, problem.message, None)
             lifecycle.lock_as_keeper(tx, self._sandbox)
-        sandboxes.finish_command(tx, self._sandbox.id, order.id, announce=order.op == "stop")
+        sandboxes.finish_command(tx, self._sandbox.id, command.id, announce=command.op == "stop")
 
     async def drain(self, seconds: float) -> None:
         await self._tasks.wait(seconds)

@@ -75,7 +75,7 @@ class Connection:
         self.version, self.greeted_as = hello["version"], sandbox
         if (hello["boot"], hello["spool"]) != (sandbox.boot, sandbox.spool):
             sandbox = await self._parts.store.write(
-                lifecycle.greet, self._parts.trees, sandbox, hello["boot"], hello["spool"]
+                lifecycle.record_runner, self._parts.trees, sandbox, hello["boot"], hello["spool"]
             )
         self._greeted.set()
         if project and self._following is None:

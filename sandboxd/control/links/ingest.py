@@ -45,10 +45,10 @@ _BATCH = TypeAdapter(_Batch)
 _LOG_ONLY = ("output", "tool.started", "tool.finished")
 
 
-def commit(tx: Tx, trees: Trees, catalog: Catalog, keeper: Sandbox, params: Unchecked) -> None:
+def commit(tx: Tx, trees: Trees, catalog: Catalog, kept: Sandbox, params: Unchecked) -> None:
     """Apply the part of a batch that is new, and move the sandbox's acknowledgement past it."""
     batch = _BATCH.validate_python(params)
-    acked = sandboxes.get(tx, keeper.id).acked
+    acked = sandboxes.get(tx, kept.id).acked
     malformed = 0
     owners: dict[str, Thread | None] = {}
     by_tree: dict[str, list[tuple[Report, RunnerEvent, int]]] = defaultdict(list)
@@ -62,10 +62,10 @@ def commit(tx: Tx, trees: Trees, catalog: Catalog, keeper: Sandbox, params: Unch
             continue
         if report["thread"] not in owners:
             owners[report["thread"]] = threads.find(tx, report["thread"])
-        if (owner := owners[report["thread"]]) and owner.sandbox_id == keeper.id:
+        if (owner := owners[report["thread"]]) and owner.sandbox_id == kept.id:
             by_tree[owner.root_id].append((report, event, size + _EVENT_BYTES))
     if malformed:
-        logger.warning("sandbox %s sent %d malformed events", keeper.id, malformed)
+        logger.warning("sandbox %s sent %d malformed events", kept.id, malformed)
 
     for root_id, reported in sorted(by_tree.items()):
         log_only = all(report["type"] in _LOG_ONLY for report, _, _ in reported)
@@ -74,7 +74,7 @@ def commit(tx: Tx, trees: Trees, catalog: Catalog, keeper: Sandbox, params: Unch
                 thread = tree.threads.get(report["thread"])
                 if thread and thread.status != "archived":
                     _apply(catalog, tree, thread, report, event, size)
-    sandbox = lock_as_keeper(tx, keeper)
+    sandbox = lock_as_keeper(tx, kept)
     if batch["spool"] != sandbox.spool:  # Its numbers would pass over the events of the volume that has replaced it.
         raise Conflict("old_spool", "these events are from a volume that the sandbox no longer has")
     with sandboxes.changing(tx, sandbox):

@@ -45,7 +45,7 @@ class StoredCommand:
         return self.op == "turn" and self.thread is not None and self.thread.is_agent and not self.thread.leaf
 
 
-def order(tx: Tx, command_id: int, op: CommandOp, thread_id: str, body: CommandBody) -> StoredCommand:
+def load(tx: Tx, command_id: int, op: CommandOp, thread_id: str, body: CommandBody) -> StoredCommand:
     """Read from the store all that is needed to send a command: its thread, messages and project."""
     if "attempt" not in body or not attempts.is_current(thread := threads.get(tx, thread_id), body["attempt"]):
         return StoredCommand(command_id, op, body, thread_id)
@@ -78,34 +78,34 @@ def _text(tx: Tx, thread: Thread, event: LogEvent, beside: list[int]) -> str:
     raise AssertionError(f"a {event['type']} event is not a message")
 
 
-async def brief(signer: Signer, library: AgentLibrary, order: StoredCommand) -> CommandParams | None:
+async def params_of(signer: Signer, library: AgentLibrary, command: StoredCommand) -> CommandParams | None:
     """Build the parameters of the runner's `command` call. None if the command's attempt is already over."""
-    head, body = CommandHead(id=order.id, thread=order.thread_id), order.body
+    head, body = CommandHead(id=command.id, thread=command.thread_id), command.body
     if "request_id" in body:
         return {**head, "op": "permission", **body}
     if "attempt" not in body:
         return {**head, "op": "stop"}
-    if (thread := order.thread) is None:
+    if (thread := command.thread) is None:
         return None
-    if order.op == "steer":
-        return {**head, "op": "steer", "turn": body["turn"], "attempt": body["attempt"], "message": order.messages[0]}
+    if command.op == "steer":
+        return {**head, "op": "steer", "turn": body["turn"], "attempt": body["attempt"], "message": command.messages[0]}
     traceparent = f"00-{thread.trace_id}-{span_id(thread.id, 'turn', thread.turn)}-01"
     return {
         **head,
         "op": "turn",
         "turn": body["turn"],
         "attempt": body["attempt"],
-        "messages": order.messages,
-        "spec": await _spec(signer, library, thread, order),
+        "messages": command.messages,
+        "spec": await _spec(signer, library, thread, command),
         "traceparent": traceparent,
     }
 
 
-async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, order: StoredCommand) -> SpecFields:
+async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, command: StoredCommand) -> SpecFields:
     local = thread.where == "local"
     spec: SpecFields = {
         "provider": thread.provider,
-        "token": thread_tokens.mint(signer, thread.id, order.token_stamp),
+        "token": thread_tokens.mint(signer, thread.id, command.token_stamp),
         "project_id": thread.project_id,
         "gateway": not local,
         "cwd": thread.cwd,
@@ -115,7 +115,7 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, order: St
         return spec
     role, skills = None, {}
     if thread.agent:
-        roster = await agent_definitions.roster(library, thread.user, order.project)
+        roster = await agent_definitions.roster(library, thread.user, command.project)
         role = roster.get(thread.agent)
         enforceable(role, thread.provider)
         skills = roster.skills(role)
@@ -141,11 +141,13 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, order: St
         "aliases": aliases,
         "tools": role.tools if role else None,
         "skills": skills,
-        "builtin_subagents": order.builtin_subagents and not thread.leaf,
-        "web_tools": bool(order.project and order.project.web_tools and not local and (role and role.tools) is None),
+        "builtin_subagents": command.builtin_subagents and not thread.leaf,
+        "web_tools": bool(
+            command.project and command.project.web_tools and not local and (role and role.tools) is None
+        ),
         "fork_of": thread.parent_id if thread.side else None,
         "acp": route.acp,
-        "takes_over": order.takes_over,
+        "takes_over": command.takes_over,
         "can_fail_over": len(thread.pool) > len(thread.tried) + 1,
     }
 

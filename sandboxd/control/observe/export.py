@@ -125,7 +125,7 @@ def _spans_ended_by(tx: Tx, thread: Thread, project: str | None, seqs: set[int],
         elif "tool.finished" in last:
             window += traces.in_turn(tx, thread, number, ["turn.settled"], last["tool.finished"], 1)
             if content:
-                reach = len(ending) + _PARALLEL_TOOLS
-                window += traces.in_turn(tx, thread, number, ["tool.started"], last["tool.finished"], reach)
+                lookback = len(ending) + _PARALLEL_TOOLS
+                window += traces.in_turn(tx, thread, number, ["tool.started"], last["tool.finished"], lookback)
     events = [event for _, event in sorted({event.seq: event for event in window}.items())]
     return [span for span in build(thread, events, project, answers if content else None) if span.ended_by in seqs]

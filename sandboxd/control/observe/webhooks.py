@@ -103,7 +103,7 @@ class Endpoint:
 
 def _payload(tx: Tx, thread_id: str, seq: int) -> str | None:
     thread, event = threads.find(tx, thread_id), events.at(tx, thread_id, [seq]).get(seq)
-    # Every thread under a bound is warned, and one webhook for the thread that keeps it is enough.
+    # Every thread under a bound is warned, and one webhook for the thread that has it is enough.
     if thread is None or event is None or (event["type"] == "limit.warning" and event["keeper_id"] != thread_id):
         return None
     data = {"thread": {name: getattr(thread, name) for name in _THREAD_FIELDS}, "event": event}

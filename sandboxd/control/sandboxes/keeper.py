@@ -164,9 +164,9 @@ class Keeper:
         connection.when_closed(self.poke)
         with self._store.hub.watch(self._topic) as watch:
             while not link.closed:
-                self.sandbox, orders = await self._store.read(look)
+                self.sandbox, commands = await self._store.read(look)
                 sandbox = self.sandbox
-                connection.commands.send(orders)
+                connection.commands.send(commands)
                 if sandbox.state == "sleeping":
                     return None
                 if sandbox.removal:
@@ -187,9 +187,9 @@ class Keeper:
                     self.poke()
                     if sandbox.user is None and project:
                         connection.warm(most=1)
-                if any(order.may_delegate for order in orders):
+                if any(command.may_delegate for command in commands):
                     connection.warm()
-                if orders:
+                if commands:
                     self.used_at = time.monotonic()
                     await self._mark_busy(True)
                 patience = min(_CHECK_SECONDS, self._parts.config.sandbox.sleep_after_seconds / 2)

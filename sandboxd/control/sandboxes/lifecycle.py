@@ -67,16 +67,16 @@ def log_to_waiting(tx: Tx, trees: Trees, sandbox_id: str, event: SandboxStep | S
             tree.log_reported(thread, event, tree.now, thread.turn, size)
 
 
-def greet(tx: Tx, trees: Trees, kept: Sandbox, boot: str, spool: str) -> Sandbox:
+def record_runner(tx: Tx, trees: Trees, kept: Sandbox, boot: str, spool: str) -> Sandbox:
     """Record which runner answered. A new boot has lost the old one's turns, and a new spool is on an empty volume."""
     roots = sorted({thread.root_id for thread in threads.live_in(tx, kept.id)}) if spool != kept.spool else []
     for root_id in roots:
         lock_tree(tx, root_id)
     lock_trees(tx, kept.id)
     with fenced(tx, kept) as sandbox:
-        volume_lost = spool != sandbox.spool and sandbox_states.find_new_volume(sandbox, spool)
+        volume_lost = spool != sandbox.spool and sandbox_states.record_new_volume(sandbox, spool)
         restarted = boot != sandbox.boot
-        turns_lost = restarted and sandbox_states.find_new_runner(sandbox, boot)
+        turns_lost = restarted and sandbox_states.record_new_runner(sandbox, boot)
     if turns_lost:
         in_trees(tx, trees, sandbox.id, lambda tree: lose_sandbox(tree, sandbox.id, "sandbox_lost", LOST))
     if restarted:
@@ -186,7 +186,7 @@ def record_saved(tx: Tx, kept: Sandbox, work: str, homes: str | None) -> None:
         sandbox_states.record_saved(sandbox, work, homes)
 
 
-async def removed(store: Store, sandbox_id: str) -> Sandbox:
+async def wait_for_removal(store: Store, sandbox_id: str) -> Sandbox:
     """Wait until the sandbox's removal has ended, either way, or a while has passed."""
     topics = [hub.sandbox(sandbox_id)]
     return await until(

@@ -16,7 +16,7 @@ from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, MachineFacts, Sandbox
-from sandboxd.rules.trees.scheduling import hold_up
+from sandboxd.rules.trees.scheduling import show_waiting_in_sandbox
 from sandboxd.rules.trees.settling import lose_sandbox
 from sandboxd.store import sandboxes
 from sandboxd.store.accounts import users
@@ -100,14 +100,14 @@ def mark_offline(tx: Tx, trees: Trees, kept: Sandbox, detail: str) -> None:
     lifecycle.lock_trees(tx, kept.id)
     with lifecycle.fenced(tx, kept) as machine:
         sandbox_states.go_offline(machine, detail)
-    lifecycle.in_trees(tx, trees, kept.id, lambda tree: hold_up(tree, kept.id, detail))
+    lifecycle.in_trees(tx, trees, kept.id, lambda tree: show_waiting_in_sandbox(tree, kept.id, detail))
 
 
 def mark_online(tx: Tx, trees: Trees, sandbox: Sandbox) -> None:
     """Mark a machine online again. The caller has locked `sandbox` and its trees."""
     with sandboxes.changing(tx, sandbox):
         sandbox_states.come_online(sandbox)
-    lifecycle.in_trees(tx, trees, sandbox.id, lambda tree: hold_up(tree, sandbox.id, None))
+    lifecycle.in_trees(tx, trees, sandbox.id, lambda tree: show_waiting_in_sandbox(tree, sandbox.id, None))
 
 
 def choose(tx: Tx, user: str, cwd: str | None) -> Sandbox:

@@ -62,7 +62,7 @@ async def prepare(parts: ProvisionParts, link: Link, sandbox: Sandbox, project: 
         await _fill(parts, link, sandbox, source)
         if set_up:
             async with step(parts.trees, sandbox, "setup"):
-                await set_up.with_full_reach()
+                await set_up.run_with_full_access()
         return
 
     base, at_start = source.trusted_commit, False
@@ -70,7 +70,7 @@ async def prepare(parts: ProvisionParts, link: Link, sandbox: Sandbox, project: 
         if await _check_out_base(parts, link, sandbox, replace(source, commit=base)):
             at_start = base == source.commit
             async with step(parts.trees, sandbox, "setup"):
-                await set_up.with_full_reach()
+                await set_up.run_with_full_access()
         else:
             base = None
     if sandbox.user is None:
@@ -80,7 +80,7 @@ async def prepare(parts: ProvisionParts, link: Link, sandbox: Sandbox, project: 
     in_use = sandbox.touched and sandbox_states.holds_work(sandbox)  # It has its packages already.
     if set_up and not in_use and await set_up.is_outdated(base):
         async with step(parts.trees, sandbox, "setup"):
-            await set_up.with_agents_reach(has_base=base is not None)
+            await set_up.run_with_agent_access(has_base=base is not None)
 
 
 def _is_all_trusted(sandbox: Sandbox, source: Source) -> bool:

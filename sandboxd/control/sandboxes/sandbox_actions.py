@@ -85,7 +85,7 @@ async def delete(trees: Trees, who: Principal, sandbox: Sandbox, *, force: bool)
             raise NotFound("unknown_sandbox", f"sandbox {sandbox.id} has been removed")
         return sandbox
     await trees.store.write(request)
-    after = await lifecycle.removed(trees.store, sandbox.id)
+    after = await lifecycle.wait_for_removal(trees.store, sandbox.id)
     if after.state == "failed":
         fix = f"to remove it all the same: sandboxd sandbox delete {sandbox.id} --force"
         raise Conflict(after.reason or "save_failed", f"{after.detail}; {fix}")

@@ -25,7 +25,7 @@ class SetUp:
     def __init__(self, parts: ProvisionParts, link: Link, sandbox: Sandbox, command: str) -> None:
         self._parts, self._link, self._sandbox, self._command = parts, link, sandbox, command
 
-    async def with_full_reach(self) -> None:
+    async def run_with_full_access(self) -> None:
         """Run set-up with its own secrets and any public host. Only trusted code may ever have been on the volume."""
         link, sandbox = self._link, self._sandbox
         if await setup.is_current(link, self._command):
@@ -48,7 +48,7 @@ class SetUp:
         """Whether the workspace asks for other packages than `base` did."""
         return base is None or await setup.manifests_differ(self._link, self._command, base)
 
-    async def with_agents_reach(self, *, has_base: bool) -> None:
+    async def run_with_agent_access(self, *, has_base: bool) -> None:
         """Run set-up with only the hosts and secrets that an agent has.
 
         If this fails, the threads start all the same, on what was installed before, and are told why.

@@ -71,7 +71,7 @@ def _charge(tx: Tx, ledger: Ledger, caller: Caller, call: ModelCall) -> None:
     if archived:
         with ledger.trees.locked(tx, known.root_id) as tree:
             nearest = next((tree.threads[each] for each in archived if each in tree.threads), None)
-            if nearest and (gauge := budgets.spent(tree, nearest)) and not gauge.keeper.halted:
+            if nearest and (gauge := budgets.spent(tree, nearest)) and not gauge.holder.halted:
                 budgets.enforce(tree, gauge)
 
 
@@ -82,7 +82,7 @@ def halt_if_spent(tree: StoredTree, limits: LimitsConfig, thread: Thread) -> Pro
     """
     refusal: Problem | None
     if gauge := budgets.spent(tree, thread):
-        top, refusal = gauge.keeper, gauge.refusal()
+        top, refusal = gauge.holder, gauge.refusal()
     else:
         accounts = quotas.accounts(tree.tx, limits, scopes(thread.user, thread.project_id))
         top, refusal = thread, quotas.spent(tree.tx, accounts)
@@ -98,7 +98,7 @@ def record_abandoned(tx: Tx, ledger: Ledger, replica: str) -> bool:
     return bool(found)
 
 
-async def charge_for_the_dead(ledger: Ledger) -> None:
+async def charge_abandoned_calls(ledger: Ledger) -> None:
     """Charge the calls that dead servers left open, which frees their reservations.
 
     A replica that only lost the database for a while looks dead too, as all do when the database itself stalls. So it

@@ -70,7 +70,7 @@ class StoredGatewayPolicy:
     def _place(self, tx: Tx, sandbox_id: str) -> tuple[Sandbox, Project | None]:
         sandbox = sandboxes.get(tx, sandbox_id)
         if sandbox.user and not sandbox.removal:  # Saving its work may need the repository.
-            quotas.require_standing(tx, sandbox.user, sandbox.project_id)
+            quotas.require_may_work(tx, sandbox.user, sandbox.project_id)
         return sandbox, projects.find(tx, sandbox.project_id)
 
     async def egress(self, sandbox_id: str, user: str, token: str) -> EgressGrant:

@@ -36,7 +36,7 @@ def admit(tx: Tx, limits: LimitsConfig, user: str, project_id: str | None, *, sp
 
     Work is a thread, a sandbox or a model call. Returns the accounts that it counts against.
     """
-    require_standing(tx, user, project_id)
+    require_may_work(tx, user, project_id)
     found = accounts(tx, limits, [EVERYONE, *scopes(user, project_id)])
     for account in found:
         if account.paused_at is not None:
@@ -74,6 +74,6 @@ def lock_allowances(tx: Tx, limits: LimitsConfig, user: str, project_id: str | N
     ]
 
 
-def require_standing(tx: Tx, user: str, project_id: str | None) -> None:
+def require_may_work(tx: Tx, user: str, project_id: str | None) -> None:
     if not identity.may_work(tx, user, project_id):
         raise Forbidden("no_access", f"user {user} is disabled, or may not work in this project")

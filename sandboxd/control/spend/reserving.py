@@ -38,7 +38,7 @@ def try_reserve(tx: Tx, ledger: Ledger, caller: Caller, usd: float, so_far: Mode
         monthly = quotas.lock_allowances(tx, limits, thread.user, thread.project_id)
         if not budgets.spent(tree, thread) and all(each.spent_usd < each.allowed_usd for each in monthly):
             held = spend.reservations(tx, thread, across_trees=bool(monthly))
-            blocking = reservations.in_the_way([*budgets.allowances(tree, thread), *monthly], held)
+            blocking = reservations.blocking_allowance([*budgets.allowances(tree, thread), *monthly], held)
             reservations.show_wait(tree, thread, blocking)
             if blocking is None:
                 spend.open_call(tx, ledger.replica.id, thread, caller.lineage, caller.stored(), usd, vars(so_far))

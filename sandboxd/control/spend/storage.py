@@ -134,7 +134,7 @@ async def keep_measuring(space: StorageSpace) -> None:
         await asyncio.sleep(min(600, max(_MEASURE_SECONDS, _IDLE_SHARE * (time.monotonic() - began))))
 
 
-async def keep_tidy(space: StorageSpace) -> None:
+async def keep_reclaiming_space(space: StorageSpace) -> None:
     while True:
         await space.objects.remove_unneeded()
         await space.store.shrink()
@@ -151,7 +151,7 @@ async def delete_tree(space: StorageSpace, grant: ThreadGrant) -> None:
         raise Conflict("not_archived", f"thread {root.id} is not archived; run `sandboxd thread archive {root.id}`")
     places = await space.store.read(retention.sandboxes_of_tree, root.id)
     for sandbox_id in places:
-        await lifecycle.removed(space.store, sandbox_id)
+        await lifecycle.wait_for_removal(space.store, sandbox_id)
     while await space.store.write(retention.remove_some_of_tree, root.id):
         pass
     for sandbox_id in places:

@@ -27,7 +27,7 @@ from sandboxd.store.base import Tx
 
 
 @dataclass(frozen=True)
-class _Setting:
+class _Destination:
     """Where a new thread goes: its parent, its project, and its sandbox unless that is to be a new one."""
 
     parent: Thread | None
@@ -61,25 +61,34 @@ async def _spawn(
         access.require_person(who, "vouch for code with --trust")
     contract = request.contract.model_dump() if isinstance(request.contract, Contract) else request.contract
     check_size(parts.config.limits, prompts.first_message(request.prompt, contract))
-    setting = await parts.store.read(_survey, who, request, key)
-    if not isinstance(setting, _Setting):
-        return setting
-    if setting.where == "fresh" and setting.parent and setting.parent.where == "local" and not setting.project:
-        setting = replace(setting, project=await start_point.project_of(parts.workspaces, parts.lender, setting.parent))
-    parent, project = setting.parent, setting.project
+    destination = await parts.store.read(_find_destination, who, request, key)
+    if not isinstance(destination, _Destination):
+        return destination
+    if (
+        destination.where == "fresh"
+        and destination.parent
+        and destination.parent.where == "local"
+        and not destination.project
+    ):
+        destination = replace(
+            destination, project=await start_point.project_of(parts.workspaces, parts.lender, destination.parent)
+        )
+    parent, project = destination.parent, destination.project
     user = parent.user if parent else who.user
-    trust.check_child(parent, trust=request.trust, project_id=project.id if project else None, sandbox=setting.sandbox)
+    trust.check_child(
+        parent, trust=request.trust, project_id=project.id if project else None, sandbox=destination.sandbox
+    )
 
     if request.side_of and parent:
         choice = ModelChoice([PoolEntry(provider=parent.provider, model=parent.model)], thinking=parent.thinking)
     else:
-        choice = await choose_model(parts.library, request, user, project, local=setting.where == "local")
+        choice = await choose_model(parts.library, request, user, project, local=destination.where == "local")
     if contract and choice.entries[0]["provider"] == SHELL:
         raise Invalid("contract", "a shell thread would run a contract as commands; give it only a prompt")
     thread_id = new_id("th")
 
     def admitted(tx: Tx, tree: Tree, above: Thread | None) -> Thread:
-        thread = _draft(tree, thread_id, user, request, setting, choice, traceparent)
+        thread = _draft(tree, thread_id, user, request, destination, choice, traceparent)
         quotas.admit(tx, parts.config.limits, user, thread.project_id, spends=thread.is_agent)
         storage.admit(tx, parts.space, user)
         if above:
@@ -88,9 +97,9 @@ async def _spawn(
 
     if request.carry is True and parent:  # Refuse before its work is packed, which may take minutes.
         await parts.trees.change(parent.root_id, lambda tree: admitted(tree.tx, tree, tree.live(parent.id)))
-    fresh = await placement.plan(parts, request, project, parent, carries) if setting.where == "fresh" else None
+    fresh = await placement.plan(parts, request, project, parent, carries) if destination.where == "fresh" else None
     source = fresh.origin.source if fresh and choice.entries[0]["provider"] != SHELL else None
-    text = prompts.first_message(request.prompt, contract, source.briefing() if source else "")
+    text = prompts.first_message(request.prompt, contract, source.introduction() if source else "")
 
     def commit(tx: Tx) -> list[str]:
         if request.key:
@@ -105,14 +114,14 @@ async def _spawn(
             reused = thread is not None
             if thread is None:
                 thread = admitted(tx, tree, above)
-                thread.restricted = any(each and each.restricted for each in (parent, fresh, setting.sandbox))
+                thread.restricted = any(each and each.restricted for each in (parent, fresh, destination.sandbox))
                 if fresh:
                     lineage = tree.lineage(above) if above else ()
                     held = {member.sandbox_id for member in lineage if member.sandbox_id and member.active}
                     now = has_free_slot(tree, above)
                     thread.sandbox_id = placement.provide(tx, fresh, user, ancestors=held, now=now).id
-                elif setting.sandbox and sandboxes.get(tx, setting.sandbox.id, lock=True).is_being_deleted:
-                    raise Conflict("sandbox_removed", f"sandbox {setting.sandbox.id} is being removed")
+                elif destination.sandbox and sandboxes.get(tx, destination.sandbox.id, lock=True).is_being_deleted:
+                    raise Conflict("sandbox_removed", f"sandbox {destination.sandbox.id} is being removed")
                 spawning.join(tree, thread, above)
                 if text and thread.provider != EXTERNAL:
                     messages.tell(tree, thread, text, above if who.thread else None)
@@ -127,7 +136,9 @@ def _outcome(tx: Tx, result: list[str]) -> tuple[Thread, bool]:
     return threads.get(tx, result[0]), "reused" in result
 
 
-def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None) -> _Setting | tuple[Thread, bool]:
+def _find_destination(
+    tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None
+) -> _Destination | tuple[Thread, bool]:
     """Where the request would put its thread, or the thread that already answers it."""
     if result := idempotency.earlier(tx, key):
         return _outcome(tx, result)
@@ -150,7 +161,7 @@ def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None)
         if request.where or request.sandbox_id or request.side_of:
             raise Invalid("external", "an external thread has no sandbox, and is no side chat")
         same = threads.keyed_root(tx, who.user, request.key) if request.key else None
-        return (same, True) if same and not same.halted else _Setting(parent, project, None, None)
+        return (same, True) if same and not same.halted else _Destination(parent, project, None, None)
     if parent and request.slug and (child := threads.unfinished_child(tx, parent.id, request.slug)):
         return child, True
 
@@ -161,7 +172,7 @@ def _survey(tx: Tx, who: Principal, request: Spawn, key: idempotency.Key | None)
         project = projects.find(tx, sandbox.project_id)
     elif project and not access.may_use_project(who, project.id):
         project = authorize.project(tx, who, project.id)
-    return _Setting(parent, project, where, sandbox)
+    return _Destination(parent, project, where, sandbox)
 
 
 def _draft(
@@ -169,12 +180,12 @@ def _draft(
     thread_id: str,
     user: str,
     request: Spawn,
-    setting: _Setting,
+    destination: _Destination,
     choice: ModelChoice,
     traceparent: str | None,
 ) -> Thread:
     entry = attempts.choose(tree, user, choice.entries) if choice.pooled else choice.entries[0]
-    role, parent, sandbox = choice.role, setting.parent, setting.sandbox
+    role, parent, sandbox = choice.role, destination.parent, destination.sandbox
     job = request.contract.job if isinstance(request.contract, Contract) else request.contract
     first_line = (request.prompt or job or "").lstrip()[:80].partition("\n")[0].rstrip()
     thread = Thread(
@@ -183,9 +194,9 @@ def _draft(
         user=user,
         trace_id=os.urandom(16).hex(),
         created_at=time.time(),
-        project_id=setting.project.id if setting.project else None,
+        project_id=destination.project.id if destination.project else None,
         sandbox_id=sandbox.id if sandbox else None,
-        where=setting.where,
+        where=destination.where,
         title=request.title or request.slug or first_line or entry["provider"],
         slug=request.slug,
         key=request.key,
@@ -202,7 +213,7 @@ def _draft(
         thread.agent, thread.read_only = role.name, role.read_only
         thread.leaf |= not role.can_delegate
         thread.delegates = None if role.delegates is None else list(role.delegates)
-    if sandbox and setting.where == "local":
+    if sandbox and destination.where == "local":
         thread.cwd = machines.folder(sandbox, request.cwd or (parent.cwd if parent else None), thread.provider)
     if caller := caller_span(traceparent):
         thread.trace_id, thread.parent_span_id = caller

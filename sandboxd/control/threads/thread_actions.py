@@ -213,7 +213,7 @@ async def archive(trees: Trees, gateway: Gateway, grant: ThreadGrant) -> dict[st
 
     members, emptied = await trees.store.write(commit)
     left = await _processes_left(trees, gateway, members)
-    gone = {place for place in emptied if (await lifecycle.removed(trees.store, place)).state == "removed"}
+    gone = {place for place in emptied if (await lifecycle.wait_for_removal(trees.store, place)).state == "removed"}
     return {member.id: left[member.id] for member in members if member.id in left and member.sandbox_id not in gone}
 
 

@@ -38,8 +38,7 @@ class Proposal(Request):
 async def pull_request(saves: WorkStorage, lender: LinkLender, grant: ThreadGrant, proposal: Proposal) -> PullRequest:
     """Push a thread's work and open or update its pull request.
 
-    A push runs the repository's CI, so an agent may do this only if the project allows pushes. A person needs no such
-    setting.
+    A push runs the repository's CI, so an agent, unlike a person, may do this only if the project allows pushes.
     """
     who, thread = grant.who, grant.require("read")
     access.require_worker(who, "open pull requests")

@@ -42,7 +42,7 @@ async def sandbox_of(store: Store, grant: ThreadGrant) -> Sandbox:
         raise Conflict("no_workspace", f"thread {thread.id} has no workspace; name one of its children")
     if thread.where == "local":
         raise Conflict("no_workspace", f"thread {thread.id} works in a folder of its user's machine; use git there")
-    sandbox = await lifecycle.removed(store, thread.sandbox_id)  # a removal under way ends with saved work
+    sandbox = await lifecycle.wait_for_removal(store, thread.sandbox_id)  # a removal under way ends with saved work
     if not sandbox.used or (sandbox.state == "removed" and not sandbox.saved):
         raise NotFound("no_work", f"thread {thread.id} has no work: its sandbox has not started, or was discarded")
     return sandbox

@@ -12,7 +12,7 @@ from sandboxd.rules.sandboxes.capacity import Fleet, Limit
 from sandboxd.rules.sandboxes.sandbox import DOWN, Sandbox
 from sandboxd.rules.sandboxes.sandbox_states import takes_turns
 from sandboxd.rules.trees.messages import ASKING
-from sandboxd.rules.trees.scheduling import NO_ROOM_TO_ANSWER, say_why
+from sandboxd.rules.trees.scheduling import NO_ROOM_TO_ANSWER, show_waiting
 from sandboxd.rules.trees.settling import fail_queued
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.trees.tree import Tree
@@ -128,7 +128,7 @@ def resolve(tree: Tree, deadlock: Deadlock) -> list[Thread]:
     if deadlock.remedy == "stop_asking":
         for thread in threads:
             if thread.status == "running" and _is_asking(thread):
-                say_why(tree, thread, f"{NO_ROOM_TO_ANSWER}, since {deadlock.limit.reached}")
+                show_waiting(tree, thread, f"{NO_ROOM_TO_ANSWER}, since {deadlock.limit.reached}")
         return []
     detail = f"{deadlock.limit.reached} by threads that wait for children; use --where shared, or raise that limit"
     refused = sorted((thread for thread in threads if thread.status == "queued"), key=lambda thread: -thread.depth)

@@ -85,7 +85,7 @@ def claim(spare: Sandbox, user: str, *, as_it_is: bool) -> None:
         _enter(spare, "starting")
 
 
-def find_new_volume(sandbox: Sandbox, spool: str) -> bool:
+def record_new_volume(sandbox: Sandbox, spool: str) -> bool:
     """Record that the runner is on an empty volume, and return whether the earlier one was lost with work on it."""
     lost = sandbox.kind == "cloud" and sandbox.prepared and sandbox.used and not sandbox.released
     sandbox.spool, sandbox.acked, sandbox.prepared = spool, 0, False
@@ -94,7 +94,7 @@ def find_new_volume(sandbox: Sandbox, spool: str) -> bool:
     return lost
 
 
-def find_new_runner(sandbox: Sandbox, boot: str) -> bool:
+def record_new_runner(sandbox: Sandbox, boot: str) -> bool:
     """Record that the runner has started afresh, and return whether the earlier one may have had turns."""
     sandbox.boot, was_ready = boot, sandbox.state == "ready"
     if was_ready:

@@ -43,10 +43,10 @@ class Source:
 
     @property
     def trusted_commit(self) -> str | None:
-        """The commit on which set-up may run with its full reach."""
+        """The commit on which set-up may run with full access."""
         return self.commit if self.is_trusted else self.base
 
-    def briefing(self) -> str:
+    def introduction(self) -> str:
         """What a thread that starts from a pull request is told; otherwise empty."""
         if self.pr is None:
             return ""

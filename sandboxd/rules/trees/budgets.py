@@ -18,7 +18,7 @@ WARN_AT = 0.8
 class Gauge:
     """One bound of one thread, and how much of it has been used."""
 
-    keeper: Thread
+    holder: Thread
     limit: Literal["budget", "turns", "timeout"]
     used: float
     allowed: float
@@ -38,11 +38,11 @@ class Gauge:
             "turns": f"{min(self.used, self.allowed):.0f} of {self.allowed:.0f} turns",
             "timeout": f"{min(self.used, self.allowed):.0f} of {self.allowed:g} seconds",
         }[self.limit]
-        return f"thread {self.keeper.id} and its descendants have used {amount}"
+        return f"thread {self.holder.id} and its descendants have used {amount}"
 
     def refusal(self) -> Conflict:
         flag = {"budget": " --budget USD", "turns": "", "timeout": " --timeout SECONDS"}[self.limit]
-        fix = f"the work is kept, and a person can go on with: sandboxd thread raise {self.keeper.id}{flag}"
+        fix = f"the work is kept, and a person can go on with: sandboxd thread raise {self.holder.id}{flag}"
         return Conflict(self.reason, f"{self.describe()}; {fix}")
 
 
@@ -80,10 +80,10 @@ def allowances(tree: Tree, thread: Thread) -> list[Allowance]:
 
 
 def enforce(tree: Tree, gauge: Gauge) -> None:
-    halt(tree, gauge.keeper, "failed", gauge.reason, gauge.refusal().message)
+    halt(tree, gauge.holder, "failed", gauge.reason, gauge.refusal().message)
 
 
-def watch(tree: Tree, thread: Thread) -> None:
+def check_bounds(tree: Tree, thread: Thread) -> None:
     """Warn when a bound of this thread is near, and end its subtree's work when its time is up."""
     if thread.done:
         return

@@ -62,11 +62,11 @@ def kept(text: str) -> str:
     )
 
 
-def first_message(prompt: str | None, contract: str | Mapping[str, str | None] | None, briefing: str = "") -> str:
+def first_message(prompt: str | None, contract: str | Mapping[str, str | None] | None, introduction: str = "") -> str:
     fields = {"contract": contract} if isinstance(contract, str) else contract or {}
     headings = {"expected": "Expected result"}
     parts = [prompt] + [f"## {headings.get(name, name.title())}\n{text}" for name, text in fields.items() if text]
-    return "\n\n".join(filter(None, [briefing, *parts])) if any(parts) else ""
+    return "\n\n".join(filter(None, [introduction, *parts])) if any(parts) else ""
 
 
 def handover(history: Iterable[LogEvent]) -> str:

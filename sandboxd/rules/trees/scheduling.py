@@ -28,7 +28,7 @@ def advance(tree: Tree) -> None:
                 open_turn(tree, thread)
         _mark_done(tree)
         for thread in threads:
-            budgets.watch(tree, thread)
+            budgets.check_bounds(tree, thread)
         _admit(tree, threads)
         if len(tree.turns) == settled:
             break
@@ -110,17 +110,17 @@ def _admit(tree: Tree, threads: list[Thread]) -> None:
             dispatch(tree, thread)
             running += takes_slot
         else:
-            say_why(tree, thread, why)
+            show_waiting(tree, thread, why)
 
 
-def hold_up(tree: Tree, sandbox_id: str, why: str | None) -> None:
+def show_waiting_in_sandbox(tree: Tree, sandbox_id: str, why: str | None) -> None:
     """Show why the turns that run in a sandbox are stalled, or with None that they no longer are."""
     for thread in tree.threads.values():
         if thread.sandbox_id == sandbox_id and thread.status == "running":
-            say_why(tree, thread, why)
+            show_waiting(tree, thread, why)
 
 
-def say_why(tree: Tree, thread: Thread, why: str | None) -> None:
+def show_waiting(tree: Tree, thread: Thread, why: str | None) -> None:
     """Show why a turn waits, and log each new reason."""
     if why and why != thread.waiting:
         tree.log(thread, {"type": "turn.waiting", "why": why})

@@ -123,8 +123,8 @@ class Bounds:
         self.cost_mark, self.turns_taken = self.tree_cost_usd, 0
         if self.deadline is not None and self.deadline <= now:
             self.deadline = None
-        standing = {"budget": self.budget_usd is not None, "timeout": self.deadline is not None}
-        self.warned = [limit for limit in self.warned if standing.get(limit)]
+        still_set = {"budget": self.budget_usd is not None, "timeout": self.deadline is not None}
+        self.warned = [limit for limit in self.warned if still_set.get(limit)]
 
 
 @dataclass
