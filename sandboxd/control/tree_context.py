@@ -34,7 +34,7 @@ class StoredTreeContext:
             sandbox_states.wake(sandbox)
         return (sandbox.reason == sandbox_states.NO_ROOM and sandbox.detail) or "its sandbox is starting"
 
-    def is_awake(self, sandbox_id: str) -> bool:
+    def is_ready(self, sandbox_id: str) -> bool:
         return self._sandbox(sandbox_id).state == "ready"
 
     def output(self, thread: Thread, limit: int) -> str:

@@ -28,7 +28,7 @@ class Installation(Ready):
         self.change(sandbox, states.wake)
         return "its sandbox is starting"
 
-    def is_awake(self, sandbox_id):
+    def is_ready(self, sandbox_id):
         return self.sandboxes[sandbox_id].state == "ready"
 
     def waiting(self):

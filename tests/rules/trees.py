@@ -15,7 +15,7 @@ class Ready:
     def wake(self, sandbox_id):
         return None
 
-    def is_awake(self, sandbox_id):
+    def is_ready(self, sandbox_id):
         return True
 
     def output(self, thread, limit):

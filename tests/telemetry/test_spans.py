@@ -19,7 +19,7 @@ TOOL = {"call_id": "same", "name": "Bash", "input": {"command": "SECRET"}, "outp
 
 
 class Quiet:
-    def is_awake(self, sandbox_id):
+    def is_ready(self, sandbox_id):
         return True
 
     def output(self, thread, limit):

@@ -100,12 +100,12 @@ def _admit(tree: Tree, threads: list[Thread]) -> None:
             why: str | None = FOR_ANSWER
         elif takes_slot and (
             running >= tree.limits.running
-            or (running + waking >= tree.limits.running and not tree.context.is_awake(thread.sandbox_id))
+            or (running + waking >= tree.limits.running and not tree.context.is_ready(thread.sandbox_id))
         ):
             why = f"{tree.limits.running} threads of its tree are running (limits.running)"
         else:
             why = tree.context.wake(thread.sandbox_id)
-            waking += takes_slot and not tree.context.is_awake(thread.sandbox_id)
+            waking += takes_slot and not tree.context.is_ready(thread.sandbox_id)
         if why is None:
             dispatch(tree, thread)
             running += takes_slot

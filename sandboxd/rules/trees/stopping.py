@@ -36,7 +36,7 @@ def halt(tree: Tree, top: Thread, status: Ending, reason: str, detail: str | Non
     for member in members:
         member.halted = True
     for member in reversed(members):
-        if member.sandbox_id and member.attempt and tree.context.is_awake(member.sandbox_id):
+        if member.sandbox_id and member.attempt and tree.context.is_ready(member.sandbox_id):
             tree.command(member, "stop")
         recall(tree, member, reason, in_doubt=True)
         if status == "stopped":

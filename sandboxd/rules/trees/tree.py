@@ -31,8 +31,8 @@ class TreeContext(Protocol):
     def wake(self, sandbox_id: str) -> str | None:
         """Ask for a sandbox: None if it can take a turn now, else why not."""
 
-    def is_awake(self, sandbox_id: str) -> bool:
-        """Whether processes may be running in it."""
+    def is_ready(self, sandbox_id: str) -> bool:
+        """Whether it has finished starting and is not asleep, so that threads may have processes in it."""
 
     def output(self, thread: Thread, limit: int) -> str:
         """The start of what the thread has written in its present turn."""
