@@ -7,9 +7,11 @@ from functools import partial
 
 from sandboxd.config.limits import LimitsConfig
 from sandboxd.control.tree_context import StoredTreeContext
+from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.rules.trees.scheduling import advance
 from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.rules.trees.tree import Limits
+from sandboxd.store import sandboxes, threads
 from sandboxd.store.base import Store, T, Tx
 from sandboxd.store.trees import StoredTree
 
@@ -35,6 +37,7 @@ class Trees:
         if not only:
             advance(tree)
         tree.save()
+        _withdraw_unwanted_sandboxes(tx, tree)
         tx.afterwards += [partial(observer, tree.events, tree.threads) for observer in self._observers]
 
     async def change(self, root_id: str, rule: Callable[[StoredTree], T]) -> T:
@@ -45,3 +48,12 @@ class Trees:
                 return rule(tree)
 
         return await self.store.write(apply)
+
+
+def _withdraw_unwanted_sandboxes(tx: Tx, tree: StoredTree) -> None:
+    """Take a sandbox out of line if the last turn that waited for it has ended. A waiting command puts it back."""
+    ended = (tree.threads[turn.thread_id] for turn in tree.turns)
+    for sandbox_id in sorted({thread.sandbox_id for thread in ended if thread.sandbox_id and not thread.started_at}):
+        with sandboxes.changing(tx, sandbox_id) as sandbox:
+            if not threads.active_in(tx, sandbox_id):
+                sandbox_states.leave_line(sandbox)

@@ -46,6 +46,8 @@ def test_a_sandbox_that_waits_behind_its_own_quota_does_not_stop_the_refill(star
     assert running["sandbox_id"] == first["id"]
     eventually(spares, what="a new spare")
     assert server.thread(queued)["status"] == "queued"
+    server.stop(queued)
+    assert server.get(f"/sandboxes/{queued['sandbox_id']}")["state"] == "asleep"  # Nothing waits for it any more.
 
 
 def test_a_child_that_holds_the_room_that_its_parent_needs_is_told_to_stop_asking(start_server):

@@ -74,6 +74,9 @@ class Installation(Ready):
     def advance(self):
         for tree in self.trees.values():
             scheduling.advance(tree)
+        for sandbox in self.waiting():
+            if sandbox.user and not self.active_in(sandbox.id):
+                self.change(sandbox, states.leave_line)
 
     def new_sandbox(self, **fields):
         sandbox = Sandbox(f"sb-{len(self.sandboxes)}", 0, changed_at=next(self._clock), **fields)
@@ -118,9 +121,7 @@ class Installation(Ready):
     def break_deadlocks(self):
         found = deadlocks.find(self, self.supervise().blocked)
         for deadlock in found:
-            for thread in deadlocks.resolve(self.trees[deadlock.root_id], deadlock):
-                if not self.active_in(thread.sandbox_id):
-                    self.change(self.sandboxes[thread.sandbox_id], states.leave_line)
+            deadlocks.resolve(self.trees[deadlock.root_id], deadlock)
         self.advance()
         return found
 

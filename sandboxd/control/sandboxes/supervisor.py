@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from sandboxd.config import Config
 from sandboxd.control.replica import Replica
@@ -13,7 +14,7 @@ from sandboxd.rules.sandboxes import capacity, deadlocks, sandbox_states
 from sandboxd.rules.sandboxes.deadlocks import Deadlock
 from sandboxd.rules.sandboxes.liveness import BEAT_SECONDS
 from sandboxd.rules.sandboxes.sandbox import Sandbox
-from sandboxd.store import hub, sandboxes, settings, threads
+from sandboxd.store import hub, sandboxes, settings
 from sandboxd.store.base import Tx
 
 _REPLAN_SECONDS = 1
@@ -97,14 +98,5 @@ async def _break_deadlocks(
         if now - (since := first_seen.get(deadlock, now)) < _STANDSTILL_SECONDS:
             young[deadlock] = since
         else:
-            await trees.store.write(_resolve, trees, deadlock)
+            await trees.change(deadlock.root_id, partial(deadlocks.resolve, deadlock=deadlock))
     return young
-
-
-def _resolve(tx: Tx, trees: Trees, deadlock: Deadlock) -> None:
-    with trees.locked(tx, deadlock.root_id) as tree:
-        refused = deadlocks.resolve(tree, deadlock)
-    for sandbox_id in sorted({thread.sandbox_id for thread in refused if thread.sandbox_id}):
-        with sandboxes.changing(tx, sandbox_id) as sandbox:
-            if not threads.active_in(tx, sandbox_id):
-                sandbox_states.leave_line(sandbox)

@@ -122,16 +122,15 @@ def _remedy(fleet: FleetWithThreads, stuck: list[Thread], limit: Limit) -> Deadl
     return min(choices, key=lambda choice: choice[0])[1] if choices else None
 
 
-def resolve(tree: Tree, deadlock: Deadlock) -> list[Thread]:
-    """Apply the remedy, and return the threads whose turns it refused."""
+def resolve(tree: Tree, deadlock: Deadlock) -> None:
+    """Apply the remedy to those of its threads that still wait."""
     threads = [tree.threads[id] for id in deadlock.thread_ids if id in tree.threads]
     if deadlock.remedy == "stop_asking":
         for thread in threads:
             if thread.status == "running" and _is_asking(thread):
                 show_waiting(tree, thread, f"{NO_ROOM_TO_ANSWER}, since {deadlock.limit.reached}")
-        return []
+        return
     detail = f"{deadlock.limit.reached} by threads that wait for children; use --where shared, or raise that limit"
     refused = sorted((thread for thread in threads if thread.status == "queued"), key=lambda thread: -thread.depth)
     for thread in refused:
         fail_queued(tree, thread, "sandbox_limit", detail)
-    return refused

@@ -56,8 +56,8 @@ def wait_for_room(sandbox: Sandbox, why: str) -> None:
 
 
 def leave_line(sandbox: Sandbox) -> None:
-    """Stop waiting for room, since the turns that wanted it were refused."""
-    if sandbox.state == "pending" and not sandbox.removal:
+    """Stop waiting for room, since the turns that wanted it have ended."""
+    if sandbox.state == "pending" and sandbox.kind == "cloud" and not sandbox.removal:
         _enter(sandbox, "asleep")
 
 
