@@ -169,7 +169,7 @@ class Remote:
     def _problem(self, said: str, token: str | None) -> Problem:
         if not _REFUSED.search(said):
             return down(self.url, said)
-        if token:
+        if not self.anonymous:
             self.hosts.forget(self.url)
         if self.folder:
             fix = "Check the path, which is read on the server's machine, or give a git URL."
