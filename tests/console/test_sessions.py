@@ -8,7 +8,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from tests.support.server import eventually
+from tests.support.server import NOTHING_AHEAD, eventually
 from tests.support.users import person
 
 PUBLIC = "https://sandboxd.example.test"
@@ -17,7 +17,7 @@ PUBLIC = "https://sandboxd.example.test"
 @pytest.fixture(scope="module")
 def replicas(start_module_server, postgres):
     env = {"SANDBOXD_DATABASE_URL": postgres.create_database()}
-    return [start_module_server({"server": {"public_url": PUBLIC}}, env) for _ in range(2)]
+    return [start_module_server({"server": {"public_url": PUBLIC}, "sandbox": NOTHING_AHEAD}, env) for _ in range(2)]
 
 
 @pytest.fixture(scope="module")

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.support.server import eventually
+from tests.support.server import NOTHING_AHEAD, eventually
 from tests.support.users import person, with_new_token
 
 
 @pytest.fixture(scope="module")
 def plane(start_module_server, database_env):
-    return start_module_server(env=database_env)
+    return start_module_server({"sandbox": NOTHING_AHEAD}, database_env)
 
 
 def works(client):

@@ -8,13 +8,13 @@ import pytest
 
 from sandboxd.api.middleware.strangers import FAILURES_AT_ONCE
 from sandboxd.server.connections import LARGEST_HEAD, MOST_ANONYMOUS
-from tests.support.server import eventually
+from tests.support.server import NOTHING_AHEAD, eventually
 from tests.support.users import person
 
 
 @pytest.fixture(scope="module")
 def plane(start_module_server):
-    return start_module_server()
+    return start_module_server({"sandbox": NOTHING_AHEAD})
 
 
 def connect(plane):

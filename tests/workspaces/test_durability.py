@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import create_engine, text
 
-from tests.support.server import eventually
+from tests.support.server import NOTHING_AHEAD, eventually
 from tests.workspaces.rig import FINGERPRINT, Clone, completed, inside
 
 STATE = FINGERPRINT + "git log --format=%H; git status -s; git -C lib log --format=%H; git -C lib status -s"
@@ -20,7 +20,7 @@ BIG = 300_000
 
 @pytest.fixture(scope="module")
 def server(start_module_server, github, database_env):
-    return start_module_server({"github": github}, database_env)
+    return start_module_server({"github": github, "sandbox": NOTHING_AHEAD}, database_env)
 
 
 def sql(server, statement):
