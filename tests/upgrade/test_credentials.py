@@ -52,13 +52,13 @@ def laptop(old, session_model):
     machine = Machine(old, old.directory.resolve() / "laptop", os.devnull, session_model).start().ready()
     thread = old.spawn(f"echo begun; {LATER}", where="local")
     old.until_output(thread, "begun")
-    return SimpleNamespace(machine=machine, thread=thread)
+    return SimpleNamespace(machine=machine, thread=thread, join=machine.sandbox()["host"]["join"])
 
 
 def test_a_machine_finishes_its_turn_and_nobody_else_can_dial_as_it(upgraded, backup, laptop):
     machine, path = laptop.machine, f"/links/{laptop.machine.id}/bundle"
     try:
-        forger = upgraded.as_token(backup.signer.sign("link", f"{machine.id}.{machine.sandbox()['host']['join']}"))
+        forger = upgraded.as_token(backup.signer.sign("link", f"{machine.id}.{laptop.join}"))
         assert forger.http.get(path, headers={"X-Forwarded-For": "192.0.2.7"}).status_code == 401
         (machine.work / "go").touch()
         assert upgraded.output(upgraded.wait(laptop.thread))["text"] == "begun\nwent on\n"
