@@ -180,6 +180,18 @@ def test_a_side_chat_has_the_context_of_a_busy_thread(plane, box, start, model, 
     assert "it is blue" not in model.requests[-1].text
 
 
+def test_after_an_emergency_stop_and_a_restart_a_side_chat_reaches_a_child_that_had_completed(plane, start):
+    lead = plane.wait(start("claude", Say("begun")))
+    child = plane.run("echo first", parent_id=lead["id"])
+    plane.wait(lead)
+    plane.post(f"/threads/{lead['id']}/emergency-stop")
+    plane.tell(lead, script(Say("again")))
+    plane.wait(lead)
+    telling = Run(f"sandboxd thread tell {child['id']} 'echo second'")
+    plane.run(script(telling, Say("sent")), provider=None, side_of=lead["id"])
+    assert plane.output(plane.wait(child))["text"] == "second\n"
+
+
 @pytest.mark.parametrize(("provider", "tool"), [("claude", "Agent"), ("codex", "spawn_agent")])
 def test_the_setting_for_built_in_subagents(plane, start, model, provider, tool):
     for on in (False, True):
