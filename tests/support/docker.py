@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import sys
 
 import docker
 import pytest
@@ -12,6 +13,21 @@ from sandboxd import images
 
 # Ryuk is one more image to pull. Fixtures remove their own containers.
 os.environ.setdefault("TESTCONTAINERS_RYUK_DISABLED", "true")
+
+SERVICE_ADDRESS = "127.0.0.1" if sys.platform == "linux" else "0.0.0.0"
+"""Where a service that is given to `on_loopback` listens."""
+
+
+def on_loopback(container, port, **options):
+    """Make a service's port reachable on this machine's loopback, and nowhere else.
+
+    On Linux it shares the machine's network. A bridged container adds an interface when it starts and removes it when
+    it stops, and at each such change Chromium, in another worker, drops the requests that it has in flight.
+    """
+    if sys.platform == "linux":
+        return container.with_kwargs(network_mode="host", **options)
+    container.ports[f"{port}/tcp"] = ("127.0.0.1", port)  # with_bind_ports would publish on every address
+    return container.with_kwargs(**options)
 
 
 def find_image(client, *names):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import httpx
 import pytest
 
-from tests.support.docker import find_image, free_port, until_it_works
+from tests.support.docker import SERVICE_ADDRESS, find_image, free_port, on_loopback, until_it_works
 
 IMAGE = "gitea/gitea:1.25.5-rootless"
 PASSWORD = "test-password"
@@ -16,6 +16,8 @@ SETTINGS = """
 WORK_PATH = /tmp/gitea
 [server]
 ROOT_URL = {url}/
+HTTP_ADDR = {address}
+HTTP_PORT = {port}
 DISABLE_SSH = true
 OFFLINE_MODE = true
 LFS_START_SERVER = true
@@ -155,13 +157,13 @@ def gitea(docker_client):
     # gitea puts its own URL into LFS answers, so the port must be known before it starts.
     port = free_port()
     url = f"http://127.0.0.1:{port}"
+    settings = SETTINGS.format(url=url, address=SERVICE_ADDRESS, port=port)
     container = (
-        DockerContainer(find_image(docker_client, "sandboxd-local/gitea", IMAGE), entrypoint=["sh", "-ec"])
+        DockerContainer(find_image(docker_client, "sandboxd-local/gitea", IMAGE))
         .with_command([START])
-        .with_envs(SETTINGS=SETTINGS.format(url=url), GITEA_APP_INI="/tmp/gitea/app.ini", GITEA_WORK_DIR="/tmp/gitea")
+        .with_envs(SETTINGS=settings, GITEA_APP_INI="/tmp/gitea/app.ini", GITEA_WORK_DIR="/tmp/gitea")
     )
-    container.ports["3000/tcp"] = ("127.0.0.1", port)  # with_bind_ports would publish on every address
-    with container:
+    with on_loopback(container, port, entrypoint=["sh", "-ec"]):
         server = Gitea(container.get_wrapped_container(), url)
         with server.http:
             server.start()

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from tests.support.docker import find_image, free_port, until_it_works
+from tests.support.docker import SERVICE_ADDRESS, find_image, free_port, on_loopback, until_it_works
 
 IMAGE = "postgres:15.13-bookworm"
 IMAGES = ("sandboxd-local/postgres", IMAGE)
@@ -53,11 +53,10 @@ def postgres(docker_client):
     port = free_port()
     container = (
         DockerContainer(find_image(docker_client, *IMAGES))
-        .with_env("POSTGRES_PASSWORD", PASSWORD)
-        .with_command("postgres -c fsync=off -c max_connections=200")
+        .with_envs(POSTGRES_PASSWORD=PASSWORD, PGPORT=str(port))
+        .with_command(f"postgres -c fsync=off -c max_connections=200 -c listen_addresses={SERVICE_ADDRESS}")
     )
-    container.ports["5432/tcp"] = ("127.0.0.1", port)  # with_bind_ports would publish on every address
-    with container:
+    with on_loopback(container, port):
         server = Postgres(container.get_wrapped_container(), port)
         server.start()
         yield server
