@@ -1,4 +1,4 @@
-"""Decides whose code a commit is, and so whether set-up has full access and which threads are restricted."""
+"""Records whose code a new sandbox starts from, and decides which threads are restricted."""
 
 from collections.abc import Collection
 from dataclasses import replace
