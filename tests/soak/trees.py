@@ -27,7 +27,7 @@ class Tree:
         while True:
             try:
                 response = self._server.http.request(method, path, json=body or None, headers=headers)
-                if response.status_code != 503:
+                if response.status_code not in (503, 507):  # Down, or its disk is full.
                     assert response.is_success or response.json()["code"] in allow, f"{path}: {response.text}"
                     return response
             except httpx.TransportError as error:
