@@ -29,7 +29,7 @@ RUN sh /build/with-settings sh -ec ' \
         for package in /var/cache/apt/archives/*.deb; do dpkg -x "$package" /out; done'
 RUN sh /build/with-settings sh /build/venv swe-rex swe-rex==1.4.0 aiohttp==3.14.5
 RUN sh /build/with-settings sh /build/venv omnigent omnigent==0.19.1
-RUN sh /build/with-settings sh /build/venv openhands openhands-agent-server==1.58.2 openhands-tools==1.58.2
+RUN sh /build/with-settings sh /build/venv openhands openhands-agent-server==1.58.2 openhands-sdk==1.58.2 openhands-tools==1.58.2
 RUN sh /build/with-settings sh /build/venv driver aiohttp==3.14.5 psutil==7.2.2
 # The wheels that the test project's set-up installs, from an index on loopback.
 RUN sh /build/with-settings python3.12 -m pip download -q --python-version 3.11 --only-binary :all: --dest /opt/peers/wheels \
