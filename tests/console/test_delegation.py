@@ -40,9 +40,11 @@ def test_start_a_lead_watch_its_children_message_one_stop_the_tree_and_open_the_
     assert lead["model"] == chosen
     expect(page.locator("[data-kind=assistant] strong")).to_have_text("Both")
     expect(page.locator("[data-kind=assistant]")).not_to_contain_text("started")
-    model.release("lead")
-    expect(page.locator("[data-kind=assistant]").first).to_contain_text("Both have started")
     expect(page.locator("[data-kind=question]")).to_contain_text("Which port?")
+    server.tell(lead, "A message in mid-answer")
+    expect(page.locator("[data-kind=message]").last).to_contain_text("in mid-answer")
+    model.release("lead")
+    expect(page.locator("[data-kind=assistant]").first).to_have_text("Both have started")
 
     asker.click()
     expect(page.locator(".tab")).to_have_text(["console lead", "asker"])
