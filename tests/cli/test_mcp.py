@@ -176,8 +176,8 @@ async def test_a_tools_request_is_audited_with_its_callers_address(server, paren
         Client(streamable_http_client(f"{server.url}/v1/mcp", http_client=http)) as client,
     ):
         child = (await call(client, "spawn", provider="shell", prompt="true"))["thread"]
-        refused = await client.call_tool("output", {"id": "th-0"})
-    assert refused.is_error and "unknown_thread: there is no thread th-0" in refused.content[0].text
+        refused = await client.call_tool("output", {"id": "th-none"})
+    assert refused.is_error and "unknown_thread: there is no thread th-none" in refused.content[0].text
     (entry,) = server.get("/audit", target=child["id"])["items"]
     assert (entry["action"], entry["status"], entry["thread_id"]) == ("spawn", 201, caller["id"])
     assert entry["address"] == "192.0.2.7"
