@@ -9,6 +9,7 @@ from sandboxd.control.replica import Replica
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.sandboxes.fleet import StoredFleet
 from sandboxd.control.sandboxes.keepers import Keepers
+from sandboxd.control.threads import waits
 from sandboxd.control.trees import Trees
 from sandboxd.rules.sandboxes import capacity, deadlocks, sandbox_states
 from sandboxd.rules.sandboxes.deadlocks import Deadlock
@@ -19,7 +20,7 @@ from sandboxd.store.base import Tx
 
 _REPLAN_SECONDS = 1
 _RECHECK_KEEPERS_SECONDS = 30
-_STANDSTILL_SECONDS = 6
+_STANDSTILL_SECONDS = waits.GRACE_SECONDS + 1
 """A deadlock must last this long. A wait's hold outlives the wait by a few seconds, and can look like one."""
 
 
