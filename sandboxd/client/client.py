@@ -11,8 +11,10 @@ from sandboxd.errors import NotFound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Mapping
     from typing import Any, Literal, TypedDict, Unpack
+
+    from sandboxd.client.records import ServiceOptions
 
     class SpawnOptions(TypedDict, total=False):
         provider: str | None
@@ -51,12 +53,21 @@ if TYPE_CHECKING:
         push: bool
         web_tools: bool
         submodules: list[str]
+        env: dict[str, str]
+        start: str | None
+        services: Mapping[str, ServiceOptions | str]
+        devcontainer: bool
+        agent_config: bool
 
     class ProjectChanges(ProjectOptions, total=False):
         add_egress: list[str]
         remove_egress: list[str]
         add_submodules: list[str]
         remove_submodules: list[str]
+        add_env: dict[str, str]
+        remove_env: list[str]
+        add_services: Mapping[str, ServiceOptions | str]
+        remove_services: list[str]
 
 
 class Sandbox(Record):

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, TypedDict
+
+    class ServiceOptions(TypedDict, total=False):
+        image: str
+        env: dict[str, str]
+        entrypoint: list[str] | None
+        command: list[str] | None
+        user: str | None
+        ports: list[int]
+        ready: list[str] | None
+        data: list[str]
+        memory: int | str | None
+        cpus: float | None
 
 
 class Record:
@@ -72,6 +84,11 @@ class Project(Record):
     push: bool
     submodules: list[str]
     web_tools: bool
+    env: dict[str, str]
+    start: str | None
+    services: dict[str, ServiceOptions]
+    devcontainer: bool
+    agent_config: bool
 
 
 class Diff(Record):

@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, StringConstraints
 
+from sandboxd.rules import variables
 from sandboxd.rules.access import Principal
+from sandboxd.rules.sandboxes import services
 from sandboxd.rules.thinking import Thinking
 from sandboxd.rules.trees.thread import Where
 from sandboxd.store import idempotency
@@ -81,13 +83,73 @@ class Spawn(NewSandbox):
     """The parent is about to wait on this child, so its notice is held from now."""
 
 
+def _not_reserved(name: str) -> str:
+    if variables.is_reserved(name):
+        raise ValueError(f"sandboxd sets {name} itself; choose another name")
+    return name
+
+
+def _not_taken(name: str) -> str:
+    if name in services.TAKEN_NAMES:
+        raise ValueError(f"a service cannot be called {name}; choose another name")
+    return name
+
+
+Script = Annotated[Argument, StringConstraints(max_length=100_000)]
+Words = Annotated[list[Script], Field(min_length=1, max_length=1000)]
+VariableName = Annotated[str, StringConstraints(pattern=variables.NAME_PATTERN), AfterValidator(_not_reserved)]
+VariableValue = Annotated[Argument, StringConstraints(max_length=30_000)]
+Variables = Annotated[dict[VariableName, VariableValue], Field(max_length=MOST_LINES)]
+ServiceName = Annotated[str, StringConstraints(pattern=services.NAME_PATTERN), AfterValidator(_not_taken)]
+
+
+class ServiceSettings(Request):
+    image: Line
+    env: Annotated[
+        dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]{0,127}$")], VariableValue],
+        Field(max_length=MOST_LINES),
+    ] = {}
+    """Its own variables. It gets none of the project's, and no secret."""
+    entrypoint: Words | None = None
+    """In place of the image's ENTRYPOINT."""
+    command: Words | None = None
+    """In place of the image's CMD."""
+    user: Annotated[str, StringConstraints(pattern=r"^[1-9][0-9]{0,8}(:[0-9]{1,9})?$")] | None = None
+    """Whom it runs as: `UID` or `UID:GID`, and never root."""
+    ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=32)] = []
+    """It is ready once each accepts connections."""
+    ready: Words | None = None
+    """A command in its container, which exits with 0 once it is ready."""
+    data: Annotated[
+        list[Annotated[str, StringConstraints(max_length=500, pattern=r"^/[^\x00-\x1f\x7f]+$")]], Field(max_length=16)
+    ] = []
+    """Folders that it keeps across a sleep, beside the image's volumes."""
+    memory: Annotated[ByteSize, Field(ge=16 * 2**20)] | None = None
+    """In bytes, or as `512MiB`. The default is `sandbox.service_memory`."""
+    cpus: Annotated[float, Field(gt=0, le=1024)] | None = None
+    """The default is `sandbox.service_cpus`."""
+
+
+def _image_alone(given: object) -> object:
+    return {"image": given} if isinstance(given, str) else given
+
+
+Services = Annotated[
+    dict[
+        ServiceName,
+        Annotated[ServiceSettings, BeforeValidator(_image_alone, json_schema_input_type=ServiceSettings | str)],
+    ],
+    Field(max_length=services.MOST_SERVICES),
+]
+
+
 class ProjectSettings(Request):
     name: Name | None = None
     repo: Line | None = None
     """GitHub's `owner/name`, or a git URL."""
     ref: Line | None = None
     image: Line | None = None
-    setup: Annotated[Argument, StringConstraints(max_length=100_000)] | None = None
+    setup: Script | None = None
     """A shell command that runs in each new checkout, and may reach public hosts."""
     egress: Lines | None = None
     """The hosts that agents may reach, or `public`."""
@@ -97,6 +159,16 @@ class ProjectSettings(Request):
     """Whether model calls may have the vendor search the web and fetch any URL."""
     submodules: Lines | None = None
     """Repositories that sandboxes may fetch beside those that the default branch names."""
+    env: Variables | None = None
+    """Plain variables, which are never masked."""
+    start: Script | None = None
+    """A shell command that runs each time a sandbox starts or wakes, with an agent's reach."""
+    services: Services | None = None
+    """Containers beside each sandbox, by the name under which it reaches them. An image alone will do."""
+    devcontainer: bool | None = None
+    """Whether the repository's devcontainer.json is used. The project's own fields win over it."""
+    agent_config: bool | None = None
+    """Whether agents load the repository's own configuration for them."""
 
 
 class ProjectChange(ProjectSettings):
@@ -108,6 +180,11 @@ class ProjectChange(ProjectSettings):
     add_submodules: Lines = []
     remove_submodules: Lines = []
     """Repositories as the project lists them. They go before any are added."""
+    add_env: Variables = {}
+    remove_env: Lines = []
+    add_services: Services = {}
+    """Each replaces a service of the same name."""
+    remove_services: Lines = []
 
 
 class NewProject(ProjectSettings):

@@ -10,6 +10,7 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import timestamp
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox, SandboxState
+from sandboxd.rules.sandboxes.services import Service
 from sandboxd.rules.trees.attempts import name_of
 from sandboxd.rules.trees.thread import Status, Thread, Where
 from sandboxd.runtimes.base import Stats
@@ -189,6 +190,11 @@ class ProjectView(View):
     push: bool
     web_tools: bool
     submodules: list[str]
+    env: dict[str, str]
+    start: str | None
+    services: dict[str, Service]
+    devcontainer: bool
+    agent_config: bool
     created_at: str
 
 

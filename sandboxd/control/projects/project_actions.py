@@ -3,16 +3,17 @@
 import re
 import time
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TypedDict, cast
+from dataclasses import fields, replace
+from typing import TypeVar
 
 from sandboxd.control.auth import authorize
 from sandboxd.control.requests import MOST_LINES, NewProject, ProjectChange, ProjectSettings
-from sandboxd.errors import Conflict, Invalid
+from sandboxd.errors import Conflict, Invalid, TooLarge
 from sandboxd.rules import access, host_patterns
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.sandbox import Project
+from sandboxd.rules.sandboxes.services import MOST_SERVICES, Service
 from sandboxd.store import projects, sandboxes
 from sandboxd.store.accounts import users
 from sandboxd.store.base import Store, Tx
@@ -20,41 +21,44 @@ from sandboxd.store.paging import Page
 from sandboxd.workspaces import Workspaces, repo_key
 from sandboxd.workspaces.remotes.remote import Listing
 
-
-class _Settings(TypedDict, total=False):
-    name: str
-    repo: str
-    ref: str | None
-    image: str | None
-    setup: str | None
-    egress: list[str]
-    push: bool
-    web_tools: bool
-    submodules: list[str]
+_Entry = TypeVar("_Entry")
+_MAY_BE_EMPTY = {field.name for field in fields(Project) if field.default is None}
+LARGEST_VARIABLES = 128 * 2**10
+"""A process's whole environment has to fit in what the kernel allows."""
 
 
-def _clean(workspaces: Workspaces, change: ProjectSettings) -> _Settings:
-    """The given fields in their stored form. A null clears a field that may be empty, and leaves any other."""
-    given = change.model_dump(include=set(ProjectSettings.model_fields), exclude_unset=True)
-    kept = {name: value for name, value in given.items() if value is not None or name in ("ref", "image", "setup")}
-    fields = cast(_Settings, kept)
-    if "repo" in fields:
-        fields["repo"] = workspaces.normalize(fields["repo"])
-    if "submodules" in fields:
-        fields["submodules"] = list(
-            {repo_key(url): url for url in map(workspaces.normalize, fields["submodules"])}.values()
+def _with_settings(workspaces: Workspaces, project: Project, settings: ProjectSettings) -> Project:
+    """The project with the given fields in their stored form. A null clears only one that may be empty."""
+    given = {name: getattr(settings, name) for name in settings.model_fields_set & set(ProjectSettings.model_fields)}
+    kept = {name: value for name, value in given.items() if value is not None or name in _MAY_BE_EMPTY}
+    project = replace(project, **kept)
+    if settings.repo is not None:
+        project.repo = workspaces.normalize(settings.repo)
+    if settings.submodules is not None:
+        project.submodules = list(
+            {repo_key(url): url for url in map(workspaces.normalize, settings.submodules)}.values()
         )
-    if "egress" in fields:
-        fields["egress"] = list(dict.fromkeys(map(host_patterns.normalize, fields["egress"])))
-    return fields
+    if settings.egress is not None:
+        project.egress = list(dict.fromkeys(map(host_patterns.normalize, settings.egress)))
+    if settings.services is not None:
+        project.services = {name: Service(**service.model_dump()) for name, service in settings.services.items()}
+    return project
+
+
+def _require_within_limits(project: Project) -> None:
+    if len(project.services) > MOST_SERVICES:
+        raise Invalid("invalid_request", f"a project has at most {MOST_SERVICES} services")
+    for env in (project.env, *(service.env for service in project.services.values())):
+        if sum(len(f"{name}={value}".encode()) for name, value in env.items()) > LARGEST_VARIABLES:
+            raise TooLarge("too_large", f"the variables of a project or a service may take {LARGEST_VARIABLES} bytes")
 
 
 async def add(store: Store, workspaces: Workspaces, who: Principal, request: NewProject) -> Project:
     access.require_admin(who, "add projects")
-    fields = _clean(workspaces, request)
-    last_part = fields["repo"].rstrip("/").removesuffix(".git").rstrip("/").rpartition("/")[2]
-    fields.setdefault("name", re.sub(r"[^A-Za-z0-9._-]+", "-", last_part).lstrip("._-")[:63] or "project")
-    project = Project(id=new_id("pr"), created_at=time.time(), **fields)
+    project = _with_settings(workspaces, Project(new_id("pr"), name="", repo="", created_at=time.time()), request)
+    last_part = project.repo.rstrip("/").removesuffix(".git").rstrip("/").rpartition("/")[2]
+    project.name = project.name or re.sub(r"[^A-Za-z0-9._-]+", "-", last_part).lstrip("._-")[:63] or "project"
+    _require_within_limits(project)
     await store.write(projects.add, project)
     return project
 
@@ -72,18 +76,25 @@ async def change(
     store: Store, workspaces: Workspaces, who: Principal, project: Project, request: ProjectChange
 ) -> Project:
     access.require_admin(who, "change projects")
-    changes = _clean(workspaces, request)
-    added = _clean(workspaces, ProjectSettings(egress=request.add_egress, submodules=request.add_submodules))
+    additions = ProjectSettings(
+        egress=request.add_egress, submodules=request.add_submodules, env=request.add_env, services=request.add_services
+    )
+    added = _with_settings(workspaces, project, additions)
 
     def commit(tx: Tx) -> Project:
-        wanted = replace(projects.lock(tx, project.id), **changes)
-        lists = {
-            "egress": _edited(wanted.egress, request.remove_egress, added["egress"], str),
-            "submodules": _edited(wanted.submodules, request.remove_submodules, added["submodules"], repo_key),
-        }
-        return projects.update(tx, project.id, **changes | lists)
+        wanted = _with_settings(workspaces, projects.lock(tx, project.id), request)
+        wanted.egress = _edited(wanted.egress, request.remove_egress, added.egress, str)
+        wanted.submodules = _edited(wanted.submodules, request.remove_submodules, added.submodules, repo_key)
+        wanted.env = _without(wanted.env, request.remove_env) | added.env
+        wanted.services = _without(wanted.services, request.remove_services) | added.services
+        _require_within_limits(wanted)
+        return projects.update(tx, project.id, **{name: getattr(wanted, name) for name in ProjectSettings.model_fields})
 
     return await store.write(commit)
+
+
+def _without(named: dict[str, _Entry], removed: list[str]) -> dict[str, _Entry]:
+    return {name: entry for name, entry in named.items() if name not in removed}
 
 
 def _edited(listed: list[str], removed: list[str], added: list[str], key: Callable[[str], object]) -> list[str]:

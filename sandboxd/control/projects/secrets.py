@@ -1,7 +1,6 @@
 """Project secrets: encrypted in the store, with a key that is kept elsewhere."""
 
 import hmac
-import re
 from typing import Annotated
 
 from pydantic import StringConstraints
@@ -11,7 +10,7 @@ from sandboxd.control.auth.keys import KEY_FILE, KEY_VARIABLE, secrets_key
 from sandboxd.control.auth.sealing import seal, unseal
 from sandboxd.control.auth.vault import Vault
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
-from sandboxd.rules import access
+from sandboxd.rules import access, variables
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store import projects
@@ -23,8 +22,7 @@ LARGEST = 32 * 2**10
 LARGEST_TOTAL = 256 * 2**10
 """Stored size for one project. A process's whole environment has to fit in what the kernel allows."""
 
-SecretName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}$")]
-_RESERVED = re.compile(r"SANDBOXD_.*|PATH|HOME|PWD|(?i:(https?|no|all)_proxy)")
+SecretName = Annotated[str, StringConstraints(pattern=variables.NAME_PATTERN)]
 
 
 def topic(project_id: str) -> str:
@@ -56,7 +54,7 @@ async def put(
 ) -> None:
     """Add or replace a secret. With no `setup_only`, a secret that gets a new value stays as hidden as it was."""
     access.require_admin(who, "change a project's secrets")
-    if _RESERVED.fullmatch(name):
+    if variables.is_reserved(name):
         raise Invalid("reserved_name", f"sandboxd sets {name} itself; choose another name")
     if len(value.strip()) < SHORTEST:
         raise Invalid("short_secret", f"a secret needs {SHORTEST} characters, or masking it would garble every log")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
 from sandboxd.rules.link_messages import GitIdentity
+from sandboxd.rules.sandboxes.services import Service
 from sandboxd.rules.sandboxes.source import Source
 
 SandboxState = Literal["pending", "starting", "ready", "sleeping", "asleep", "failed", "removed"]
@@ -111,6 +112,15 @@ class Project:
     """Whether model calls may have the vendor search the web and fetch URLs."""
     submodules: list[str] = field(default_factory=list)
     """The further repositories that its sandboxes may fetch with the server's token."""
+    env: dict[str, str] = field(default_factory=dict)
+    """Plain variables of every process in its sandboxes."""
+    start: str | None = None
+    """A shell command that runs each time a sandbox starts or wakes."""
+    services: dict[str, Service] = field(default_factory=dict)
+    devcontainer: bool = True
+    """Whether the repository's devcontainer.json is used."""
+    agent_config: bool = True
+    """Whether agents load the repository's own configuration for them."""
     adopts_submodules: bool = False
     """It dates from before private submodules had to be named, and those that it lists have yet to be."""
     revision: int = 0

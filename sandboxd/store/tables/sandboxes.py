@@ -3,8 +3,22 @@
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Dialect, Double, Index, Integer, Table, Text, TypeDecorator, false
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    Table,
+    Text,
+    TypeDecorator,
+    false,
+    true,
+)
 
+from sandboxd.rules.sandboxes.services import Service
 from sandboxd.rules.sandboxes.source import Source
 from sandboxd.store.tables import Id, Json, Serial, metadata, required
 
@@ -22,6 +36,19 @@ class _SourceJson(TypeDecorator[Source]):
         return Source(**value) if value else None
 
 
+class _ServicesJson(TypeDecorator[dict[str, Service]]):
+    """Services by name, each stored as a JSON object of its fields."""
+
+    impl = Json
+    cache_ok = True
+
+    def process_bind_param(self, value: dict[str, Service] | None, dialect: Dialect) -> object:
+        return {name: asdict(service) for name, service in (value or {}).items()}
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> dict[str, Service]:
+        return {name: Service(**fields) for name, fields in (value or {}).items()}
+
+
 projects = Table(
     "projects",
     metadata,
@@ -29,11 +56,15 @@ projects = Table(
     Column("name", Id, nullable=False, unique=True),
     required("repo", Text),
     required("created_at", Double),
-    *(Column(name, Text) for name in ("ref", "image", "setup")),
+    *(Column(name, Text) for name in ("ref", "image", "setup", "start")),
     required("egress", Json),
     required("push", Boolean),
     Column("web_tools", Boolean, nullable=False, server_default=false()),
     required("submodules", Json),
+    Column("env", Json, nullable=False, server_default="{}"),
+    Column("services", _ServicesJson(), nullable=False, server_default="{}"),
+    Column("devcontainer", Boolean, nullable=False, server_default=false()),
+    Column("agent_config", Boolean, nullable=False, server_default=true()),
     Column("adopts_submodules", Boolean, nullable=False, server_default=false()),
     required("revision", Integer),
     Column("used_at", Double),

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import TYPE_CHECKING, cast
 
 from sandboxd.checkouts.checkout import Checkout
+from sandboxd.cli.commands.project import _services
 from sandboxd.client import Project
 
 if TYPE_CHECKING:
@@ -14,6 +15,16 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--name", help="what to call the project")
     parser.add_argument("--ref", help="the branch, tag or commit to start from (default: the default branch)")
     parser.add_argument("--setup", metavar="COMMAND", help="run in each new checkout; it may reach public hosts")
+    parser.add_argument("--start", metavar="COMMAND", help="run each time a sandbox starts or wakes")
+    _services.add_options(parser)
+    parser.add_argument(
+        "--devcontainer", action=BooleanOptionalAction, help="use the repository's devcontainer.json (default: yes)"
+    )
+    parser.add_argument(
+        "--agent-config",
+        action=BooleanOptionalAction,
+        help="load the repository's own configuration for agents (default: yes)",
+    )
     parser.add_argument("--image", help="the image of its sandboxes")
     parser.add_argument(
         "--allow",
@@ -32,9 +43,9 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def given(args: Namespace) -> "ProjectOptions":
-    """The settings on the command line, but for `--allow`. An empty value clears one."""
+    """The settings on the command line, but for hosts, variables and services. An empty value clears one."""
     values = {"name": args.name, "ref": args.ref, "setup": args.setup, "image": args.image, "push": args.push}
-    values["web_tools"] = args.web_tools
+    values |= {name: getattr(args, name) for name in ("web_tools", "start", "devcontainer", "agent_config")}
     values["submodules"] = args.submodule and [url for url in args.submodule if url]
     named = {name: None if value == "" else value for name, value in values.items() if value is not None}
     return cast("ProjectOptions", named)
@@ -50,6 +61,8 @@ def describe(project: Project) -> str:
     facts = {"id": project.id, "name": project.name, "repo": project.repo, "ref": project.ref, "image": project.image}
     facts |= {"setup": project.setup, "reach": reach, "push": "own branch" if project.push else "no"}
     facts["reads"] = ", ".join(project.submodules)
+    facts |= {"start": project.start, "env": " ".join(f"{name}={value}" for name, value in (project.env or {}).items())}
+    facts["beside"] = ", ".join(f"{name} ({service['image']})" for name, service in (project.services or {}).items())
     return "\n".join(f"{name:<7}{value}" for name, value in facts.items() if value)
 
 

@@ -11,7 +11,7 @@ from argparse import ArgumentParser, Namespace
 
 from sandboxd.checkouts import checkout
 from sandboxd.cli import connect
-from sandboxd.cli.commands.project import _settings, _submodules
+from sandboxd.cli.commands.project import _services, _settings, _submodules
 from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
 
@@ -29,5 +29,6 @@ def run(args: Namespace) -> None:
     if not repo:
         raise Invalid("usage", "this folder is not a checkout with a remote; name the repository")
     client, settings = connect(), _settings.given(args) | {"repo": repo, "egress": _settings.hosts(args.allow)}
+    settings |= {"env": _services.variables(args), "services": _services.services(args, {})}
     project = _submodules.add_project(client, settings, _submodules.private(client, settings), yes=args.yes)
     terminal.show(args, project.raw, _settings.describe(project))

@@ -1,6 +1,6 @@
 """Change a project's settings.
 
-An empty value, as in --setup "", clears one. --allow and --submodule add to their lists.
+An empty value, as in --setup "", clears one. --allow, --submodule, --env and --service add to their lists.
 
 Example:
   sandboxd project set shop --allow api.example.test --push
@@ -10,7 +10,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, cast
 
 from sandboxd.cli import connect
-from sandboxd.cli.commands.project import _settings, _submodules
+from sandboxd.cli.commands.project import _services, _settings, _submodules
 from sandboxd.cli.output import terminal
 from sandboxd.errors import Invalid
 
@@ -27,6 +27,10 @@ def arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--no-submodule", action="append", default=[], metavar="URL", help="take back a --submodule; repeatable"
+    )
+    parser.add_argument("--no-env", action="append", default=[], metavar="NAME", help="take back an --env; repeatable")
+    parser.add_argument(
+        "--no-service", action="append", default=[], metavar="NAME", help="take back a --service; repeatable"
     )
 
 
@@ -46,6 +50,13 @@ def run(args: Namespace) -> None:
         named = client.get("/projects/{}", args.project)["submodules"]
         settings.pop("submodules", None)
         settings |= _submodules.edits(named, args.submodule or [], args.no_submodule)
+    if args.env or args.no_env:
+        _services.require_known(args.no_env, client.get("/projects/{}", args.project)["env"], "variables")
+        settings |= {"add_env": _services.variables(args), "remove_env": args.no_env}
+    if args.service or args.service_option or args.no_service:
+        known = client.get("/projects/{}", args.project)["services"]
+        _services.require_known(args.no_service, known, "services")
+        settings |= {"add_services": _services.services(args, known), "remove_services": args.no_service}
     if not settings:
         raise Invalid("usage", "name a setting to change; `sandboxd project set --help` lists them")
     project = client.set_project(args.project, **settings)
