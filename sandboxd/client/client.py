@@ -53,6 +53,7 @@ if TYPE_CHECKING:
         push: bool
         web_tools: bool
         submodules: list[str]
+        delegates_to: list[str]
         env: dict[str, str]
         start: str | None
         services: Mapping[str, ServiceOptions | str]
@@ -64,6 +65,8 @@ if TYPE_CHECKING:
         remove_egress: list[str]
         add_submodules: list[str]
         remove_submodules: list[str]
+        add_delegates_to: list[str]
+        remove_delegates_to: list[str]
         add_env: dict[str, str]
         remove_env: list[str]
         add_services: Mapping[str, ServiceOptions | str]
@@ -169,7 +172,7 @@ class Client(Api):
     def set_project(self, project: str, /, **settings: Unpack[ProjectChanges]) -> Project:
         """Changes a project's settings.
 
-        `egress` and `submodules` replace a list. `add_` and `remove_` edit it, and keep others' edits.
+        `egress`, `submodules` and `delegates_to` replace a list. `add_` and `remove_` edit it, and keep others' edits.
         """
         return Project(self.request("PATCH", "/projects/{}", project, body=settings, repeatable=True))
 

@@ -83,6 +83,7 @@ class Project(Record):
     egress: list[str]
     push: bool
     submodules: list[str]
+    delegates_to: list[str]
     web_tools: bool
     env: dict[str, str]
     start: str | None

@@ -158,7 +158,9 @@ class ProjectSettings(Request):
     web_tools: bool | None = None
     """Whether model calls may have the vendor search the web and fetch any URL."""
     submodules: Lines | None = None
-    """Repositories that sandboxes may fetch beside those that the default branch names."""
+    """The further repositories that sandboxes may read: private submodules, dependencies or any other."""
+    delegates_to: Lines | None = None
+    """Projects, by id or name, in which its threads may start children if their user is a member."""
     env: Variables | None = None
     """Plain variables, which are never masked."""
     start: Script | None = None
@@ -180,6 +182,8 @@ class ProjectChange(ProjectSettings):
     add_submodules: Lines = []
     remove_submodules: Lines = []
     """Repositories as the project lists them. They go before any are added."""
+    add_delegates_to: Lines = []
+    remove_delegates_to: Lines = []
     add_env: Variables = {}
     remove_env: Lines = []
     add_services: Services = {}

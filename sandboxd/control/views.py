@@ -190,6 +190,8 @@ class ProjectView(View):
     push: bool
     web_tools: bool
     submodules: list[str]
+    delegates_to: list[str]
+    """The ids of the projects in which its threads may start children."""
     env: dict[str, str]
     start: str | None
     services: dict[str, Service]

@@ -56,6 +56,11 @@ class EgressProxy:
                 if not client.next_request():
                     break
 
+    async def may_reach(self, sandbox_id: str, url: str) -> bool:
+        """Whether anything in the sandbox, its set-up included, is now allowed this URL's host."""
+        grant, target = await self._policy.egress(sandbox_id, "", ""), URL(url)
+        return self.setup_runs.is_running(sandbox_id) or destinations.allows(grant, target.host or "", target.port or 0)
+
     async def _answer(self, sandbox_id: str, client: HttpPeer, request: h11.Request) -> None:
         credentials = _credentials(request)
         if credentials is None:

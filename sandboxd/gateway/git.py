@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,21 +24,29 @@ _OID = re.compile(r"[0-9a-f]{64}")
 _COMMAND = re.compile(r"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\0]+)(?:\0.*)?")
 _NOTHING = "0" * 40
 _CARRIED_FIX = "Take them out of the commits, or ask for `sandboxd thread pr ID --include-carried`."
+_RESTRICTED = "This sandbox is restricted, since it began from an outsider's code."
 _LARGEST_REQUEST = 16 * 2**20
 _LARGEST_BATCH = 10_000
 _LARGEST_OBJECT = 5 * 2**30  # GitHub's own limit
 
+MayReach = Callable[[str], Awaitable[bool]]
+"""Whether the sandbox's egress allows a URL's host."""
 
-async def handle(request: web.BaseRequest, grant: GitGrant, workspaces: Workspaces) -> web.StreamResponse:
+
+async def handle(
+    request: web.BaseRequest, grant: GitGrant, workspaces: Workspaces, may_reach: MayReach
+) -> web.StreamResponse:
     try:
-        return await _route(request, grant, workspaces)
+        return await _route(request, grant, workspaces, may_reach)
     except Problem as problem:
         if "/info/lfs/" in request.path:
             return web.json_response({"message": problem.message}, status=problem.status, content_type=lfs.MEDIA_TYPE)
         return web.Response(text=f"{problem.message}\n", status=problem.status)  # git shows plain text
 
 
-async def _route(request: web.BaseRequest, grant: GitGrant, workspaces: Workspaces) -> web.StreamResponse:
+async def _route(
+    request: web.BaseRequest, grant: GitGrant, workspaces: Workspaces, may_reach: MayReach
+) -> web.StreamResponse:
     if not (parts := _PATH.fullmatch(request.rel_url.raw_path)):
         raise NotFound("not_git", "This is not a request of git's smart HTTP protocol.")
     scheme, address, action = parts.groups()
@@ -51,10 +59,11 @@ async def _route(request: web.BaseRequest, grant: GitGrant, workspaces: Workspac
 
     found = await workspaces.reach.find(grant, url)
     if found is None:
-        if action == "info/refs" and url.startswith("https:"):
+        if action == "info/refs" and url.startswith("https:") and await may_reach(url):
             # A public dependency, perhaps. Git goes there by itself, with no token and as far as egress allows.
             return web.Response(status=302, headers={"Location": f"{url}/info/refs?service=git-upload-pack"})
-        raise Forbidden("other_repo", f"{url} is not one of this project's repositories. {naming_advice(url)}")
+        advice = _RESTRICTED if grant.restricted else naming_advice(url)
+        raise Forbidden("other_repo", f"{url} is not one of this project's repositories. {advice}")
     if service == "git-upload-pack":
         return await (_offer_fetch(request, found) if action == "info/refs" else _upload_pack(request, found))
     if action == "info/lfs/objects/batch":
@@ -70,10 +79,11 @@ async def _route(request: web.BaseRequest, grant: GitGrant, workspaces: Workspac
 
 def _push_branch(grant: GitGrant, url: str) -> str:
     if repo_key(url) != repo_key(grant.repo):
-        raise Forbidden("push", f"A sandbox may push only to its project's repository, {grant.repo}.")
+        fix = "A child in that repository's project can change it: `sandboxd thread spawn --project NAME`."
+        raise Forbidden("push", f"A sandbox may push only to its project's repository, {grant.repo}. {fix}")
     if grant.restricted:
         fix = "Commit your work: a person publishes it with `sandboxd thread pr`."
-        raise Forbidden("push", f"This sandbox is restricted, since it began from an outsider's code. {fix}")
+        raise Forbidden("push", f"{_RESTRICTED} {fix}")
     if grant.push_branch is None:
         raise Forbidden(
             "push",

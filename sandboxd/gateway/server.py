@@ -89,7 +89,9 @@ class Gateway:
                     from sandboxd.gateway import git
 
                     async with self._workspaces.slots.take(sandbox_id):
-                        return await git.handle(request, await self._policy.git(sandbox_id), self._workspaces)
+                        grant = await self._policy.git(sandbox_id)
+                        may_reach = partial(self._proxy.may_reach, sandbox_id)
+                        return await git.handle(request, grant, self._workspaces, may_reach)
                 return await self._call(sandbox_id, request, path)
         except Problem as problem:
             if is_git:

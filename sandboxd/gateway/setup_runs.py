@@ -36,6 +36,9 @@ class SetupRuns:
             for connection in run.connections:
                 connection.cancel()
 
+    def is_running(self, sandbox_id: str) -> bool:
+        return sandbox_id in self._runs
+
     def admit(self, sandbox_id: str, token: str) -> bool:
         """Whether this is the credential of the sandbox's present run. If so, the current task ends with that run."""
         run, task = self._runs.get(sandbox_id), asyncio.current_task()

@@ -5,7 +5,7 @@ from typing import Literal
 from sandboxd.errors import Forbidden, NotFound
 from sandboxd.rules.principal import Action as Action
 from sandboxd.rules.principal import Principal as Principal
-from sandboxd.rules.sandboxes.sandbox import Sandbox
+from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.users import ADMIN as ADMIN
 from sandboxd.rules.users import Role as Role
@@ -83,8 +83,14 @@ def check_sandbox(who: Principal, action: Literal["see", "use", "delete"], sandb
 
 def may_use_project(who: Principal, project_id: str) -> bool:
     if who.thread:
-        return project_id == who.thread.project_id
+        return project_id == who.thread.project_id or project_id in who.projects
     return who.role == "admin" or project_id in who.projects
+
+
+def delegable_projects(thread: Thread, project: Project | None, owner: Principal) -> frozenset[str]:
+    """The other projects in which a thread may start children: those that its project names and its user may use."""
+    named = project.delegates_to if project and not thread.restricted else ()
+    return frozenset(id for id in named if may_work(owner, id))
 
 
 def may_work(who: Principal, project_id: str | None) -> bool:

@@ -18,6 +18,7 @@ class Principal:
     thread: Thread | None = None
     """Set when the caller is an agent, with its thread's token."""
     projects: frozenset[str] = frozenset()
+    """The ids of a person's projects, or of those beside its own to which a thread may delegate."""
     reads_transcripts: bool = False
     """An operator's grant."""
     token_id: str | None = None

@@ -92,7 +92,11 @@ def adopt_submodules(tx: Tx, project_id: str, repos: Collection[str]) -> list[st
 
 
 def remove(tx: Tx, project_id: str) -> None:
-    """Delete a project with its secrets and quotas."""
+    """Delete a project with its secrets and quotas, and take it off the lists of those that delegate to it."""
+    for other in every(tx):
+        if project_id in other.delegates_to:
+            kept = [id for id in lock(tx, other.id).delegates_to if id != project_id]
+            tx.execute(projects.update().where(projects.c.id == other.id).values(delegates_to=kept))
     tx.execute(projects.delete().where(projects.c.id == project_id))
     tx.execute(secrets.delete().where(secrets.c.project_id == project_id))
     tx.execute(quotas.delete().where(quotas.c.scope.in_(scopes(None, project_id))))

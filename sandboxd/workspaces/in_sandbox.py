@@ -6,6 +6,7 @@ from sandboxd.errors import Problem
 from sandboxd.link import remote
 from sandboxd.link.session import Link
 from sandboxd.rules.link_messages import GitSettings
+from sandboxd.workspaces.remotes.repository_access import naming_advice
 from sandboxd.workspaces.remotes.urls import GITHUB, origin
 
 # Submodules may be on any host, so in our own steps every address goes to the gateway, which decides.
@@ -23,18 +24,28 @@ _CONFIG = {
     "lfs.locksverify": "false",
     "init.defaultBranch": "main",
 }
+# A credential helper that only prints. Git calls it when a host to which the gateway sent it on wants a login.
+_ADVISER = (
+    '!advise() { test "$1" != get || echo \'sandboxd: this repository is private, or does not exist. '
+    + naming_advice("URL")
+    + "' >&2; }; advise"
+)
 
 
-def git_settings(repo: str | None, hosts: Sequence[str]) -> GitSettings:
-    """The `git` of the runner's `hello`, less the user's identity."""
-    if repo is None:
+def git_settings(repos: Sequence[str], hosts: Sequence[str]) -> GitSettings:
+    """The `git` of the runner's `hello`, less the user's identity. `repos` are the project's, if there is one."""
+    if not repos:
         return {"rewrites": [], "config": _CONFIG}
-    local = repo.startswith("file:")
-    rewrites: list[str | list[str]] = [repo] if local else []  # other file:// URLs mean the sandbox's own files
-    for base in dict.fromkeys(map(origin, [GITHUB, *hosts, *([] if local else [repo])])):
+    local = [repo for repo in repos if repo.startswith("file:")]
+    rewrites: list[str | list[str]] = [*local]  # other file:// URLs mean the sandbox's own files
+    bases = dict.fromkeys(map(origin, [GITHUB, *hosts, *(repo for repo in repos if repo not in local)]))
+    for base in bases:
         name = base.partition("://")[2].partition(":")[0]
-        rewrites += [f"{base}/", [f"git@{name}:", f"{base}/"], [f"ssh://git@{name}/", f"{base}/"]]
-    return {"rewrites": rewrites, "config": _CONFIG}
+        rewrites += [f"{base}/", [f"git@{name}:", f"{base}/"]]
+        for start in (f"ssh://git@{name}", f"git+ssh://git@{name}", f"ssh://{name}"):
+            rewrites += [[f"{start}/", f"{base}/"], [f"{start}:", f"ssh://{name}:"]]  # the second goes on with a port
+    advice = {f"credential.{base}.helper": _ADVISER for base in bases}
+    return {"rewrites": rewrites, "config": _CONFIG | advice}
 
 
 class Tail:

@@ -1,7 +1,7 @@
 """The control plane's one way into this package."""
 
 import shutil
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Sequence
 from pathlib import Path
 
 from sandboxd.config.egress import EgressConfig
@@ -54,8 +54,8 @@ class Workspaces:
         mirror = self.mirror(repo)
         return await (resolving.from_pull_request(mirror, pr) if pr else resolving.from_ref(mirror, ref))
 
-    def git_settings(self, repo: str | None) -> GitSettings:
-        return in_sandbox.git_settings(repo, self._urls)
+    def git_settings(self, repo: str | None, others: Sequence[str] = ()) -> GitSettings:
+        return in_sandbox.git_settings([repo, *others] if repo else [], self._urls)
 
     async def checkout(
         self, link: Link, source: Source, branch: str, carry: AsyncIterable[bytes] | None = None

@@ -81,11 +81,21 @@ def project(tx: Tx, who: Principal, given: str) -> Project:
     if found and access.may_use_project(who, found.id):
         return found
     if who.thread:
-        raise NotFound("unknown_project", f"a thread can name only its own project, not {given}")
+        raise NotFound("unknown_project", f"this thread cannot reach a project {given}; {_why_not(tx, who.thread)}")
     names = [known.name for known in projects.every(tx) if access.may_use_project(who, known.id)]
     near = difflib.get_close_matches(given, names, n=1)
     hint = f"did you mean {near[0]}?" if near else "see `sandboxd project list`, or add it with `sandboxd project add`"
     raise NotFound("unknown_project", f"there is no project {given} that you can reach; {hint}")
+
+
+def _why_not(tx: Tx, caller: Thread) -> str:
+    """What keeps a thread from another project. It is the same whether or not that project exists."""
+    if caller.restricted:
+        return "it is restricted, since it began from an outsider's code"
+    if not (own := projects.find(tx, caller.project_id)):
+        return "it has no project of its own"
+    command = f"sandboxd project set {own.name} --delegate-to PROJECT"
+    return f"its user must be a member there, and an administrator must allow it with `{command}`"
 
 
 def require_project(who: Principal, found: Project) -> None:

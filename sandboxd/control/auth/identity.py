@@ -8,6 +8,7 @@ from sandboxd.errors import Unauthorized
 from sandboxd.rules import access
 from sandboxd.rules.access import ADMIN, Principal
 from sandboxd.rules.trees.thread import Thread
+from sandboxd.store import projects
 from sandboxd.store.accounts import users
 from sandboxd.store.base import Store, Tx
 
@@ -47,9 +48,11 @@ class Authenticator:
 
 def agent(tx: Tx, thread: Thread | None) -> Principal | None:
     """The principal of a thread, or None if it is archived or its user may no longer work."""
-    if thread and thread.status != "archived" and may_work(tx, thread.user, thread.project_id):
-        return Principal(thread.user, "member", thread)
-    return None
+    owner = users.principal(tx, thread.user) if thread and thread.status != "archived" else None
+    if not (thread and owner and access.may_work(owner, thread.project_id)):
+        return None
+    others = access.delegable_projects(thread, projects.find(tx, thread.project_id), owner)
+    return Principal(thread.user, "member", thread, others)
 
 
 def may_work(tx: Tx, user: str, project_id: str | None) -> bool:

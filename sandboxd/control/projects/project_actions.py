@@ -59,8 +59,18 @@ async def add(store: Store, workspaces: Workspaces, who: Principal, request: New
     last_part = project.repo.rstrip("/").removesuffix(".git").rstrip("/").rpartition("/")[2]
     project.name = project.name or re.sub(r"[^A-Za-z0-9._-]+", "-", last_part).lstrip("._-")[:63] or "project"
     _require_within_limits(project)
-    await store.write(projects.add, project)
-    return project
+
+    def commit(tx: Tx) -> Project:
+        stored = replace(project, delegates_to=_ids(tx, who, project.delegates_to))
+        projects.add(tx, stored)
+        return stored
+
+    return await store.write(commit)
+
+
+def _ids(tx: Tx, who: Principal, named: list[str]) -> list[str]:
+    """The ids of these projects. Unlike a name, an id never passes to another project."""
+    return list(dict.fromkeys(authorize.project(tx, who, given).id for given in named))
 
 
 def listing(
@@ -85,6 +95,10 @@ async def change(
         wanted = _with_settings(workspaces, projects.lock(tx, project.id), request)
         wanted.egress = _edited(wanted.egress, request.remove_egress, added.egress, str)
         wanted.submodules = _edited(wanted.submodules, request.remove_submodules, added.submodules, repo_key)
+        if request.delegates_to is not None:
+            wanted.delegates_to = _ids(tx, who, request.delegates_to)
+        gone, more = _ids(tx, who, request.remove_delegates_to), _ids(tx, who, request.add_delegates_to)
+        wanted.delegates_to = [id for id in _edited(wanted.delegates_to, gone, more, str) if id != project.id]
         wanted.env = _without(wanted.env, request.remove_env) | added.env
         wanted.services = _without(wanted.services, request.remove_services) | added.services
         _require_within_limits(wanted)
@@ -104,7 +118,9 @@ def _edited(listed: list[str], removed: list[str], added: list[str], key: Callab
     kept = [entry for entry in listed if entry not in removed]
     result = list({key(entry): entry for entry in kept + added}.values())
     if len(result) > MOST_LINES:
-        raise Invalid("invalid_request", f"a project lists at most {MOST_LINES} hosts, and as many submodules")
+        raise Invalid(
+            "invalid_request", f"a project lists at most {MOST_LINES} hosts, and as many repositories and projects"
+        )
     return result
 
 

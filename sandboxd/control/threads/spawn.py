@@ -165,6 +165,9 @@ def _find_destination(
     if parent and request.slug and (child := threads.unfinished_child(tx, parent.id, request.slug)):
         return child, True
 
+    unplaced = not (request.where or request.sandbox_id or request.side_of)
+    if unplaced and parent and parent.where != "local" and project and project.id != parent.project_id:
+        return _Destination(parent, project, "fresh", None)  # The parent's sandbox cannot hold another project.
     where, sandbox = placement.existing(tx, who, request, parent)
     if sandbox and where == "shared":
         if request.project and project and project.id != sandbox.project_id:

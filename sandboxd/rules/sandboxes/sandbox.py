@@ -112,6 +112,8 @@ class Project:
     """Whether model calls may have the vendor search the web and fetch URLs."""
     submodules: list[str] = field(default_factory=list)
     """The further repositories that its sandboxes may fetch with the server's token."""
+    delegates_to: list[str] = field(default_factory=list)
+    """The ids of the other projects in which its threads may start children, if their user is a member."""
     env: dict[str, str] = field(default_factory=dict)
     """Plain variables of every process in its sandboxes."""
     start: str | None = None

@@ -61,6 +61,7 @@ projects = Table(
     required("push", Boolean),
     Column("web_tools", Boolean, nullable=False, server_default=false()),
     required("submodules", Json),
+    Column("delegates_to", Json, nullable=False, server_default="[]"),
     Column("env", Json, nullable=False, server_default="{}"),
     Column("services", _ServicesJson(), nullable=False, server_default="{}"),
     Column("devcontainer", Boolean, nullable=False, server_default=false()),

@@ -37,8 +37,8 @@ class _GitmodulesSection:
     commit: str | None
 
 
-def naming_advice(url: str) -> str:
-    return f"An administrator can allow it with `sandboxd project set NAME --submodule {url}`."
+def naming_advice(url: str, option: str = "--read") -> str:
+    return f"An administrator can allow it with `sandboxd project set NAME {option} {url}`."
 
 
 class RepositoryAccess:
@@ -73,7 +73,7 @@ class RepositoryAccess:
                 mirror = await open_(entry.repo)
                 if mirror and (mirror.held or await _answers(mirror)):
                     return mirror
-                advice = naming_advice(entry.repo)
+                advice = naming_advice(entry.repo, "--submodule")
                 raise Forbidden("other_repo", f"The submodule {entry.repo} is private, or does not exist. {advice}")
         return None
 

@@ -10,6 +10,7 @@ from sandboxd.errors import Invalid
 GITHUB = "https://github.com"
 _SHORT = re.compile(r"\w[\w-]*/[\w.-]+/?", re.ASCII)
 _SCP = re.compile(r"(?:[\w.-]+@)?([\w.-]+):(?!//)([^@]+)", re.ASCII)
+_NPM = re.compile(r"(?:git\+)?ssh://(?:[\w.-]+@)?([\w.-]+):(?![0-9]*/)([^@]+)", re.ASCII)
 _HOST = re.compile(r"\w[\w.-]*|[0-9a-f:]+", re.ASCII)
 _PAGE = re.compile(r"(/[^/]+/[^/]+)/(?:tree|blob|pull|pulls|issues|commit|commits|actions|releases)(?:/.*)?")
 
@@ -23,7 +24,7 @@ def normalize(repo: str, hosts: Sequence[str] = (GITHUB,)) -> str:
         text = f"file://{quote(text)}"
     elif _SHORT.fullmatch(text):
         text = f"{hosts[0]}/{text}"
-    elif scp := _SCP.fullmatch(text):
+    elif scp := _SCP.fullmatch(text) or _NPM.fullmatch(text):
         text = f"ssh://{scp[1]}/{scp[2]}"
     elif re.match(r"\w[\w-]*(\.[\w-]+)+/", text):
         text = f"https://{text}"

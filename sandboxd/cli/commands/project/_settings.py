@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, cast
 
 from sandboxd.checkouts.checkout import Checkout
 from sandboxd.cli.commands.project import _services
-from sandboxd.client import Project
+from sandboxd.client import Client, Project
 
 if TYPE_CHECKING:
     from sandboxd.client.client import ProjectOptions
@@ -38,7 +38,19 @@ def add_options(parser: ArgumentParser) -> None:
         "--web-tools", action=BooleanOptionalAction, help="let the models' vendors search the web and fetch any URL"
     )
     parser.add_argument(
-        "--submodule", action="append", metavar="URL", help="a private repository that sandboxes may fetch; repeatable"
+        "--read",
+        "--submodule",
+        dest="submodule",
+        action="append",
+        metavar="URL",
+        help="another repository that sandboxes may read, such as a private submodule or dependency; repeatable",
+    )
+    parser.add_argument(
+        "--delegate-to",
+        action="append",
+        default=[],
+        metavar="PROJECT",
+        help="another project in which its threads may start children, if their user is a member; repeatable",
     )
 
 
@@ -55,12 +67,13 @@ def hosts(values: list[str]) -> list[str]:
     return list(dict.fromkeys(host for value in values for host in value.lower().replace(",", " ").split()))
 
 
-def describe(project: Project) -> str:
+def describe(client: Client, project: Project) -> str:
     reach = ", ".join(project.egress) or "nothing"
     reach += "; any URL through the vendors' web tools" if project.web_tools else ""
     facts = {"id": project.id, "name": project.name, "repo": project.repo, "ref": project.ref, "image": project.image}
     facts |= {"setup": project.setup, "reach": reach, "push": "own branch" if project.push else "no"}
     facts["reads"] = ", ".join(project.submodules)
+    facts["spawns"] = ", ".join(f"in {client.get('/projects/{}', id)['name']}" for id in project.delegates_to)
     facts |= {"start": project.start, "env": " ".join(f"{name}={value}" for name, value in (project.env or {}).items())}
     facts["beside"] = ", ".join(f"{name} ({service['image']})" for name, service in (project.services or {}).items())
     return "\n".join(f"{name:<7}{value}" for name, value in facts.items() if value)

@@ -1,8 +1,10 @@
 """Proposes a repository's private submodules, which sandboxes reach only once an administrator has named them."""
 
+import re
 import shlex
 import sys
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from sandboxd.cli.options import inputs
 from sandboxd.cli.output import terminal
@@ -11,6 +13,8 @@ from sandboxd.errors import Invalid
 
 if TYPE_CHECKING:
     from sandboxd.client.client import ProjectChanges, ProjectOptions
+
+_SSH = re.compile(r"(?:(?:git\+)?ssh://(?:[\w.-]+@)?|[\w.-]+@)([\w.-]+)(?::[0-9]+/|[:/])([^#]+)(?:#.*)?")
 
 
 def private(client: Client, settings: "ProjectOptions") -> list[dict[str, str]]:
@@ -44,9 +48,11 @@ def add_project(client: Client, settings: "ProjectOptions", proposed: list[dict[
 
 
 def edits(named: list[str], added: list[str], removed: list[str]) -> "ProjectChanges":
-    """The request's fields for `--submodule` and `--no-submodule`. An empty value clears the list."""
+    """The request's fields for `--read` and `--no-read`. An empty value clears the list."""
     if unknown := [given for given in removed if not any(_same(repo, given) for repo in named)]:
-        raise Invalid("usage", f"{unknown[0]} is not among the submodules: {', '.join(named) or 'none'}")
+        raise Invalid(
+            "usage", f"{unknown[0]} is not among the repositories that it reads: {', '.join(named) or 'none'}"
+        )
     if "" in added:
         return {"submodules": [repo for repo in added if repo]}
     gone = [repo for repo in named if any(_same(repo, given) for given in removed)]
@@ -54,6 +60,8 @@ def edits(named: list[str], added: list[str], removed: list[str]) -> "ProjectCha
 
 
 def _same(url: str, given: str) -> bool:
-    """Whether `given` names this URL. It may be only the URL's end, as `owner/name` is."""
+    """Whether `given` names this URL. It may be its SSH form, or only its end, as `owner/name` is."""
+    if ssh := _SSH.fullmatch(given):
+        return (urlsplit(url).hostname or "") == ssh[1].lower() and _same(url, ssh[2])
     whole, end = (text.lower().rstrip("/").removesuffix(".git") for text in (url, given))
     return whole == end or ("/" in end and whole.endswith(f"/{end.lstrip('/')}"))

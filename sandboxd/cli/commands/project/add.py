@@ -30,5 +30,6 @@ def run(args: Namespace) -> None:
         raise Invalid("usage", "this folder is not a checkout with a remote; name the repository")
     client, settings = connect(), _settings.given(args) | {"repo": repo, "egress": _settings.hosts(args.allow)}
     settings |= {"env": _services.variables(args), "services": _services.services(args, {})}
+    settings["delegates_to"] = args.delegate_to
     project = _submodules.add_project(client, settings, _submodules.private(client, settings), yes=args.yes)
-    terminal.show(args, project.raw, _settings.describe(project))
+    terminal.show(args, project.raw, _settings.describe(client, project))

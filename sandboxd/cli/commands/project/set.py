@@ -1,6 +1,6 @@
 """Change a project's settings.
 
-An empty value, as in --setup "", clears one. --allow, --submodule, --env and --service add to their lists.
+An empty value, as in --setup "", clears one. An option that is repeatable adds to its list.
 
 Example:
   sandboxd project set shop --allow api.example.test --push
@@ -26,7 +26,16 @@ def arguments(parser: ArgumentParser) -> None:
         "--disallow", action="append", default=[], metavar="HOST", help="take back an --allow, or `all`; repeatable"
     )
     parser.add_argument(
-        "--no-submodule", action="append", default=[], metavar="URL", help="take back a --submodule; repeatable"
+        "--no-read",
+        "--no-submodule",
+        dest="no_submodule",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="take back a --read; repeatable",
+    )
+    parser.add_argument(
+        "--no-delegate-to", action="append", default=[], metavar="PROJECT", help="take back a --delegate-to; repeatable"
     )
     parser.add_argument("--no-env", action="append", default=[], metavar="NAME", help="take back an --env; repeatable")
     parser.add_argument(
@@ -50,6 +59,10 @@ def run(args: Namespace) -> None:
         named = client.get("/projects/{}", args.project)["submodules"]
         settings.pop("submodules", None)
         settings |= _submodules.edits(named, args.submodule or [], args.no_submodule)
+    if "" in args.delegate_to:
+        settings["delegates_to"] = [name for name in args.delegate_to if name]
+    elif args.delegate_to or args.no_delegate_to:
+        settings |= {"add_delegates_to": args.delegate_to, "remove_delegates_to": args.no_delegate_to}
     if args.env or args.no_env:
         _services.require_known(args.no_env, client.get("/projects/{}", args.project)["env"], "variables")
         settings |= {"add_env": _services.variables(args), "remove_env": args.no_env}
@@ -60,4 +73,4 @@ def run(args: Namespace) -> None:
     if not settings:
         raise Invalid("usage", "name a setting to change; `sandboxd project set --help` lists them")
     project = client.set_project(args.project, **settings)
-    terminal.show(args, project.raw, _settings.describe(project))
+    terminal.show(args, project.raw, _settings.describe(client, project))
