@@ -25,6 +25,7 @@ class Options(TypedDict):
     workspace: str | None
     folders: Sequence[str]
     bypass_permissions: bool
+    relayed: bool
 
 
 def environment(
@@ -35,10 +36,12 @@ def environment(
     root: str = ROOT,
     folders: Sequence[str] | None = None,
     bypass_permissions: bool = False,
+    relayed: bool = False,
 ) -> dict[str, str]:
     """Without a `url` the link is standard input and output. With `folders` the sandbox is someone's own machine.
 
-    `ca` is the path, inside the sandbox, of a PEM file with further authorities to trust.
+    `ca` is the path, inside the sandbox, of a PEM file with further authorities to trust. If `relayed`, only the
+    first link is standard input and output, and later ones come through `relay.py`.
     """
     isolated = folders is None
     options: Options = {
@@ -49,6 +52,7 @@ def environment(
         "workspace": "/workspace" if isolated else None,
         "folders": folders or [],
         "bypass_permissions": isolated or bypass_permissions,
+        "relayed": relayed,
     }
     return {"SANDBOXD_LOADER": _loader(), "SANDBOXD_LINK": json.dumps(options)}
 

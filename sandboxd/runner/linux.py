@@ -10,7 +10,6 @@ from pathlib import Path
 
 from sandboxd.runner.system import LiveProcess, Started, System
 
-# Linux ignores this limit, children inherit it, and nobody can raise its hard value: it serves as a mark.
 RLIMIT_LOCKS = 10
 PR_SET_DUMPABLE = 4
 PR_SET_NO_NEW_PRIVS = 38
@@ -28,6 +27,19 @@ def _call(function: Callable[..., int], *arguments: int | bytes) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def _marker() -> int:
+    """The resource limit that serves as a mark.
+
+    The kernel ignores it, children inherit it, and nobody can raise its hard value. gVisor lets nobody set the limit
+    on locks, so there it is the one on resident memory, which a few programs read as a hint.
+    """
+    try:
+        resource.setrlimit(RLIMIT_LOCKS, resource.getrlimit(RLIMIT_LOCKS))
+    except (ValueError, OSError):
+        return resource.RLIMIT_RSS
+    return RLIMIT_LOCKS
 
 
 def _counter(name: bytes | None, *files: str) -> int:
@@ -66,6 +78,7 @@ class Linux(System):
     def __init__(self, isolated: bool) -> None:
         super().__init__()
         self._isolated = isolated
+        self._marker = _marker()
         self._abi = 0
         if os.environ.get("SANDBOXD_LANDLOCK") != "off":
             with suppress(OSError):
@@ -76,7 +89,7 @@ class Linux(System):
         _call(_libc.prctl, PR_SET_DUMPABLE, 0, 0, 0, 0)
 
     def mark_of(self, name: str) -> int:
-        ours = resource.getrlimit(RLIMIT_LOCKS)[1]  # finite if this runner is itself some thread's process
+        ours = resource.getrlimit(self._marker)[1]  # finite if this runner is itself some thread's process
         return super().mark_of(name) % ours if ours > 0 else super().mark_of(name)
 
     def mark_env(self, mark: int) -> dict[str, str]:
@@ -84,14 +97,14 @@ class Linux(System):
 
     def start_marked(self, mark: int, start: Callable[[], Started]) -> Started:
         # Our soft limit can be taken back. It marks whatever the child forks before it gets the hard one.
-        soft, hard = resource.getrlimit(RLIMIT_LOCKS)
-        resource.setrlimit(RLIMIT_LOCKS, (mark, hard))
+        soft, hard = resource.getrlimit(self._marker)
+        resource.setrlimit(self._marker, (mark, hard))
         try:
             child = start()
         finally:
-            resource.setrlimit(RLIMIT_LOCKS, (soft, hard))
+            resource.setrlimit(self._marker, (soft, hard))
         with suppress(OSError):  # it may have ended already
-            resource.prlimit(child.pid, RLIMIT_LOCKS, (mark, mark))
+            resource.prlimit(child.pid, self._marker, (mark, mark))
             self._sacrifice(child.pid)
         return child
 
@@ -106,7 +119,7 @@ class Linux(System):
         ruleset = self._ruleset(protected) if protected and self.landlock else None
 
         def enter() -> None:
-            resource.setrlimit(RLIMIT_LOCKS, (mark, mark))
+            resource.setrlimit(self._marker, (mark, mark))
             _call(_libc.prctl, PR_SET_DUMPABLE, 1, 0, 0, 0)  # or its own /proc files stay root's until exec
             self._sacrifice(os.getpid())
             if ruleset is not None:
@@ -139,7 +152,7 @@ class Linux(System):
         found = []
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
-                soft, hard = resource.prlimit(pid, RLIMIT_LOCKS)
+                soft, hard = resource.prlimit(pid, self._marker)
                 if hard not in marks and soft not in marks:
                     continue
                 with open(f"/proc/{pid}/stat", "rb") as stat:
