@@ -51,6 +51,8 @@ class Definition:
     delegates: tuple[str, ...] | None = None
     """The agents that it may spawn; None means any thread."""
     read_only: bool = False
+    check: str | None = None
+    """The default check of its threads; an empty one is none."""
     body: str = ""
     sources: tuple[Source, ...] = ()
     """The files that it comes from, lowest layer first."""
@@ -86,6 +88,7 @@ class Declared(TypedDict, total=False):
     skills: tuple[str, ...]
     delegates: tuple[str, ...] | None
     read_only: bool
+    check: str
     body: str
 
 
@@ -156,6 +159,12 @@ def _delegates(key: str, node: yaml.Node) -> tuple[str, ...] | None:
     return None if words in {("any",), ("all",), ("*",), ("true",)} else tuple(map(agent_name, words))
 
 
+def _command(key: str, node: yaml.Node) -> str:
+    if not isinstance(node, yaml.ScalarNode) or "\0" in node.value:
+        raise broken(f"`{key}` must be a shell command; put quotes around it")
+    return "" if node.value.strip().lower() == "none" else str(node.value).strip()
+
+
 def _flag(key: str, node: yaml.Node) -> bool:
     word = _text(key, node).lower()
     if word not in {"true", "yes", "false", "no"}:
@@ -171,4 +180,5 @@ _READERS: dict[str, Callable[[str, yaml.Node], object]] = {
     "skills": lambda key, node: tuple(map(agent_name, _words(key, node))),
     "delegates": _delegates,
     "read_only": _flag,
+    "check": _command,
 }

@@ -12,6 +12,7 @@ from sandboxd.errors import NotFound
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
+    from datetime import datetime
     from typing import Any, Literal, TypedDict, Unpack
 
     from sandboxd.client.records import ServiceOptions
@@ -40,10 +41,14 @@ if TYPE_CHECKING:
         key: str | None
         leaf: bool | None
         wait: bool | None
+        check: str | None
+        schema: Mapping[str, object] | None
+        repairs: int | None
         budget_usd: float | None
         timeout: float | None
 
     class ProjectOptions(TypedDict, total=False):
+        check: str | None
         name: str
         repo: str
         ref: str | None
@@ -148,10 +153,14 @@ class Client(Api):
         project: str | None = None,
         run: str | None = None,
         key: str | None = None,
+        search: str | None = None,
+        file: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
         archived: bool = False,
         page_size: int | None = None,
     ) -> Iterator[Thread]:
-        """Lists threads, newest first."""
+        """Lists threads, newest first. `search` takes words of the transcript, and `file` a path that was changed."""
         found = self.pages(
             "/threads",
             parent_id=parent_id,
@@ -161,6 +170,10 @@ class Client(Api):
             project=project,
             run=run,
             key=key,
+            search=search,
+            file=file,
+            since=since and since.astimezone().isoformat(),
+            until=until and until.astimezone().isoformat(),
             archived=archived or None,
             limit=page_size,
         )

@@ -65,11 +65,12 @@ class Delegator:
             fields["parent_id"] = self.client.spawn(provider="external", key=self._root_key(), title=self._title()).id
         return self.client.spawn(prompt, **fields)
 
-    def descendants(self) -> Iterator[Thread]:
+    def descendants(self, *, search: str | None = None, file: str | None = None) -> Iterator[Thread]:
         if self._own_thread:
-            return self.client.threads()
-        root = self._root()
-        return (thread for thread in self.client.threads(root_id=root.id) if thread.id != root.id) if root else iter(())
+            return self.client.threads(search=search, file=file)
+        if (root := self._root()) is None:
+            return iter(())
+        return (one for one in self.client.threads(root_id=root.id, search=search, file=file) if one.id != root.id)
 
     @contextmanager
     def unread(self) -> Iterator[list[str]]:

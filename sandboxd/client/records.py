@@ -57,6 +57,8 @@ class Output(Record):
     status: str
     reason: str | None
     detail: str | None
+    json: Any
+    """The answer as a value, once it has completed under a schema."""
 
 
 class Event(Record):
@@ -80,6 +82,7 @@ class Project(Record):
     ref: str | None
     image: str | None
     setup: str | None
+    check: str | None
     egress: list[str]
     push: bool
     submodules: list[str]

@@ -76,6 +76,9 @@ class Thread(Record):
     notices: list[UnreadMessage] | None
     may_still_run: list[dict[str, str]] | None
     tree_cost_usd: float
+    check: str | None
+    verdict: Literal["passed", "failed"] | None
+    best_of: str | None
     created_at: str
 
     def __init__(self, api: Api, raw: dict[str, Any]) -> None:

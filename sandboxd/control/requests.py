@@ -2,7 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, StringConstraints
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+)
 
 from sandboxd.rules import variables
 from sandboxd.rules.access import Principal
@@ -17,6 +26,7 @@ Lines = Annotated[list[Line], Field(max_length=MOST_LINES)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
 Text = Annotated[str, StringConstraints(min_length=1)]
 Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
+Script = Annotated[Argument, StringConstraints(max_length=100_000)]
 Dollars = Annotated[float, Field(gt=0, le=1e9)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
@@ -79,6 +89,12 @@ class Spawn(NewSandbox):
     leaf: bool = False
     budget_usd: Dollars | None = None
     timeout: Seconds | None = None
+    check: Script | None = None
+    """A shell command that must exit 0 for a turn to complete. The default is its agent's or project's; "" is none."""
+    answer_schema: Annotated[dict[str, JsonValue] | None, Field(alias="schema")] = None
+    """A JSON Schema that each turn's answer must fit."""
+    repairs: Annotated[int, Field(ge=0, le=20)] = 2
+    """How often in one turn a failed check or schema goes back to the agent."""
     wait: bool = False
     """The parent is about to wait on this child, so its notice is held from now."""
 
@@ -95,7 +111,6 @@ def _not_taken(name: str) -> str:
     return name
 
 
-Script = Annotated[Argument, StringConstraints(max_length=100_000)]
 Words = Annotated[list[Script], Field(min_length=1, max_length=1000)]
 VariableName = Annotated[str, StringConstraints(pattern=variables.NAME_PATTERN), AfterValidator(_not_reserved)]
 VariableValue = Annotated[Argument, StringConstraints(max_length=30_000)]
@@ -165,6 +180,8 @@ class ProjectSettings(Request):
     """Plain variables, which are never masked."""
     start: Script | None = None
     """A shell command that runs each time a sandbox starts or wakes, with an agent's reach."""
+    check: Script | None = None
+    """The default check of its agents that may change files."""
     services: Services | None = None
     """Containers beside each sandbox, by the name under which it reaches them. An image alone will do."""
     devcontainer: bool | None = None

@@ -2,6 +2,8 @@
 
 import time
 
+from sandboxd.control.checks import candidates
+from sandboxd.rules.event_types import Candidate
 from sandboxd.rules.sandboxes import sandbox_states
 from sandboxd.rules.sandboxes.sandbox import OFFLINE, Sandbox
 from sandboxd.rules.trees.attempts import name_of
@@ -40,6 +42,11 @@ class StoredTreeContext:
     def output(self, thread: Thread, limit: int) -> str:
         self.tree.flush_events()
         return events.written(self._tx, thread.id, thread.turn, thread.turn_seq, limit=limit)
+
+    def candidate(self, thread: Thread) -> Candidate:
+        self.tree.flush_events()
+        settled_now = [turn for turn in self.tree.turns if turn.thread_id == thread.id]
+        return candidates.row_of(self._tx, thread, settled_now)
 
     def waiting_bytes(self, thread: Thread) -> int:
         self.tree.flush_events()

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
+from sandboxd.rules.event_types import Verdict
 from sandboxd.rules.ids import timestamp
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox, SandboxState
 from sandboxd.rules.sandboxes.services import Service
@@ -82,6 +83,12 @@ class ThreadView(View):
     tree_cost_usd: float
     budget_usd: float | None
     timeout: float | None
+    check: str | None
+    has_schema: bool
+    verdict: Verdict | None
+    """What sandboxd found of the latest turn's check and schema."""
+    best_of: str | None
+    """For a candidate of a best-of, the id of the first one."""
     created_at: str
     updated_at: str
 
@@ -96,6 +103,7 @@ def thread_views(tx: Tx, who: Principal, threads: Sequence[Thread]) -> list[Thre
                 "project": names.get(thread.project_id or ""),
                 "pool": [name_of(entry) for entry in thread.pool],
                 "usage": vars(thread),
+                "has_schema": thread.answer_schema is not None,
                 "created_at": timestamp(thread.created_at),
                 "updated_at": timestamp(thread.updated_at),
                 **({} if access.reads_words(who, thread) else _wordless(thread)),
@@ -110,7 +118,7 @@ def _wordless(thread: Thread) -> dict[str, str | None]:
 
     A default title is the slug or the start of the prompt, and the run's name is made from it.
     """
-    withheld = dict.fromkeys(("slug", "cwd", "detail"))
+    withheld = dict.fromkeys(("slug", "cwd", "detail", "check"))
     return {**withheld, "title": thread.provider, "run": "", "question": thread.question and ""}
 
 
@@ -194,6 +202,7 @@ class ProjectView(View):
     """The ids of the projects in which its threads may start children."""
     env: dict[str, str]
     start: str | None
+    check: str | None
     services: dict[str, Service]
     devcontainer: bool
     agent_config: bool

@@ -13,6 +13,7 @@ _CHUNK = 256 * 1024
 _MOST_BUFFERED = 4 * 1024 * 1024  # more than a pipe and its reader hold together
 # Longer scripts are run from a file: Linux refuses an argument over 128 KiB, and macOS counts the environment too.
 _LONGEST_ARGUMENT = 32 * 1024
+_LONGEST_ANSWER = 2**20
 _discarding = TaskSet()  # Each ends with its pipe, which can outlive its adapter.
 
 
@@ -22,9 +23,12 @@ class _Output:
     def __init__(self, host: AdapterHost, name: OutputStream, pipe: asyncio.StreamReader) -> None:
         self.host, self.name, self.pipe = host, name, pipe
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.start = ""
 
     async def log(self, data: bytes, final: bool = False) -> None:
         if text := self.decoder.decode(data, final):
+            if len(self.start) <= _LONGEST_ANSWER:
+                self.start += text
             await self.host.emit({"type": "output", "stream": self.name, "text": text})
 
     async def copy(self, exited: asyncio.Future[int]) -> None:
@@ -80,13 +84,16 @@ class Shell(Harness):
                 for id in ids:
                     await self.host.emit({"type": "message.consumed", "message_id": id})
                 return Outcome("failed", "read_only", why)
-            code = await self._execute([str(file)] if file else ["-c", "--", script.decode()], ids)
+            code, printed = await self._execute([str(file)] if file else ["-c", "--", script.decode()], ids)
         finally:
             if file:
                 file.unlink(missing_ok=True)
-        return Outcome("failed", "exit", describe_exit(code)) if code else Outcome("completed")
+        if code:
+            return Outcome("failed", "exit", describe_exit(code))
+        return Outcome("completed", answer=printed if self.spec.answers_in_json else None)
 
-    async def _execute(self, arguments: list[str], ids: list[str]) -> int:
+    async def _execute(self, arguments: list[str], ids: list[str]) -> tuple[int, str]:
+        """Returns the exit status, and the start of the standard output."""
         process = self._process = await self.host.spawn(["/bin/sh", *arguments], {})
         process.stdin.close()
         outputs = [_Output(self.host, "stdout", process.stdout), _Output(self.host, "stderr", process.stderr)]
@@ -97,7 +104,7 @@ class Shell(Harness):
                 exited = group.create_task(process.wait())
                 for output in outputs:
                     group.create_task(output.copy(exited))
-            return exited.result()
+            return exited.result(), outputs[0].start
         finally:
             self._process = None
             for output in outputs:

@@ -22,6 +22,7 @@ Seconds = Annotated[float, Bounds(ge=0, lt=1e10)]
 Word = Annotated[str, Bounds(pattern=r"^[^\x00-\x1f]{0,300}$")]
 Reason = Annotated[str, Bounds(pattern=r"^[a-z_]{1,40}$")]
 Ending = Literal["completed", "failed", "stopped"]
+Verdict = Literal["passed", "failed"]
 OutputStream = Literal["stdout", "stderr", "assistant", "thinking"]
 
 
@@ -219,8 +220,52 @@ class Failover(_Posted, _Move):
     duration: float
 
 
+class CheckStarted(Stamp):
+    """The thread ended its turn, and sandboxd runs its check."""
+
+    type: Literal["check.started"]
+    command: str
+
+
+class CheckFinished(Stamp):
+    """The check ended. `output` is the end of what it printed, and `exit_code` is null if its time ran out."""
+
+    type: Literal["check.finished"]
+    command: str
+    exit_code: int | None
+    output: str
+    duration: float
+
+
+class SchemaFailed(Stamp):
+    """The answer does not fit the thread's schema."""
+
+    type: Literal["schema.failed"]
+    message: str
+
+
+class Candidate(TypedDict):
+    """One child of a best-of. `files`, `added` and `removed` are the size of its change, if that is known."""
+
+    id: str
+    provider: str
+    model: str | None
+    status: str
+    reason: str | None
+    verdict: Verdict | None
+    files: int | None
+    added: int | None
+    removed: int | None
+    seconds: float
+    cost_usd: float
+    answer: str
+
+
 class Notice(_Posted):
-    """A child's turn settled. `text` is what the parent is told, and `answer` the child's first 4,000 characters."""
+    """A child's turn settled. `text` is what the parent is told, and `answer` the child's first 4,000 characters.
+
+    `verdict` is the result of its check and schema. With `candidates`, all children of a best-of have ended.
+    """
 
     type: Literal["notice"]
     child_id: str
@@ -231,6 +276,8 @@ class Notice(_Posted):
     active_descendants: int
     answer: str
     text: str
+    verdict: NotRequired[Verdict | None]
+    candidates: NotRequired[list[Candidate]]
 
 
 class ChildAsked(_Posted):
@@ -376,6 +423,9 @@ LogEvent = (
     | ToolFinished
     | ModelCalled
     | Failover
+    | CheckStarted
+    | CheckFinished
+    | SchemaFailed
     | Notice
     | ChildAsked
     | Asked
@@ -434,6 +484,15 @@ class TurnEnded(TypedDict):
     answer: NotRequired[str | None]
 
 
+class CheckEnded(TypedDict):
+    """The thread's check is over. The server then settles the turn, or has it repaired."""
+
+    type: Literal["check.ended"]
+    exit_code: Annotated[int, Bounds(ge=-256, lt=256)] | None
+    output: str
+    duration: Seconds
+
+
 RunnerEvent = (
     Output
     | ToolStarted
@@ -446,8 +505,9 @@ RunnerEvent = (
     | MessageSent
     | UsageReported
     | TurnEnded
+    | CheckEnded
 )
-"""All that the server accepts from a runner. The last three are never logged as they are."""
+"""All that the server accepts from a runner. The last four are never logged as they are."""
 
 
 class Report(TypedDict):

@@ -56,12 +56,12 @@ class HelloResult(TypedDict):
 
 # What is stored of a command. `control/links/turn_spec.py` adds the rest as it is sent.
 
-CommandOp = Literal["turn", "steer", "stop", "permission"]
+CommandOp = Literal["turn", "steer", "check", "stop", "permission"]
 
 
 @final
 class DeliveryBody(TypedDict):
-    """Of a turn or a steer."""
+    """Of a turn, a steer or a check."""
 
     turn: int
     attempt: int
@@ -129,6 +129,7 @@ class SpecFields(TypedDict, total=False):
     fork_of: str | None
     can_fail_over: bool
     takes_over: bool
+    answers_in_json: bool
     acp: AcpAgent | None
 
 
@@ -151,6 +152,16 @@ class TurnCommand(CommandHead):
     traceparent: NotRequired[str]
 
 
+class CheckCommand(CommandHead):
+    op: Literal["check"]
+    turn: int
+    attempt: int
+    command: str
+    seconds: float
+    spec: SpecFields
+    traceparent: NotRequired[str]
+
+
 class SteerCommand(CommandHead):
     op: Literal["steer"]
     turn: int
@@ -169,7 +180,7 @@ class StopCommand(CommandHead):
     op: Literal["stop"]
 
 
-CommandParams = TurnCommand | SteerCommand | PermissionCommand | StopCommand
+CommandParams = TurnCommand | CheckCommand | SteerCommand | PermissionCommand | StopCommand
 
 
 class CommandResult(TypedDict, total=False):

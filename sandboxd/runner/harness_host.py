@@ -100,6 +100,12 @@ class HarnessHost:
             )
         return await asyncio.shield(Piped.of(child))
 
+    def start_beside(self, argv: list[str]) -> Child:
+        """Start a process of the thread that is not its harness. It has no input, and one pipe for all its output."""
+        stdio = [subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT]
+        with self._context.system.confined(self.mark, self._protected) as enter:
+            return self._context.processes.start(argv, self.cwd, self.env, stdio, enter)
+
     async def emit(self, event: RunnerEvent) -> None:
         if self.journal:
             self.journal.write(self.tools.annotate(event) if self.tools else event)

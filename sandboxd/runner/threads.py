@@ -9,7 +9,9 @@ from contextlib import suppress
 from sandboxd import harnesses
 from sandboxd.errors import Invalid
 from sandboxd.harnesses import Harness, Outcome, Spec
-from sandboxd.rules.link_messages import CommandParams, CommandResult, MessageText, TurnCommand
+from sandboxd.rules.event_types import CheckEnded
+from sandboxd.rules.link_messages import CheckCommand, CommandParams, CommandResult, MessageText, TurnCommand
+from sandboxd.runner.check import run_check
 from sandboxd.runner.context import Context
 from sandboxd.runner.harness_host import HarnessHost
 from sandboxd.runner.limit_failures import LimitFailures, failure
@@ -56,7 +58,7 @@ class Thread:
         """
         async with self._order:
             match command["op"]:
-                case "turn":
+                case "turn" | "check":
                     if self.running:  # the control plane has given that turn up
                         await self._stop()
                     self._begin(command)
@@ -85,31 +87,47 @@ class Thread:
     def _position(self) -> tuple[int, int]:
         return self._journal.turn, self._journal.attempt
 
-    def _begin(self, command: TurnCommand) -> None:
+    def _begin(self, command: TurnCommand | CheckCommand) -> None:
         if self._idle:
             self._idle.cancel()
         self._journal.begin(command["turn"], command["attempt"])
         self._prompted.clear()
         self._turn = self._context.background(self._run(command))
 
-    async def _run(self, command: TurnCommand) -> None:
+    async def _run(self, command: TurnCommand | CheckCommand) -> None:
         causes = LimitFailures(self._context)
         self._context.turns_running += 1
         try:
             try:
-                outcome = await self._converse(command)
+                outcome = await (self._converse(command) if command["op"] == "turn" else self._check(command))
             except Exception as error:
                 outcome = failure(error)
-            child = self.host.child
-            outcome = causes.name(outcome, child.popen.returncode if child else None)
+            if isinstance(outcome, Outcome):
+                child = self.host.child
+                outcome = causes.name(outcome, child.popen.returncode if child else None)
         finally:
             self._context.turns_running -= 1
             self.ended_at = time.monotonic()
             while self._steers:
                 self._steers.pop().cancel()
         if not self._stopping:
-            self._journal.write(outcome.event())
+            self._journal.write(outcome.event() if isinstance(outcome, Outcome) else outcome)
             self._rest()
+
+    async def _check(self, command: CheckCommand) -> CheckEnded:
+        spec = Spec.from_wire(command["spec"])
+        self._give_variables(spec, command.get("traceparent"))
+        await self.host.prepare(spec.cwd, spec.read_only)
+        return await run_check(self.host, self._context.environment.secrets, command["command"], command["seconds"])
+
+    def _give_variables(self, spec: Spec, traceparent: str | None) -> None:
+        self.host.variables = self._context.environment.identity("thread", spec.token) | {
+            "SANDBOXD_TOKEN": spec.token,
+            "SANDBOXD_THREAD_ID": self._id,
+            "SANDBOXD_PROJECT_ID": spec.project_id or "",
+        }
+        if traceparent:
+            self.host.variables["TRACEPARENT"] = traceparent
 
     async def _converse(self, command: TurnCommand) -> Outcome:
         if self._journal.was_sent():
@@ -120,13 +138,7 @@ class Thread:
         await self._drop_outdated_harness()
         host = self.host
         host.journal, host.tools = self._journal, ToolWatch(self._context.system, self._tell_agent)
-        host.variables = self._context.environment.identity("thread", spec.token) | {
-            "SANDBOXD_TOKEN": spec.token,
-            "SANDBOXD_THREAD_ID": self._id,
-            "SANDBOXD_PROJECT_ID": spec.project_id or "",
-        }
-        if command.get("traceparent"):
-            host.variables["TRACEPARENT"] = command["traceparent"]
+        self._give_variables(spec, command.get("traceparent"))
         if not (self._harness and host.live):
             self._harness = harnesses.create(spec, host)
         await host.prepare(spec.cwd, spec.read_only)

@@ -20,7 +20,7 @@ from sandboxd.control.projects import submodules
 from sandboxd.control.sandboxes import reconcile, spares, supervisor
 from sandboxd.control.sandboxes.runtimes import Runtimes
 from sandboxd.control.spend import charging, quota_actions, storage, unmeasured_volumes
-from sandboxd.control.threads import timers
+from sandboxd.control.threads import indexing, timers
 from sandboxd.control.work import saved_work
 from sandboxd.errors import Problem
 from sandboxd.link import bundle
@@ -47,6 +47,7 @@ def _services(plane: Plane) -> list[Service]:
         partial(spares.refill, plane.store, plane.config, plane.runtime),
         partial(charging.charge_abandoned_calls, plane.ledger),
         partial(timers.run_timers, plane.trees),
+        partial(indexing.keep_indexing, plane.store),
         partial(reconcile.reconcile, plane.store, plane.runtime),
         partial(retention.remove_old_trees, plane.store, plane.config.limits),
         partial(storage.keep_measuring, plane.space),

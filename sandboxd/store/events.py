@@ -9,7 +9,7 @@ from sqlalchemy import Select, bindparam, func, select, text
 from sandboxd.rules.event_types import LogEvent
 from sandboxd.rules.ids import timestamp
 from sandboxd.rules.trees.thread import Event
-from sandboxd.store import hub
+from sandboxd.store import hub, search
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.housekeeping import outbox
 from sandboxd.store.tables.threads import NOT_OUTPUT, events
@@ -24,6 +24,7 @@ _RANGE = select(events.c.seq, events.c.type, events.c.line).where(
 _FORWARDS = _RANGE.order_by(events.c.seq).limit(bindparam("limit"))
 _BACKWARDS = _RANGE.order_by(events.c.seq.desc()).limit(bindparam("limit"))
 _INSERT = events.insert()
+_THEN_INDEXED = ("thread.created", "message", "turn.settled")
 
 
 class Line(NamedTuple):
@@ -47,6 +48,8 @@ def append(tx: Tx, new: Sequence[Event]) -> None:
     rows = [{"thread_id": e.thread_id, "seq": e.seq, "type": e.type, "turn": e.turn, "line": _line(e)} for e in new]
     tx.execute(_INSERT, rows)
     tx.publish(*{hub.log_of(event.thread_id) for event in new})
+    if to_index := {event.thread_id: event.seq for event in new if event.type in _THEN_INDEXED}:
+        search.mark_unindexed(tx, to_index)
     exports = [
         {"consumer": consumer, "thread_id": event.thread_id, "seq": event.seq, "attempts": 0, "due_at": event.at}
         for event in new

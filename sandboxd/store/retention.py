@@ -2,6 +2,7 @@
 
 from sqlalchemy import ColumnElement, exists, select
 
+from sandboxd.store import search
 from sandboxd.store.accounts import storage
 from sandboxd.store.base import Tx
 from sandboxd.store.tables.housekeeping import outbox
@@ -36,6 +37,7 @@ def remove_some_of_tree(tx: Tx, root_id: str) -> bool:
         return True
     for table in (turns, messages, outbox, log_sizes):
         tx.execute(table.delete().where(table.c.thread_id == thread_id))
+    search.forget(tx, thread_id)
     tx.execute(threads.delete().where(threads.c.id == thread_id))
     return True
 

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, TextClause, bindparam, func, or_, select, 
 
 from sandboxd.rules.trees.thread import Message, Thread, Turn
 from sandboxd.rules.users import EVERYONE
+from sandboxd.store import search
 from sandboxd.store.base import Tx
 from sandboxd.store.paging import Page, by_prefix, page
 from sandboxd.store.tables.sandboxes import sandboxes
@@ -18,6 +19,7 @@ _PROGRESS = select(threads.c.last_seq, threads.c.status, threads.c.done).where(t
 _TURN = turns.select().where(turns.c.thread_id == bindparam("id"), turns.c.number == bindparam("number"))
 _IN_SANDBOX = (threads.c.sandbox_id == bindparam("id"), text(LIVE))
 _ACTIVE_IN_SANDBOX = threads.select().where(*_IN_SANDBOX, text(ACTIVE))
+_WITH_SCHEMA = _ACTIVE_IN_SANDBOX.where(threads.c.answer_schema.is_not(None))
 
 
 @dataclass(frozen=True)
@@ -90,14 +92,32 @@ def listing(
     archived: bool,
     limit: int,
     cursor: str | None,
+    terms: Collection[str] = (),
+    since: float | None = None,
+    until: float | None = None,
 ) -> Page[Thread]:
-    """A page of the threads whose columns have the values that are set in `equal`."""
+    """A page of the threads whose columns have the values that are set in `equal`, and that have all of `terms`."""
     query = threads.select().where(
         *_among(among), *(threads.c[name] == value for name, value in equal.items() if value)
     )
+    if terms:
+        query = query.where(search.holding(tx, terms))
+    if since is not None:
+        query = query.where(threads.c.created_at >= since)
+    if until is not None:
+        query = query.where(threads.c.created_at < until)
     if roots:
         query = query.where(threads.c.parent_id.is_(None))
     return page(tx, threads, query if archived else query.where(text(LIVE)), Thread, limit, cursor)
+
+
+def not_indexed(tx: Tx, among: Among, limit: int) -> list[str]:
+    return search.behind(tx, _among(among), limit)
+
+
+def candidates(tx: Tx, member: Thread) -> list[Thread]:
+    """The children of the best-of that this thread is one of."""
+    return where(tx, threads.c.parent_id == member.parent_id, threads.c.best_of == member.best_of)
 
 
 def below(thread_id: str) -> ColumnElement[bool]:
@@ -167,6 +187,11 @@ def open_messages(tx: Tx, thread_id: str, *kinds: str, limit: int = 100) -> list
 def active_in(tx: Tx, sandbox_id: str) -> list[Thread]:
     """The queued and running threads of a sandbox."""
     return [Thread(**row) for row in tx.execute(_ACTIVE_IN_SANDBOX, {"id": sandbox_id}).mappings()]
+
+
+def with_schema_in(tx: Tx, sandbox_id: str) -> list[Thread]:
+    """The active threads of a sandbox whose answers are held to a schema."""
+    return [Thread(**row) for row in tx.rows(_WITH_SCHEMA, {"id": sandbox_id})]
 
 
 def live_tree(tx: Tx, root_id: str) -> list[Thread]:

@@ -2,7 +2,9 @@
 
 import os
 
-SPAN_EVENTS = frozenset({"thread.created", "turn.settled", "model.call", "tool.finished", "sandbox.step", "failover"})
+SPAN_EVENTS = frozenset(
+    {"thread.created", "turn.settled", "model.call", "tool.finished", "sandbox.step", "failover", "check.finished"}
+)
 """The events that end a span. While export is on, the store gives each an outbox row."""
 
 

@@ -20,7 +20,7 @@ TRACED_EVENTS = SPAN_EVENTS | {"turn.queued", "turn.started", "tool.started"}
 CONTENT_CHARACTERS = 16_000
 _NAME_CHARACTERS = 200
 
-Kind = Literal["spawn", "turn", "model", "tool", "sandbox", "failover"]
+Kind = Literal["spawn", "turn", "model", "tool", "sandbox", "failover", "check"]
 Attributes = dict[str, str | int | float | bool]
 _MaybeAttributes = Mapping[str, str | int | float | bool | None]
 
@@ -98,6 +98,12 @@ class _Builder:
                 span = self._add(event, "sandbox", f"sandbox {_word(fields['step'])}", {}, fields["duration"])
                 if error := fields["error"]:
                     self._fail(span, error)
+            case "check.finished":
+                span = self._add(
+                    event, "check", "check", {"process.exit.code": fields["exit_code"]}, fields["duration"]
+                )
+                if fields["exit_code"] != 0:
+                    self._fail(span, "check")
             case "failover":
                 self._failover(event, fields)
             case "message.consumed":

@@ -1,6 +1,6 @@
 """Trees in memory, with a sandbox that is always ready."""
 
-from sandboxd.rules.trees import attempts, messages, spawning
+from sandboxd.rules.trees import attempts, best_of, messages, spawning
 from sandboxd.rules.trees.scheduling import advance
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.rules.trees.tree import Limits, Tree
@@ -20,6 +20,9 @@ class Ready:
 
     def output(self, thread, limit):
         return ""
+
+    def candidate(self, thread):
+        return best_of.candidate(thread, "", 0)
 
     def waiting_bytes(self, thread):
         return 0

@@ -15,6 +15,7 @@ from sandboxd.store import events, migrate, outbox, settings
 from sandboxd.store.backends.postgres import PostgresStore
 from sandboxd.store.backends.sqlite import SqliteStore
 from sandboxd.store.tables import all_tables
+from sandboxd.store.tables.search import is_declared
 from sandboxd.store.work import blobs
 from tests.support.events import whole
 
@@ -44,7 +45,9 @@ def bump(tx):
 
 async def test_the_migrations_give_the_declared_schema(store):
     def differences(tx):
-        return compare_metadata(MigrationContext.configure(tx.connection), all_tables())
+        return compare_metadata(
+            MigrationContext.configure(tx.connection, opts={"include_name": is_declared}), all_tables()
+        )
 
     def rebuild(tx):
         all_tables().drop_all(tx.connection)

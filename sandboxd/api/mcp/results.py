@@ -20,6 +20,7 @@ class Summary(BaseModel):
     reason: str | None = Field(description="Why it failed or stopped.")
     done: bool = Field(description="Its turn has ended and none of its descendants still works.")
     question: str | None = Field(description="What it waits to be told.")
+    verdict: str | None = Field(description="What sandboxd itself found of its check and schema.")
     cost_usd: float
 
     @classmethod

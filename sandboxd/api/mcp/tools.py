@@ -10,7 +10,7 @@ import anyio
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from sandboxd import __version__
 from sandboxd.api.mcp import results
@@ -66,6 +66,10 @@ class Tools:
         leaf: Annotated[bool, Field(description="The child may not delegate.")] = False,
         budget_usd: float | None = None,
         timeout: Annotated[float | None, Field(description="Seconds until the child is ended.")] = None,
+        check: Annotated[str | None, Field(description="A command that must exit 0 when the child ends.")] = None,
+        answer_schema: Annotated[
+            dict[str, JsonValue] | None, Field(description="A JSON Schema for its answer.")
+        ] = None,
     ) -> results.Spawned:
         """Start a child agent in a sandbox. Returns at once; get its report with `wait`."""
 
@@ -90,6 +94,8 @@ class Tools:
                 leaf=leaf,
                 budget_usd=budget_usd,
                 timeout=timeout,
+                check=check,
+                schema=answer_schema,
             )
             note = " ".join(notes) or None
             return results.Spawned(thread=results.Summary.of(thread), reused=bool(thread.reused), note=note)
@@ -128,11 +134,18 @@ class Tools:
             if enough() or time.monotonic() >= deadline:
                 return await self._answer(ctx, collect)
 
-    async def list(self, ctx: Ctx, offset: Annotated[int, Field(ge=0, le=10**6)] = 0) -> results.Many:
+    async def list(
+        self,
+        ctx: Ctx,
+        offset: Annotated[int, Field(ge=0, le=10**6)] = 0,
+        search: Annotated[str | None, Field(description="Words that are all in the transcript.")] = None,
+        file: Annotated[str | None, Field(description="A file or folder that it changed.")] = None,
+    ) -> results.Many:
         """List your children and their descendants, newest first."""
 
         def work(me: Delegator) -> results.Many:
-            found = [results.Summary.of(one) for one in islice(me.descendants(), offset, offset + LISTED + 1)]
+            matching = me.descendants(search=search, file=file)
+            found = [results.Summary.of(one) for one in islice(matching, offset, offset + LISTED + 1)]
             return results.Many(threads=found[:LISTED], next_offset=offset + LISTED if found[LISTED:] else None)
 
         return await self._answer(ctx, work)

@@ -10,6 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from sandboxd.api.deps import Cursor, IdempotencyKey, Limit, ReadThread, SeenThread, ThePlane, Who
+from sandboxd.control.checks import candidates
 from sandboxd.control.requests import Spawn, once
 from sandboxd.control.threads import listing, reading
 from sandboxd.control.threads import spawn as spawning
@@ -78,6 +79,7 @@ async def list_threads(plane: ThePlane, who: Who, query: Annotated[listing.Filte
         views = thread_views(tx, who, found.items)
         return Items(items=views, next_cursor=found.next_cursor)
 
+    await listing.prepare(plane.store, who, query)
     return await plane.store.read(look)
 
 
@@ -121,6 +123,18 @@ async def get_output(
         yield '"}'
 
     return StreamingResponse(body(), media_type="application/json")
+
+
+@router.get("/threads/{id}/comparison")
+async def get_comparison(plane: ThePlane, grant: ReadThread) -> candidates.Comparison:
+    """The candidates of the best-of that this thread is one of, side by side, as they now stand."""
+    return await plane.store.read(candidates.comparison, grant)
+
+
+@router.post("/threads/{id}/comparison/ack", status_code=204)
+async def acknowledge_comparison(plane: ThePlane, grant: ReadThread) -> None:
+    """The parent has read the comparison, so its notice wakes nobody. From anyone else it changes nothing."""
+    await control.acknowledge_comparison(plane.trees, grant)
 
 
 @router.get("/threads/{id}/turns")

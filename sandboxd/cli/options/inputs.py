@@ -29,6 +29,15 @@ def read_text(text: str | None, file: str | None = None) -> str | None:
     return content
 
 
+def read_json(file: str) -> object:
+    import json
+
+    try:
+        return json.loads(read_text(None, file) or "")
+    except (ValueError, RecursionError) as error:
+        raise Invalid("file", f"{file} is not JSON: {error}") from error
+
+
 def add_text(parser: argparse.ArgumentParser, name: str) -> None:
     """Adds the positional text that `required_text` reads. The command also sets `FREE_TEXT = True`."""
     parser.add_argument("text", nargs="?", metavar=name.upper(), help=f"the {name}; - reads standard input")

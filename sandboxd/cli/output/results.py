@@ -18,6 +18,8 @@ NEEDS_ATTENTION = (
     "turn.waiting",
     "permission.requested",
     "failover",
+    "check.finished",
+    "schema.failed",
     "egress.refused",
     "limit.warning",
     "log.cut",
@@ -26,12 +28,13 @@ NEEDS_ATTENTION = (
     "setup.outdated",
     "sandbox.rebuilt",
 )
-PROGRESS = ("sandbox.step", "thread.spawned", "notice", "tool.started", "model.call")
+PROGRESS = ("check.started", "sandbox.step", "thread.spawned", "notice", "tool.started", "model.call")
 
 
 def stream(client: Client, thread: Thread, timeout: float | None, *, as_json: bool) -> int:
     """Prints the thread's text as it comes, until the wait ends."""
-    live = not (as_json or thread.done or thread.provider == "external")
+    # An answer that is held to a schema is printed only once it fits.
+    live = not (as_json or thread.done or thread.provider == "external" or thread.raw.get("has_schema"))
     try:
         ended = _follow(thread, timeout) if live else any(as_done([thread], timeout))
     except KeyboardInterrupt:
@@ -98,7 +101,7 @@ def conclude(client: Client, thread: Thread, *, as_json: bool, streamed: bool = 
         return exits.QUESTION
     output = thread.output()
     if as_json:
-        terminal.print_json({**thread.raw, "text": output.text, "complete": output.complete})
+        terminal.print_json({**thread.raw, "text": output.text, "complete": output.complete, "json": output.json})
     elif streamed:
         terminal.note("" if output.complete else unfinished(thread, output) + " Any text above is partial.")
     else:

@@ -89,12 +89,17 @@ function message(block, thread, prose) {
 }
 
 function notice(block, _, prose) {
+  if (block.candidates) {
+    const links = block.candidates.map(({ id }) => threadLink(id));
+    return h(".note", h("header", h("b", "Best of"), links, when(block)), code(block.text));
+  }
   const error = quoted(block, "child_error");
   const outcome = h(
     "span",
     { class: block.status === "failed" && "bad" },
     block.status,
     block.status === "failed" && `: ${words(block.reason)}`,
+    block.verdict === "passed" && ", and checked",
   );
   const printed = !prose && quoted(block, "child_words");
   return h(
@@ -132,6 +137,17 @@ const BLOCKS = new Map(
         ? warning(`The sandbox's ${step} failed`, error, "bad")
         : line("box", `Sandbox ${step} took ${duration(seconds)}`),
     "model.call": (block) => warning(`A call to ${block.model} failed: ${words(block.failure)}`, block.detail),
+    "check.started": (block) => line("box", "Check", h("span.mono.clip", block.command)),
+    "check.finished": ({ exit_code, output, duration: seconds }) =>
+      folded(
+        [
+          h("b", { class: exit_code !== 0 && "bad" }, exit_code === 0 ? "The check passed" : "The check failed"),
+          h("span.hint.grow", exit_code === null ? "out of time" : `exit status ${exit_code}`),
+          h("span.hint", duration(seconds)),
+        ],
+        () => code(output || "(nothing)"),
+      ),
+    "schema.failed": (block) => warning("The answer does not fit its schema", block.message),
     failover: (block) => warning(`Failed over from ${block.from} to ${block.to}: ${words(block.reason)}`, block.detail),
     "message.kept": (block) => line("alert", `A message is kept for the next turn: ${words(block.cause)}`),
     "message.undelivered": (block) => line("alert", `A message was not delivered: ${words(block.cause)}`),
@@ -153,7 +169,7 @@ export const isShown = (event) => BLOCKS.has(event.type) && (event.type !== "mod
 /** The part of a block that is Markdown. */
 export function proseOf(block) {
   if (block.type === "output") return block.stream === "assistant" ? joined(block) : undefined;
-  if (block.type === "notice") return SHELL_NOTICE.test(block.text) ? undefined : quoted(block, "child_words");
+  if (block.type === "notice") return block.candidates || SHELL_NOTICE.test(block.text) ? undefined : quoted(block, "child_words");
   return { message: block.text, asked: block.text, question: block.question }[block.type];
 }
 

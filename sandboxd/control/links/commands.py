@@ -59,7 +59,7 @@ class CommandSender:
             if command.op == "stop":
                 self._gateway.cut([command.thread_id])
                 for earlier in line:
-                    if earlier.command.op in ("turn", "steer"):
+                    if earlier.command.op in ("turn", "steer", "check"):
                         earlier.params.cancel()
             line.append(
                 queued := _QueuedCommand(command, self._tasks.start(self._build_params(command)), asyncio.Event())
@@ -101,7 +101,7 @@ class CommandSender:
             self._link.close(error.message)  # The next link sends the command again.
 
     def _finish(self, tx: Tx, command: turn_spec.StoredCommand, problem: Problem | None) -> None:
-        if problem and command.op in ("turn", "stop"):
+        if problem and command.op in ("turn", "check", "stop"):
             with self._trees.locked(tx, threads.get(tx, command.thread_id).root_id) as tree:
                 thread = tree.threads.get(command.thread_id)
                 if thread and command.op == "stop":

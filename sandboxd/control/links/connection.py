@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from sandboxd.control.checks import schemas
 from sandboxd.control.links import ingest
 from sandboxd.control.links.commands import CommandSender
 from sandboxd.control.links.connection_parts import ConnectionParts
@@ -139,8 +140,9 @@ class Connection:
             if self.link.closed:
                 return
             try:
+                answers = await schemas.validate_answers(self._parts.store, self._sandbox.id, params)
                 await self._parts.store.write(
-                    ingest.commit, self._parts.trees, self._parts.catalog, self._sandbox, params
+                    ingest.commit, self._parts.trees, self._parts.catalog, self._sandbox, params, answers
                 )
             except (Problem, ValidationError) as error:
                 self.link.close(f"its events could not be committed: {error}")  # The next link resends them.

@@ -3,11 +3,13 @@
 import json
 import logging
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Annotated, Any, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from sandboxd.control.checks.schemas import Attempt
 from sandboxd.control.event_schema import for_pydantic, type_name
 from sandboxd.control.sandboxes.lifecycle import lock_as_keeper
 from sandboxd.control.trees import Trees
@@ -18,7 +20,7 @@ from sandboxd.models.prices import UNKNOWN, Usage
 from sandboxd.models.upstreams import same_model
 from sandboxd.rules.event_types import ModelCalled, Report, RunnerEvent, Stamp, TurnEnded, UsageReported
 from sandboxd.rules.sandboxes.sandbox import Sandbox
-from sandboxd.rules.trees import attempts, budgets
+from sandboxd.rules.trees import attempts, budgets, checking
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import events, sandboxes, threads
 from sandboxd.store.accounts import spend
@@ -45,7 +47,10 @@ _BATCH = TypeAdapter(_Batch)
 _LOG_ONLY = ("output", "tool.started", "tool.finished")
 
 
-def commit(tx: Tx, trees: Trees, catalog: Catalog, kept: Sandbox, params: Unchecked) -> None:
+Answers = Mapping[Attempt, checking.Validated]
+
+
+def commit(tx: Tx, trees: Trees, catalog: Catalog, kept: Sandbox, params: Unchecked, answers: Answers) -> None:
     """Apply the part of a batch that is new, and move the sandbox's acknowledgement past it."""
     batch = _BATCH.validate_python(params)
     acked = sandboxes.get(tx, kept.id).acked
@@ -73,7 +78,7 @@ def commit(tx: Tx, trees: Trees, catalog: Catalog, kept: Sandbox, params: Unchec
             for report, event, size in reported:
                 thread = tree.threads.get(report["thread"])
                 if thread and thread.status != "archived":
-                    _apply(catalog, tree, thread, report, event, size)
+                    _apply(catalog, tree, thread, report, event, size, answers)
     sandbox = lock_as_keeper(tx, kept)
     if batch["spool"] != sandbox.spool:  # Its numbers would pass over the events of the volume that has replaced it.
         raise Conflict("old_spool", "these events are from a volume that the sandbox no longer has")
@@ -81,7 +86,9 @@ def commit(tx: Tx, trees: Trees, catalog: Catalog, kept: Sandbox, params: Unchec
         sandbox.acked = max(acked, batch["first"] + len(batch["events"]) - 1)
 
 
-def _apply(catalog: Catalog, tree: StoredTree, thread: Thread, report: Report, event: RunnerEvent, size: int) -> None:
+def _apply(
+    catalog: Catalog, tree: StoredTree, thread: Thread, report: Report, event: RunnerEvent, size: int, answers: Answers
+) -> None:
     current, turn = attempts.is_current(thread, report["attempt"]), min(report["turn"], thread.turn)
     match event["type"]:
         case "message.sent" | "message.consumed":
@@ -95,7 +102,11 @@ def _apply(catalog: Catalog, tree: StoredTree, thread: Thread, report: Report, e
                 ended = _as_the_gateway_saw_it(catalog, tree, thread, event)
                 detail, answer = _encodable(ended.get("detail")), _encodable(ended.get("answer"))
                 ok = ended["status"] == "completed"
-                attempts.attempt_ended(tree, thread, ok, ended.get("reason"), detail and detail[-8000:], answer)
+                detail, validated = detail and detail[-8000:], answers.get((thread.id, thread.attempt))
+                attempts.attempt_ended(tree, thread, ok, ended.get("reason"), detail, answer, validated)
+        case "check.ended":
+            if current:
+                checking.check_ended(tree, thread, event | {"output": _encodable(event["output"]) or ""})
         case "model.call":
             if thread.where == "local":  # Elsewhere the gateway counts.
                 call = _self_reported(catalog, event)

@@ -15,7 +15,7 @@ from sandboxd.rules.event_types import LogEvent
 from sandboxd.rules.ids import span_id
 from sandboxd.rules.link_messages import CommandBody, CommandHead, CommandOp, CommandParams, MessageText, SpecFields
 from sandboxd.rules.sandboxes.sandbox import Project
-from sandboxd.rules.trees import attempts, prompts
+from sandboxd.rules.trees import attempts, checking, prompts
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import events, projects, threads
 from sandboxd.store.base import Tx
@@ -33,7 +33,7 @@ class StoredCommand:
     body: CommandBody
     thread_id: str
     thread: Thread | None = None
-    """Set for a turn or a steer whose attempt still runs."""
+    """Set for a turn, a steer or a check whose attempt still runs."""
     messages: tuple[MessageText, ...] = ()
     project: Project | None = None
     builtin_subagents: bool = True
@@ -57,7 +57,7 @@ def load(tx: Tx, command_id: int, op: CommandOp, thread_id: str, body: CommandBo
             texts[seq] = prompts.kept(texts[seq])
     messages = tuple(MessageText(id=str(seq), text=text) for seq, text in texts.items())
     stamp = thread_tokens.stamp(tx, thread)
-    if op == "steer" or not thread.is_agent:
+    if op != "turn" or not thread.is_agent:
         return StoredCommand(command_id, op, body, thread_id, thread, messages, token_stamp=stamp)
     builtin = preferences.builtin_subagents(tx, thread.user, thread.provider)
     project, takes_over = projects.find(tx, thread.project_id), any(e["type"] == "failover" for e in logged.values())
@@ -90,6 +90,17 @@ async def params_of(signer: Signer, library: AgentLibrary, command: StoredComman
     if command.op == "steer":
         return {**head, "op": "steer", "turn": body["turn"], "attempt": body["attempt"], "message": command.messages[0]}
     traceparent = f"00-{thread.trace_id}-{span_id(thread.id, 'turn', thread.turn)}-01"
+    if command.op == "check":
+        return {
+            **head,
+            "op": "check",
+            "turn": body["turn"],
+            "attempt": body["attempt"],
+            "command": thread.check or "",
+            "seconds": checking.CHECK_SECONDS,
+            "spec": await _spec(signer, library, thread, command),
+            "traceparent": traceparent,
+        }
     return {
         **head,
         "op": "turn",
@@ -110,8 +121,9 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, command: 
         "gateway": not local,
         "cwd": thread.cwd,
         "read_only": thread.read_only,
+        "answers_in_json": thread.answer_schema is not None,
     }
-    if not thread.is_agent:
+    if not thread.is_agent or command.op == "check":
         return spec
     role, skills = None, {}
     if thread.agent:
@@ -129,6 +141,7 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, command: 
         is_child=thread.parent_id is not None and not thread.side,
         local=local,
     )
+    told = "\n\n".join([told, *prompts.held_to(thread.check, thread.answer_schema)])
     if thread.side:
         told += "\n\n" + prompts.SIDE_CHAT.format(main=thread.parent_id)
     return spec | {

@@ -1,16 +1,22 @@
 """Finding threads."""
 
+from dataclasses import replace
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from sandboxd.control.auth import authorize
 from sandboxd.control.requests import Line
+from sandboxd.control.threads import indexing
+from sandboxd.errors import Invalid
+from sandboxd.rules import search_terms
 from sandboxd.rules.access import Principal
 from sandboxd.rules.trees.thread import Status, Thread
 from sandboxd.store import threads
-from sandboxd.store.base import Tx
+from sandboxd.store.base import Store, Tx
 from sandboxd.store.paging import Page
+
+_MOST_WORDS = 32
 
 
 class Filter(BaseModel):
@@ -27,10 +33,38 @@ class Filter(BaseModel):
     """A run's stem."""
     key: Line | None = None
     """The key of one of the caller's external roots."""
+    search: Line | None = None
+    """Words that are all in the transcript, in any order and letter case. Archived threads are included."""
+    file: Line | None = None
+    """A file that it changed: its path, its name or a folder that holds it. Archived threads are included."""
+    since: AwareDatetime | None = None
+    """Only threads created at or after this time."""
+    until: AwareDatetime | None = None
+    """Only threads created before this time."""
     archived: bool = False
     """Include archived threads."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
     cursor: Line | None = None
+
+
+async def prepare(store: Store, who: Principal, wanted: Filter) -> None:
+    """Bring the index up to date, if `find` will use it."""
+    if _terms(wanted):
+        await indexing.catch_up(store, _among(who, wanted))
+
+
+def _terms(wanted: Filter) -> list[str]:
+    words = search_terms.words(wanted.search or "")
+    if wanted.search and not 1 <= len(words) <= _MOST_WORDS:
+        raise Invalid("search", f"a search takes 1 to {_MOST_WORDS} words of letters or digits")
+    return words + ([search_terms.path_term(wanted.file)] if wanted.file else [])
+
+
+def _among(who: Principal, wanted: Filter) -> threads.Among:
+    """The threads that may be listed. A match tells of a transcript, so a search covers only readable ones."""
+    visible = authorize.visible_threads(who)
+    reads_all = who.thread or who.role != "operator" or who.reads_transcripts
+    return visible if reads_all or not (wanted.search or wanted.file) else replace(visible, user=who.user)
 
 
 def find(tx: Tx, who: Principal, wanted: Filter) -> Page[Thread]:
@@ -42,13 +76,16 @@ def find(tx: Tx, who: Principal, wanted: Filter) -> Page[Thread]:
         "user": who.user if wanted.key or (wanted.run and who.role == "operator") else None,
         **wanted.model_dump(include={"status", "sandbox_id", "run", "key"}),
     }
-    archived = wanted.archived or wanted.status == "archived" or bool(wanted.run)
+    archived = wanted.archived or wanted.status == "archived" or bool(wanted.run or wanted.search or wanted.file)
     return threads.listing(
         tx,
-        authorize.visible_threads(who),
+        _among(who, wanted),
         equal,
         roots=wanted.roots,
         archived=archived,
         limit=wanted.limit,
         cursor=wanted.cursor,
+        terms=_terms(wanted),
+        since=wanted.since.timestamp() if wanted.since else None,
+        until=wanted.until.timestamp() if wanted.until else None,
     )

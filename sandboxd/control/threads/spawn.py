@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, replace
 
 from sandboxd.control.auth import authorize
+from sandboxd.control.checks import defaults, schemas
 from sandboxd.control.requests import Contract, Spawn
 from sandboxd.control.sandboxes import machines
 from sandboxd.control.spend import quotas, storage
@@ -86,9 +87,13 @@ async def _spawn(
     if contract and choice.entries[0]["provider"] == SHELL:
         raise Invalid("contract", "a shell thread would run a contract as commands; give it only a prompt")
     thread_id = new_id("th")
+    schema = None if request.answer_schema is None else await schemas.accept(request.answer_schema)
+    if (schema or request.check) and destination.where is None:
+        raise Invalid("external", "an external thread has no turns, so it takes no check and no schema")
 
     def admitted(tx: Tx, tree: Tree, above: Thread | None) -> Thread:
         thread = _draft(tree, thread_id, user, request, destination, choice, traceparent)
+        thread.answer_schema, thread.check = schema, defaults.check_of(thread, request.check, choice.role, project)
         quotas.admit(tx, parts.config.limits, user, thread.project_id, spends=thread.is_agent)
         storage.admit(tx, parts.space, user)
         if above:
@@ -210,6 +215,7 @@ def _draft(
         side=bool(request.side_of),
         budget_usd=request.budget_usd,
         timeout=request.timeout,
+        repairs=request.repairs,
         **entry,
     )
     if role:

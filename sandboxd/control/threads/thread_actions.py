@@ -1,7 +1,10 @@
 """What callers do to a thread that exists."""
 
+import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
+
+from pydantic import JsonValue
 
 from sandboxd.config.limits import LimitsConfig
 from sandboxd.control.auth.authorize import ThreadGrant
@@ -15,7 +18,7 @@ from sandboxd.gateway.server import Gateway
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import OFFLINE
-from sandboxd.rules.trees import messages, stopping
+from sandboxd.rules.trees import best_of, messages, stopping
 from sandboxd.rules.trees.thread import EXTERNAL, Thread
 from sandboxd.store import events, hub, idempotency, sandboxes, threads
 from sandboxd.store.base import Store, Tx
@@ -88,6 +91,19 @@ async def acknowledge(trees: Trees, grant: ThreadGrant, turn: int) -> None:
     await trees.change(child.root_id, take)
 
 
+async def acknowledge_comparison(trees: Trees, grant: ThreadGrant) -> None:
+    """Mark the notice of a best-of as read by the parent of this candidate."""
+    who, child = grant.who, grant.require("read")
+
+    def take(tree: StoredTree) -> None:
+        if child.best_of and child.id in tree.threads and is_parent(tree.tx, who, child):
+            for candidate in threads.candidates(tree.tx, child):
+                tree.load_unread(child.parent_id, candidate.id)
+            best_of.take_comparison(tree, tree.threads[child.id])
+
+    await trees.change(child.root_id, take)
+
+
 async def mark_read(trees: Trees, grant: ThreadGrant, ids: list[str]) -> None:
     await take_messages(trees, grant.require("act"), ids)
 
@@ -152,7 +168,7 @@ async def stop_subtree(trees: Trees, gateway: Gateway, thread: Thread, by: Threa
         if thread.id not in tree.threads:
             return stopping.Halt(), []
         top = tree.threads[thread.id]
-        unread = threads.open_messages(tree.tx, top.id, "notice", "question")
+        unread = threads.open_messages(tree.tx, top.id, "notice", "comparison", "question")
         tree.load_unread(top.id, seqs=[message.seq for message in unread])
         return stopping.stop(tree, top, by.id if by else None), tree.subtree(top)
 
@@ -225,6 +241,8 @@ class Output:
     status: str
     reason: str | None
     detail: str | None
+    json: JsonValue = None
+    """The answer as a value, once it has completed under a schema. A request for a part leaves it out."""
 
 
 def output(tx: Tx, grant: ThreadGrant, most: int = LONG) -> Output:
@@ -240,12 +258,14 @@ def output(tx: Tx, grant: ThreadGrant, most: int = LONG) -> Output:
         text = events.written(tx, thread.id, thread.turn, thread.turn_seq, turn.last_seq if turn else events.END, most)
     if turn is None:
         return Output(text, False, thread.turn, thread.status, thread.reason, thread.detail)
-    return Output(text, turn.status == "completed" and thread.done, turn.number, turn.status, turn.reason, turn.detail)
+    complete = turn.status == "completed" and thread.done
+    value = json.loads(text) if thread.answer_schema and thread.verdict == "passed" else None
+    return Output(text, complete, turn.number, turn.status, turn.reason, turn.detail, value)
 
 
 async def output_part(store: Store, grant: ThreadGrant, offset: int, limit: int) -> Output:
     """`output` with only `limit` characters from `offset`. It never holds the rest."""
-    start = await store.read(output, grant, min(offset + limit, LONG))
+    start = replace(await store.read(output, grant, min(offset + limit, LONG)), json=None)
     if offset + limit <= LONG or len(start.text) < LONG:
         return replace(start, text=start.text[offset : offset + limit])
     part = ""

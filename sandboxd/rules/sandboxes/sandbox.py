@@ -106,6 +106,7 @@ class Project:
     ref: str | None = None
     image: str | None = None
     setup: str | None = None
+    check: str | None = None
     egress: list[str] = field(default_factory=list)
     push: bool = False
     web_tools: bool = False

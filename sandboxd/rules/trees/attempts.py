@@ -1,6 +1,7 @@
 """What a runner's and the gateway's reports about a running turn do to it, failover included."""
 
 from sandboxd.rules.retries import FAILOVER
+from sandboxd.rules.trees import checking
 from sandboxd.rules.trees.scheduling import dispatch
 from sandboxd.rules.trees.settling import recall, settle
 from sandboxd.rules.trees.thread import PoolEntry, Thread
@@ -31,9 +32,19 @@ def taken_late(tree: Tree, thread: Thread, message_id: str) -> None:
 
 
 def attempt_ended(
-    tree: Tree, thread: Thread, ok: bool, reason: str | None, detail: str | None, answer: str | None
+    tree: Tree,
+    thread: Thread,
+    ok: bool,
+    reason: str | None,
+    detail: str | None,
+    answer: str | None,
+    validated: checking.Validated | None = None,
 ) -> None:
-    """Act on the end of an attempt: fail over, wait for an answer, or settle the turn."""
+    """Act on the end of an attempt: fail over, wait for an answer, check the result, or settle the turn."""
+    if thread.checking:  # A check that ran ends in `checking.check_ended`.
+        thread.verdict = "failed"
+        settle(tree, thread, "failed", "check", f"the check could not be run: {detail or reason}")
+        return
     if not ok and fail_over(tree, thread, reason, detail):
         return
     recall(tree, thread, reason or "turn_ended")
@@ -42,7 +53,7 @@ def attempt_ended(
         # It has not finished, it only gave up waiting: the answer will continue this turn.
         thread.status = "queued"
     elif ok:
-        settle(tree, thread, "completed", answer=answer)
+        checking.turn_ended(tree, thread, answer, validated or checking.Validated())
     else:
         settle(tree, thread, "failed", reason or "crash", detail, answer or None)
 

@@ -120,7 +120,9 @@ def is_held(tree: Tree, thread: Thread, message: Message) -> bool:
 def take_result(tree: Tree, child: Thread, turn: int) -> None:
     """Consume a child's notices and questions up to `turn`, which its parent has read and need not wake for."""
     child.holds = {waiter: until for waiter, until in child.holds.items() if waiter == ASKING}
-    if (parent := tree.parent(child)) and _can_take(parent):
+    parent = tree.parent(child)
+    # A turn that ended before its children is not checked, so their notices must start the one that is.
+    if parent and _can_take(parent) and not (parent.is_checked and parent.is_agent and not parent.active):
         for message in list(tree.inbox[parent.id]):
             from_child = message.sender_id == child.id and message.kind in ("notice", "question")
             if from_child and message.is_with_server and (message.sender_turn or 0) <= turn:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from sandboxd.rules.event_types import ChildTurn
-from sandboxd.rules.trees import budgets
+from sandboxd.rules.trees import best_of, budgets
 from sandboxd.rules.trees.messages import ASKING, is_held
 from sandboxd.rules.trees.settling import open_turn
 from sandboxd.rules.trees.thread import Message, Thread
@@ -23,6 +23,7 @@ def advance(tree: Tree) -> None:
     # A bound that ends one turn sends a notice, which can open another.
     while True:
         settled = len(tree.turns)
+        best_of.compare_finished(tree)
         for thread in threads:
             if not thread.active and not thread.halted and any(m.wakes for m in deliverable(tree, thread)):
                 open_turn(tree, thread)
@@ -33,7 +34,7 @@ def advance(tree: Tree) -> None:
         if len(tree.turns) == settled:
             break
     for thread in threads:
-        if thread.status == "running" and thread.is_agent:
+        if thread.status == "running" and thread.is_agent and not thread.checking:
             for message in deliverable(tree, thread):
                 _hand_over(tree, thread, "steer", [message])
         if thread.done and not thread.halted and thread.deadline is not None:
@@ -144,7 +145,7 @@ def _hand_over(tree: Tree, thread: Thread, op: Literal["turn", "steer"], message
     for message in messages:
         message.state = "opening" if op == "turn" else "steering"
         cause = ChildTurn(thread_id=message.sender_id or "", turn=message.sender_turn or 0)
-        if message.kind in ("notice", "question") and cause not in thread.causes:
+        if message.kind in ("notice", "comparison", "question") and cause not in thread.causes:
             thread.causes = [*thread.causes, cause]
     seqs = [message.seq for message in sorted(messages, key=lambda message: message.kind != "handover")]
     tree.command(thread, op, {"turn": thread.turn, "attempt": thread.attempt, "messages": seqs, "kept": kept})

@@ -1,4 +1,7 @@
-"""How turns open and end. Every ending passes through `settle`, which is why each has exactly one notice."""
+"""How turns open and end. Every ending passes through `settle`, which is why each has exactly one notice.
+
+The candidates of a best-of share theirs: see `best_of.py`.
+"""
 
 from sandboxd.rules.event_types import Ending, Notice, TurnSettled
 from sandboxd.rules.trees import prompts
@@ -11,6 +14,7 @@ def open_turn(tree: Tree, thread: Thread) -> None:
     thread.status, thread.reason, thread.detail = "queued", None, None
     thread.turn_at, thread.started_at = tree.now, None
     thread.tried, thread.causes = [], []
+    thread.repairs_used, thread.verdict = 0, None
     thread.turn_seq = tree.log(thread, {"type": "turn.queued"})
     for member in tree.lineage(thread):
         member.turns_taken += 1
@@ -57,6 +61,8 @@ def settle(
 ) -> Message | None:
     """End the thread's open turn, and return its parent's notice."""
     thread.status, thread.reason, thread.detail, thread.waiting = status, reason, detail, None
+    if thread.checking:
+        answer, thread.checking, thread.held_answer = thread.held_answer, False, None
     withdraw_question(tree, thread)
     if not thread.is_agent:
         for message in [message for message in tree.inbox[thread.id] if message.kind == "answer"]:
@@ -87,7 +93,7 @@ def settle(
         )
     )
     parent = tree.parent(thread)
-    if parent is None or thread.side:
+    if parent is None or thread.side or (thread.best_of and not thread.compared):
         return None
     if answer is None:
         answer = tree.context.output(thread, prompts.NOTICE_CHARACTERS + 1)
@@ -103,6 +109,8 @@ def settle(
         "answer": answer[: prompts.NOTICE_CHARACTERS],
         "text": prompts.notice(thread, answer, still_active),
     }
+    if thread.is_checked:
+        notice["verdict"] = thread.verdict
     return tree.post(parent, "notice", thread, notice)
 
 

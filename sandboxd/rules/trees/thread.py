@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-from sandboxd.rules.event_types import ChildTurn, Ending, LogEvent
+from sandboxd.rules.event_types import ChildTurn, Ending, LogEvent, Verdict
 from sandboxd.rules.link_messages import CommandBody, CommandOp
 
 Status = Literal["idle", "queued", "running", "completed", "failed", "stopped", "archived"]
@@ -38,6 +38,8 @@ class Permissions:
     read_only: bool = False
     restricted: bool = False
     """It, or an ancestor, started from an outsider's code or words. It runs only in a restricted sandbox."""
+    delegated: bool = False
+    """A thread of another project started it, or an ancestor of it."""
     delegates: list[str] | None = None
     """The agents that it may start; None is any."""
 
@@ -80,6 +82,33 @@ class CurrentTurn:
     tried: list[PoolEntry] = field(default_factory=list)
     causes: list[ChildTurn] = field(default_factory=list)
     """The children's turns whose notices this turn took."""
+
+
+@dataclass(kw_only=True)
+class Checks:
+    """What a thread's result is held to, and how its latest turn fares. See `checking.py` and `best_of.py`."""
+
+    check: str | None = None
+    answer_schema: str | None = None
+    """A JSON Schema, as text."""
+    repairs: int = 2
+    """How often in one turn a failure goes back to the agent."""
+    repairs_used: int = 0
+    checking: bool = False
+    """The present attempt is the check."""
+    held_answer: str | None = None
+    """The answer that the turn settles with after its check."""
+    verdict: Verdict | None = None
+    best_of: str | None = None
+    """The first of the candidates that it is one of."""
+    change: list[int] | None = None
+    """The size of a candidate's work: its files, and its added and removed lines."""
+    compared: bool = False
+    """Its parent has been sent the comparison, so its later turns have notices of their own."""
+
+    @property
+    def is_checked(self) -> bool:
+        return self.check is not None or self.answer_schema is not None
 
 
 @dataclass(kw_only=True)
@@ -128,7 +157,7 @@ class Bounds:
 
 
 @dataclass
-class Thread(ModelSettings, Permissions, Progress, CurrentTurn, LogPosition, ModelUsage, Bounds):
+class Thread(ModelSettings, Permissions, Progress, CurrentTurn, Checks, LogPosition, ModelUsage, Bounds):
     """One conversation: whose it is and where it stands in its tree. With its parts, it is one row of `threads`."""
 
     id: str
@@ -159,7 +188,7 @@ class Thread(ModelSettings, Permissions, Progress, CurrentTurn, LogPosition, Mod
         return self.provider not in (SHELL, EXTERNAL)
 
 
-MessageKind = Literal["message", "answer", "notice", "question", "warning", "handover"]
+MessageKind = Literal["message", "answer", "notice", "comparison", "question", "warning", "handover"]
 MessageState = Literal["waiting", "kept", "opening", "steering", "sent", "unread"]
 
 

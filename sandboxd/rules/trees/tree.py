@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, overload
 
 from sandboxd.errors import Conflict
-from sandboxd.rules.event_types import LogEvent, PostedEvent
+from sandboxd.rules.event_types import Candidate, LogEvent, PostedEvent
 from sandboxd.rules.link_messages import CommandBody, CommandOp, DeliveryBody, PermissionBody
 from sandboxd.rules.trees.thread import EXTERNAL, Command, Event, Message, MessageKind, PoolEntry, Thread, Turn
 
@@ -36,6 +36,9 @@ class TreeContext(Protocol):
 
     def output(self, thread: Thread, limit: int) -> str:
         """The start of what the thread has written in its present turn."""
+
+    def candidate(self, thread: Thread) -> Candidate:
+        """The thread's row in the comparison of a best-of."""
 
     def waiting_bytes(self, thread: Thread) -> int:
         """The size of the messages that are on their way to the thread."""
@@ -107,6 +110,13 @@ class Tree:
     def has_work(self, thread: Thread) -> bool:
         return any(message.wakes for message in self.pending(thread))
 
+    def will_report(self, thread: Thread) -> bool:
+        """Whether another turn of the thread is sure to settle: an open one, or one that a message or notice starts."""
+        if thread.active or thread.halted:
+            return thread.active
+        children = (child for child in self.children[thread.id] if thread.is_agent and not child.side)
+        return self.has_work(thread) or any(map(self.will_report, children))
+
     def log(self, thread: Thread, event: LogEvent) -> int:
         """Add an event to the thread's log, and return its `seq`."""
         return self._append(thread, event, self.now, thread.turn)
@@ -153,7 +163,7 @@ class Tree:
         self.log(thread, {"type": "message.undelivered", "message_id": message.id, "cause": cause})
 
     @overload
-    def command(self, thread: Thread, op: Literal["turn", "steer"], body: DeliveryBody) -> None: ...
+    def command(self, thread: Thread, op: Literal["turn", "steer", "check"], body: DeliveryBody) -> None: ...
     @overload
     def command(self, thread: Thread, op: Literal["permission"], body: PermissionBody) -> None: ...
     @overload

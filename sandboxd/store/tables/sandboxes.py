@@ -56,7 +56,7 @@ projects = Table(
     Column("name", Id, nullable=False, unique=True),
     required("repo", Text),
     required("created_at", Double),
-    *(Column(name, Text) for name in ("ref", "image", "setup", "start")),
+    *(Column(name, Text) for name in ("ref", "image", "setup", "start", "check")),
     required("egress", Json),
     required("push", Boolean),
     Column("web_tools", Boolean, nullable=False, server_default=false()),

@@ -25,7 +25,12 @@ threads = Table(
         required(name, Boolean)
         for name in ("leaf", "read_only", "side", "done", "halted", "estimated", "self_reported")
     ),
-    Column("restricted", Boolean, nullable=False, server_default=false()),
+    *(Column(name, Boolean, nullable=False, server_default=false()) for name in ("restricted", "delegated")),
+    *(Column(name, Text) for name in ("check", "answer_schema", "verdict")),
+    *(Column(name, Json) for name in ("held_answer", "change")),
+    Column("best_of", Id),
+    *(Column(name, Boolean, nullable=False, server_default=false()) for name in ("checking", "compared")),
+    *(Column(name, Integer, nullable=False, server_default="0") for name in ("repairs", "repairs_used")),
     *(required(name, Integer) for name in ("depth", "unread", "turn", "attempt", "turns_taken")),
     *(required(name, BigInteger) for name in ("turn_seq", "last_seq", "log_bytes")),
     *(required(f"{kind}_tokens", BigInteger) for kind in ("input", "output", "cache_read", "cache_write")),

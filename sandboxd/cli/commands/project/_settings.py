@@ -16,6 +16,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--ref", help="the branch, tag or commit to start from (default: the default branch)")
     parser.add_argument("--setup", metavar="COMMAND", help="run in each new checkout; it may reach public hosts")
     parser.add_argument("--start", metavar="COMMAND", help="run each time a sandbox starts or wakes")
+    parser.add_argument("--check", metavar="COMMAND", help="must exit 0 for an agent's turn to complete")
     _services.add_options(parser)
     parser.add_argument(
         "--devcontainer", action=BooleanOptionalAction, help="use the repository's devcontainer.json (default: yes)"
@@ -57,7 +58,7 @@ def add_options(parser: ArgumentParser) -> None:
 def given(args: Namespace) -> "ProjectOptions":
     """The settings on the command line, but for hosts, variables and services. An empty value clears one."""
     values = {"name": args.name, "ref": args.ref, "setup": args.setup, "image": args.image, "push": args.push}
-    values |= {name: getattr(args, name) for name in ("web_tools", "start", "devcontainer", "agent_config")}
+    values |= {name: getattr(args, name) for name in ("web_tools", "start", "check", "devcontainer", "agent_config")}
     values["submodules"] = args.submodule and [url for url in args.submodule if url]
     named = {name: None if value == "" else value for name, value in values.items() if value is not None}
     return cast("ProjectOptions", named)
@@ -75,6 +76,7 @@ def describe(client: Client, project: Project) -> str:
     facts["reads"] = ", ".join(project.submodules)
     facts["spawns"] = ", ".join(f"in {client.get('/projects/{}', id)['name']}" for id in project.delegates_to)
     facts |= {"start": project.start, "env": " ".join(f"{name}={value}" for name, value in (project.env or {}).items())}
+    facts["check"] = project.check
     facts["beside"] = ", ".join(f"{name} ({service['image']})" for name, service in (project.services or {}).items())
     return "\n".join(f"{name:<7}{value}" for name, value in facts.items() if value)
 

@@ -41,6 +41,13 @@ def add_options(parser: ArgumentParser) -> None:
     unpushed.add_argument("--carry", action="store_true", help="bring unpushed commits and uncommitted changes")
     unpushed.add_argument("--from-remote", action="store_true", help="go without them")
 
+    result = parser.add_argument_group("what its result is held to")
+    result.add_argument(
+        "--check", metavar="COMMAND", help="must exit 0 for a turn to complete (default: the agent's or project's)"
+    )
+    result.add_argument("--schema", metavar="FILE", help="a JSON Schema that the answer must fit")
+    result.add_argument("--repairs", type=int, metavar="N", help="how often a failure goes back to it (default: 2)")
+
     bounds = parser.add_argument_group("bounds")
     bounds.add_argument("--leaf", action="store_true", help="it may not delegate")
     bounds.add_argument("--budget", type=inputs.dollars, metavar="USD", help="most that it and its descendants spend")
@@ -67,6 +74,9 @@ def start(client: Client, args: Namespace, prompt: str | None, **more: Any) -> T
         leaf=args.leaf,
         budget_usd=args.budget,
         timeout=args.timeout,
+        check=args.check,
+        schema=inputs.read_json(args.schema) if args.schema is not None else None,
+        repairs=args.repairs,
         **more,
     )
     if thread.raw.get("restricted") and not own_thread():

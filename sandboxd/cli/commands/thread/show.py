@@ -21,6 +21,8 @@ def run(args: Namespace) -> None:
         **{name: thread.get(name) for name in ("id", "title")},
         "status": views.state(thread),
         **{name: thread.get(name) for name in ("detail", "question")},
+        "check": thread.get("check"),
+        "verdict": thread.get("verdict"),
         "harness": views.harness(thread),
         **{name: thread.get(name) for name in ("agent", "thinking", "project", "where", "run", "turn", "user")},
         "rights": thread.get("restricted") and "restricted: no secrets, no private submodules and no push",
