@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from sandboxd.errors import Problem
-from sandboxd.rules.trees import attempts, budgets, messages, settling, stopping
+from sandboxd.rules.trees import attempts, budgets, checking, messages, settling, stopping
 from sandboxd.rules.trees.scheduling import FOR_ANSWER, advance
 from tests.rules.trees import POOL, add, call, make_tree
 
@@ -41,11 +41,30 @@ class TreeMachine(RuleBasedStateMachine):
         at=pick,
         provider=st.sampled_from(["claude", "shell"]),
         bound=st.sampled_from([{}, {}, {"timeout": 30}, {"budget_usd": 3}, {"pool": POOL}, {"side": True}]),
+        held_to=st.sampled_from(
+            [{}, {}, {"check": "make"}, {"answer_schema": "{}"}, {"check": "make", "answer_schema": "{}"}]
+        ),
         person=st.booleans(),
     )
-    def spawn(self, at, provider, bound, person):
+    def spawn(self, at, provider, bound, held_to, person):
+        bound = bound | held_to
         provider = "claude" if "pool" in bound else provider
         self.apply(self.one(at), lambda parent: add(self.tree, parent, provider, "go", by_person=person, **bound))
+
+    @rule(at=pick)
+    def spawn_best_of(self, at):
+        def spawn(parent):
+            candidates = [add(self.tree, parent, prompt=None, check="make") for _ in range(2)]
+            for candidate in candidates:
+                candidate.best_of = candidates[0].id
+                messages.tell_as_system(self.tree, candidate, "go")
+
+        self.apply(self.one(at), spawn)
+
+    @rule(at=pick, code=st.sampled_from([0, 1, None]))
+    def check_ends(self, at, code):
+        ended = {"exit_code": code, "output": "", "duration": 1}
+        self.apply(self.one(at, lambda t: t.checking), lambda t: checking.check_ended(self.tree, t, ended))
 
     @rule(at=pick, by_parent=st.booleans())
     def tell(self, at, by_parent):
@@ -74,9 +93,10 @@ class TreeMachine(RuleBasedStateMachine):
 
         self.apply(self.one(at, lambda thread: thread.status != "running"), take)
 
-    @rule(at=pick, reason=st.sampled_from([None, None, None, "crash", "rate_limit"]))
-    def attempt_ends(self, at, reason):
-        self.apply(self.running(at), lambda t: attempts.attempt_ended(self.tree, t, not reason, reason, None, "said"))
+    @rule(at=pick, reason=st.sampled_from([None, None, None, "crash", "rate_limit"]), json=st.sampled_from(["1", None]))
+    def attempt_ends(self, at, reason, json):
+        ending = not reason, reason, None, "said", checking.Validated(json)
+        self.apply(self.running(at), lambda t: attempts.attempt_ended(self.tree, t, *ending))
 
     @rule(at=pick)
     def ask(self, at):
@@ -143,7 +163,26 @@ class TreeMachine(RuleBasedStateMachine):
         children = [t for t in self.tree.threads.values() if t.parent_id and not t.side]
         expected = [(child.id, turn) for child in children for turn in range(1, child.turn + (not child.active))]
         notices = [(e.fields["child_id"], e.fields["child_turn"]) for e in self.tree.events if e.type == "notice"]
-        assert sorted(notices) == sorted(expected)
+        shared = {child.id for child in children if child.best_of}
+        assert sorted(one for one in notices if one[0] not in shared) == sorted(
+            o for o in expected if o[0] not in shared
+        )
+
+    @invariant()
+    def a_best_of_has_one_notice_once_all_its_candidates_have_ended(self):
+        told = Counter(each["id"] for e in self.tree.events for each in e.fields.get("candidates", ()))
+        for thread in self.tree.threads.values():
+            if thread.best_of and self.tree.parent(thread).status != "archived":
+                assert told[thread.id] == thread.compared
+                group = [other for other in self.tree.threads.values() if other.best_of == thread.best_of]
+                assert thread.compared or not all(other.done for other in group)
+
+    @invariant()
+    def no_report_is_finished_unchecked(self):
+        for thread in self.tree.threads.values():
+            assert thread.repairs_used <= thread.repairs and (thread.status == "running" or not thread.checking)
+            if thread.is_checked and thread.status == "completed" and thread.done:
+                assert thread.verdict == "passed"
 
     @invariant()
     def each_message_is_open_or_has_one_fate(self):
@@ -166,7 +205,7 @@ class TreeMachine(RuleBasedStateMachine):
     @invariant()
     def a_running_agent_has_been_sent_all_that_no_wait_holds(self):
         for thread in self.tree.threads.values():
-            if thread.is_agent and thread.status == "running":
+            if thread.is_agent and thread.status == "running" and not thread.checking:
                 sent = {
                     seq
                     for command in self.tree.commands

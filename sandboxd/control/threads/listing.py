@@ -17,6 +17,7 @@ from sandboxd.store.base import Store, Tx
 from sandboxd.store.paging import Page
 
 _MOST_WORDS = 32
+_ROUNDING = 1e-6  # A thread's `created_at` is shown to the microsecond, and must find that thread.
 
 
 class Filter(BaseModel):
@@ -86,6 +87,6 @@ def find(tx: Tx, who: Principal, wanted: Filter) -> Page[Thread]:
         limit=wanted.limit,
         cursor=wanted.cursor,
         terms=_terms(wanted),
-        since=wanted.since.timestamp() if wanted.since else None,
-        until=wanted.until.timestamp() if wanted.until else None,
+        since=wanted.since.timestamp() - _ROUNDING if wanted.since else None,
+        until=wanted.until.timestamp() - _ROUNDING if wanted.until else None,
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from sandboxd.rules.event_types import Ending
+from sandboxd.rules.trees.best_of import compare_finished
 from sandboxd.rules.trees.settling import keep, open_turn, recall, settle
 from sandboxd.rules.trees.thread import EXTERNAL, Thread
 from sandboxd.rules.trees.tree import Tree
@@ -79,6 +80,7 @@ def evict(tree: Tree, sandbox_id: str, detail: str) -> None:
             if not thread.active:
                 open_turn(tree, thread)
             settle(tree, thread, "failed", "sandbox_lost", detail)
+            compare_finished(tree)  # Now, so that a parent in this sandbox is not woken by it afterwards.
 
 
 def _put_messages_by(tree: Tree, thread: Thread, cause: str) -> None:
