@@ -7,7 +7,7 @@ PYTEST_ARGS ?= -n 3 --dist loadfile
 TAG ?=
 PLATFORM ?=
 
-.PHONY: help demo test lint setup install images test-cluster test-litellm bench soak push clean
+.PHONY: help demo test lint setup install images test-cluster test-engines test-litellm bench soak push clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "  make %-13s %s\n", $$1, $$2 }'
@@ -40,6 +40,10 @@ test-cluster: ## Test the Kubernetes runtime and the chart on a disposable clust
 	@scripts/setup cluster
 	scripts/run pytest -m cluster $(CLUSTER_ARGS)
 
+test-engines: ## Test the Docker runtime under gVisor and on Podman
+	@scripts/setup engines
+	scripts/run pytest -m engines
+
 test-litellm: setup ## Test the gateway in front of a real LiteLLM proxy
 	@scripts/test-packages litellm
 	scripts/run pytest -m litellm
@@ -55,5 +59,7 @@ push: ## Publish the images to REGISTRY=..., and print the chart's values
 
 clean: ## Stop the private Docker engine and the test cluster, and delete .venv
 	@scripts/cluster down
+	@scripts/other-engine down gvisor
+	@scripts/other-engine down podman
 	@scripts/engine stop
 	rm -rf .venv

@@ -80,6 +80,16 @@ together() {
     return $failed
 }
 
+# alive PID_FILE: whether that process runs and names $DIR. After a kill, its number may have gone to another.
+alive() { [ -s "$1" ] && grep -qsaF "$DIR/" "/proc/$(cat "$1")/cmdline"; }
+
+# unmount_below FOLDER. An engine leaves mounts behind, which would keep its folder from being deleted.
+unmount_below() {
+    [ -d "$1" ] || return 0
+    findmnt --list --noheadings --output TARGET | awk -v dir="$1/" 'index($0, dir) == 1' | sort -r |
+        while read -r mount; do umount "$mount" || true; done
+}
+
 use_engine() {
     DOCKER_HOST=$("$ROOT/scripts/engine" find)
     export DOCKER_HOST

@@ -12,6 +12,8 @@ Limit = Literal["memory", "cpus", "pids"]
 class SandboxConfig(Section):
     runtime: Literal["docker", "kubernetes"] = "docker"
     """Where sandboxes run."""
+    docker_runtime: str | None = None
+    """The Docker engine's runtime for sandboxes, such as gVisor's `runsc`, in place of its default."""
     image: str = "sandboxd:latest"
     """The image of a sandbox whose project names none."""
     memory: ByteSize = ByteSize(4 * 2**30)

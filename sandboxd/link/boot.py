@@ -46,7 +46,7 @@ def boot(options: "Options", first_environment: dict[str, str], bundle: str, unr
     if not options["url"]:
         from sandboxd.link import stdio
 
-        asyncio.run(run(stdio.links(credential, unread, *stdio.take_over())))
+        asyncio.run(run(stdio.links(credential, unread, *stdio.take_over(), relayed=options["relayed"])))
         return
 
     from sandboxd.link import dial

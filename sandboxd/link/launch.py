@@ -41,7 +41,7 @@ def environment(
     """Without a `url` the link is standard input and output. With `folders` the sandbox is someone's own machine.
 
     `ca` is the path, inside the sandbox, of a PEM file with further authorities to trust. If `relayed`, only the
-    first link is standard input and output, and later ones come through `relay.py`.
+    first link is standard input and output, and later ones come through `exec_relay`.
     """
     isolated = folders is None
     options: Options = {

@@ -7,6 +7,7 @@ can resume in mid-frame. So each attach opens with a marker and a nonce, which t
 import asyncio
 import os
 from collections.abc import AsyncIterator
+from contextlib import closing, suppress
 
 from sandboxd.link import frames
 from sandboxd.link.loader import Scanner, greeting
@@ -28,38 +29,78 @@ class _Attachment(SocketWire):
         self.writer.write(frames.GOODBYE)
 
 
-class _Input(asyncio.Protocol):
-    def __init__(self, key: str, unread: bytes, output: asyncio.StreamWriter) -> None:
-        self.links: asyncio.Queue[Link | None] = asyncio.Queue()
-        self._scanner, self._output = Scanner(key), output
-        self._begin()  # the attach that brought the bundle
-        self.data_received(unread)
+class _Links:
+    """The runner's links, of which only the newest is open."""
 
-    def _begin(self) -> None:
+    def __init__(self) -> None:
+        self.queue: asyncio.Queue[Link | None] = asyncio.Queue()
+        self._newest: Link | None = None
+
+    def close_newest(self) -> None:
+        if self._newest:
+            self._newest.close("a new attach replaced it")
+
+    def add(self, link: Link) -> None:
+        self._newest = link
+        self.queue.put_nowait(link)
+
+
+class _Input(asyncio.Protocol):
+    """Makes a link of each attach in one stream of bytes. The end of the `only` stream is the end of all links."""
+
+    def __init__(self, links: _Links, key: str, output: asyncio.StreamWriter, *, only: bool) -> None:
+        self._links, self._scanner, self._output, self._only = links, Scanner(key), output, only
+        self._link: Link | None = None
+
+    def begin(self) -> None:
         self._reader = asyncio.StreamReader()
         self._link = Link(_Attachment(self._reader, self._output), server=False)
-        self.links.put_nowait(self._link)
+        self._links.add(self._link)
 
     def data_received(self, data: bytes) -> None:
         nonce, data = self._scanner.feed(data)
         if nonce:
-            self._link.close("a new attach replaced it")
+            self._links.close_newest()
             self._output.write(greeting(nonce, False))
-            self._begin()
-        if not self._link.closed:
+            self.begin()
+        if self._link and not self._link.closed:
             self._reader.feed_data(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._link.close()
-        self.links.put_nowait(None)
+        if self._link:
+            self._link.close()
+        if self._only:
+            self._links.queue.put_nowait(None)
 
 
-async def links(key: str, unread: bytes, source: int, sink: int) -> AsyncIterator[Link]:
-    """One link for each attach, until the input ends."""
-    loop, unused = asyncio.get_running_loop(), asyncio.StreamReader()
+async def _listen(found: _Links, key: str) -> None:
+    """Take attaches from relays, for as long as the runner lives."""
+    from sandboxd.link import exec_relay
+
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        attaches = _Input(found, key, writer, only=False)
+        with closing(writer), suppress(OSError):
+            try:
+                if exec_relay.peer(writer.get_extra_info("socket"))[1] == exec_relay.USER:
+                    while data := await reader.read(1 << 18):
+                        attaches.data_received(data)
+            finally:
+                attaches.connection_lost(None)
+
+    await asyncio.start_unix_server(serve, exec_relay.ADDRESS)
+
+
+async def links(key: str, unread: bytes, source: int, sink: int, *, relayed: bool = False) -> AsyncIterator[Link]:
+    """One link for each attach, until the input ends. If `relayed`, later ones come through `exec_relay`."""
+    loop, unused, found = asyncio.get_running_loop(), asyncio.StreamReader(), _Links()
     transport, flow = await loop.connect_write_pipe(lambda: asyncio.StreamReaderProtocol(unused), os.fdopen(sink, "wb"))
     output = asyncio.StreamWriter(transport, flow, None, loop)
-    _, attaches = await loop.connect_read_pipe(lambda: _Input(key, unread, output), os.fdopen(source, "rb"))
-    while link := await attaches.links.get():
+    attaches = _Input(found, key, output, only=not relayed)
+    attaches.begin()  # the attach that brought the bundle
+    attaches.data_received(unread)
+    await loop.connect_read_pipe(lambda: attaches, os.fdopen(source, "rb"))
+    if relayed:
+        await _listen(found, key)
+    while link := await found.queue.get():
         yield link
     output.close()

@@ -20,8 +20,9 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 fixture = pytest_asyncio.fixture(scope="module", loop_scope="module")
 
 KUBERNETES = pytest.param("kubernetes", marks=pytest.mark.cluster)
-everywhere = pytest.mark.parametrize("site", ["docker", "host", KUBERNETES], indirect=True)
-in_containers = pytest.mark.parametrize("site", ["docker", KUBERNETES], indirect=True)
+ENGINES = [pytest.param(name, marks=pytest.mark.engines) for name in ("gvisor", "podman")]
+everywhere = pytest.mark.parametrize("site", ["docker", KUBERNETES, *ENGINES, "host"], indirect=True)
+in_containers = pytest.mark.parametrize("site", ["docker", KUBERNETES, *ENGINES], indirect=True)
 
 
 @fixture

@@ -7,10 +7,14 @@ Example:
   sandboxd demo
 """
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--docker-runtime", metavar="NAME", help="the engine's runtime, such as gVisor's runsc")
 
 
 def run(args: Namespace) -> None:
     from sandboxd.cli.local import demo
 
-    demo.run(as_json=args.json)
+    demo.run(as_json=args.json, docker_runtime=args.docker_runtime)

@@ -26,7 +26,7 @@ _UPSTREAMS = {"anthropic": "", "openai": "/v1", "openrouter": "/api/v1"}
 _SECONDS = 300
 
 
-def run(*, as_json: bool) -> None:
+def run(*, as_json: bool, docker_runtime: str | None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the clean-up runs
     terminal.note(
         "The harnesses, sandbox and server are real. The model is scripted: it needs no key and spends nothing,\n"
@@ -37,7 +37,7 @@ def run(*, as_json: bool) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sandboxd-demo-")))
         model = stack.enter_context(ScriptedModel(demo.play))
-        settings = _configure(folder, model.url)
+        settings = _configure(folder, model.url, docker_runtime)
         asyncio.run(_ensure_image(config.load(settings)))
         client = stack.enter_context(_server(folder, settings))
         _run_tree(client, demo.make_repository(folder / "slugs"), as_json=as_json)
@@ -70,12 +70,13 @@ def _heading(text: str) -> None:
     print(f"\n{terminal.paint(text, 'bold')}", flush=True)
 
 
-def _configure(folder: Path, model_url: str) -> Path:
+def _configure(folder: Path, model_url: str, docker_runtime: str | None) -> Path:
     key = folder / "key"
     key.write_text("not-a-real-key")
     upstreams = {name: {"base_url": model_url + path, "api_key_file": str(key)} for name, path in _UPSTREAMS.items()}
     path = folder / "config.toml"
-    path.write_text(tomlkit.dumps({"upstreams": upstreams, "sandbox": {"spares": 0}}))
+    sandbox = {"spares": 0, **({"docker_runtime": docker_runtime} if docker_runtime else {})}
+    path.write_text(tomlkit.dumps({"upstreams": upstreams, "sandbox": sandbox}))
     return path
 
 

@@ -8,16 +8,19 @@ from sandboxd.link import launch
 _CPU_PERIOD = 100_000
 
 
-def describe(name: str, image: str, labels: dict[str, str], key: str, limits: SandboxConfig) -> dict[str, Any]:
+def describe(
+    name: str, image: str, labels: dict[str, str], key: str, limits: SandboxConfig, *, relayed: bool = False
+) -> dict[str, Any]:
     """The engine's description of a sandbox's container.
 
     Whatever an image or the engine's defaults could loosen is set here.
     """
+    env = {**launch.environment(relayed=relayed), launch.CREDENTIAL: key}
     return {
         "Image": image,
         "Labels": labels,
         "Entrypoint": launch.COMMAND,
-        "Env": [f"{variable}={value}" for variable, value in {**launch.environment(), launch.CREDENTIAL: key}.items()],
+        "Env": [f"{variable}={value}" for variable, value in env.items()],
         "User": f"{launch.USER}:{launch.USER}",
         "WorkingDir": "/",
         "Hostname": "sandbox",
@@ -27,6 +30,7 @@ def describe(name: str, image: str, labels: dict[str, str], key: str, limits: Sa
         "StdinOnce": False,
         "Tty": False,
         "HostConfig": {
+            "Runtime": limits.docker_runtime or "",
             "LogConfig": {"Type": "none"},
             "Init": False,  # the runner is PID 1, which no process in the container can kill
             "NetworkMode": "none",

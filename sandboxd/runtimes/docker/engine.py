@@ -100,6 +100,7 @@ class Engine:
         self._endpoint: endpoint.Endpoint | None = None
         self._bridge: ssh.Bridge | None = None
         self._api: docker.APIClient | None = None
+        self._is_podman = False
 
     async def run(self, work: Callable[[docker.APIClient], T]) -> T:
         """The result of `work`, which must be safe to repeat. Any failure that it does not handle is a Problem."""
@@ -116,14 +117,37 @@ class Engine:
 
     async def attach(self, name: str) -> Attachment | None:
         """Attach to a container's input and output. None if the engine will not."""
+        # Without the empty `detachKeys`, Podman ends an attach at two control characters.
+        path = f"containers/{name}/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys="
+        return await self._upgrade(name, path, "", Attachment)
+
+    async def execute(self, name: str, argv: list[str], user: str, kind: type[Attachment]) -> Attachment | None:
+        """Start a process in a container, and attach to it. None if the engine will not."""
+
+        def create(api: docker.APIClient) -> str | None:
+            try:
+                return str(api.exec_create(name, argv, stdin=True, user=user)["Id"])
+            except APIError:
+                return None
+
+        id = await self.run(create)
+        return await self._upgrade(name, f"exec/{id}/start", '{"Detach": false, "Tty": false}', kind) if id else None
+
+    async def is_podman(self) -> bool:
+        if self._api is None:
+            await self.run(lambda api: api)
+        return self._is_podman
+
+    async def _upgrade(self, name: str, path: str, body: str, kind: type[Attachment]) -> Attachment | None:
+        """Send a request whose connection then carries a process's streams."""
         version = (self._api or await self.run(lambda api: api)).api_version
         try:
             async with asyncio.timeout(_CALL_SECONDS):
-                wire = Attachment(name, *await self._open())
+                wire = kind(name, *await self._open())
                 try:
                     wire.writer.write(
-                        f"POST /v{version}/containers/{name}/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1\r\n"
-                        "Host: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n".encode()
+                        f"POST /v{version}/{path} HTTP/1.1\r\nHost: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+                        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
                     )
                     head = await wire.reader.readuntil(b"\r\n\r\n")
                 except BaseException:
@@ -165,9 +189,10 @@ class Engine:
         if self._api is None:
             api = self._make(DEFAULT_DOCKER_API_VERSION, _GREETING_SECONDS)
             with api:  # new engines refuse old API versions, and old ones new
-                version = api.version(api_version=False)["ApiVersion"]
+                about = api.version(api_version=False)
+            self._is_podman = any(part["Name"] == "Podman Engine" for part in about.get("Components") or ())
             with self._connecting:
-                self._api = self._api or self._make(version, _CALL_SECONDS)
+                self._api = self._api or self._make(about["ApiVersion"], _CALL_SECONDS)
         return self._api
 
     def _make(self, version: str, timeout: int) -> docker.APIClient:

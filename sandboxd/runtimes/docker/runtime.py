@@ -13,10 +13,10 @@ from docker.errors import APIError, ImageNotFound, NotFound
 
 from sandboxd.config.sandbox import SandboxConfig
 from sandboxd.errors import Unavailable
-from sandboxd.link import bundle, handshake, launch, loader
+from sandboxd.link import bundle, exec_relay, handshake, launch, loader
 from sandboxd.link.session import Link, LinkClosed
 from sandboxd.runtimes.base import INSTALLATION_LABEL, SANDBOX_LABEL, Observed, SandboxSpec, Stats
-from sandboxd.runtimes.docker import container, limits
+from sandboxd.runtimes.docker import container, limits, oci_runtime, podman
 from sandboxd.runtimes.docker.engine import Attachment, Engine
 
 _GREETING_SECONDS = 60
@@ -42,6 +42,8 @@ class DockerRuntime:
         self._engine = Engine()
         self._wires: WeakValueDictionary[str, Attachment] = WeakValueDictionary()
         self._changing: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._unattached: set[str] = set()
+        """The sandboxes whose containers this process has started, and to which it has yet to attach."""
         bundle.version()  # fixes what this server hands out
 
     async def check(self, image: str) -> str:
@@ -56,6 +58,7 @@ class DockerRuntime:
         return await self._engine.run(work)
 
     async def check_limits(self) -> str:
+        await oci_runtime.require(self._engine, self._config.docker_runtime)
         missing = limits.unsupported(await self._engine.run(lambda api: api.info()))
         limits.require(missing, self._config)
         return limits.describe(missing)
@@ -63,9 +66,13 @@ class DockerRuntime:
     async def start(self, spec: SandboxSpec) -> None:
         name = self._name(spec.id)
         labels = {SANDBOX_LABEL: spec.id, INSTALLATION_LABEL: self._installation}
-        wanted = container.describe(name, spec.image, labels, handshake.new_key(), self._config)
+        await oci_runtime.require(self._engine, self._config.docker_runtime)
+        on_podman = await self._engine.is_podman()
+        wanted = container.describe(name, spec.image, labels, handshake.new_key(), self._config, relayed=on_podman)
 
         def create(api: APIClient) -> None:
+            if on_podman:
+                podman.make_volumes(api, wanted)
             made = api.create_container_from_config(wanted, name)  # type: ignore[no-untyped-call]
             try:
                 limits.require(limits.dropped(made.get("Warnings") or []), self._config)
@@ -94,13 +101,14 @@ class DockerRuntime:
                 if "executable file not found" in str(error.explanation):
                     raise _unfit(spec.image, "it has no python3") from None
                 raise
+            self._unattached.add(spec.id)
 
         await self._change(spec.id, work)
 
     async def connect(self, id: str) -> Link:
         self._detach(id)
         # First attach, then look: an attach to a container that has already ended would wait for its next start.
-        wire = await self._engine.attach(self._name(id))
+        wire = await self._open_wire(id)
         try:
             found = await self._engine.run(lambda api: self._inspect(api, id))
             if not _running(found):
@@ -116,11 +124,21 @@ class DockerRuntime:
                 if loader.BAD_IMAGE in wire.last_words:
                     why = wire.last_words.partition(loader.BAD_IMAGE)[2].strip()
                     raise _unfit(found["Config"]["Image"], why) from None
+                if exec_relay.NO_RUNNER in wire.last_words:  # Its one attach ended before the loader had the bundle.
+                    raise handshake.OldRunner from None
                 raise LinkClosed(wire.last_words or str(error) or "the runner did not answer") from error
         except BaseException:
             if wire:
                 wire.close()
             raise
+
+    async def _open_wire(self, id: str) -> Attachment | None:
+        first = id in self._unattached
+        self._unattached.discard(id)
+        if first or not await self._engine.is_podman():
+            return await self._engine.attach(self._name(id))
+        found = await self._engine.run(lambda api: self._inspect(api, id))
+        return await podman.relay(self._engine, self._name(id), found["Path"]) if _running(found) else None
 
     async def require_isolation(self, id: str, link: Link) -> None:
         """Do nothing: a container has no network to be cut off from."""
@@ -228,6 +246,7 @@ class DockerRuntime:
 
     def _discard(self, api: APIClient, id: str) -> None:
         """Remove the sandbox's containers, found by label as in `list`: one may have been renamed, or copied."""
+        self._unattached.discard(id)
         for found in api.containers(all=True, quiet=True, filters=self._labelled(id)):
             with suppress(NotFound):
                 api.remove_container(found["Id"], force=True, v=True)  # `v` is for an image's own volumes, not ours

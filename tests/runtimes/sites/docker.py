@@ -14,8 +14,12 @@ async def docker(*argv):
 
 
 class DockerSite(Site):
+    def __init__(self, **settings):
+        self.settings = {"memory": "256MiB", "pids": 200, "cpus": 64, **settings}
+        super().__init__()
+
     def make(self, installation):
-        return runtimes.load(Config(sandbox={"memory": "256MiB", "pids": 200, "cpus": 64}), installation)
+        return runtimes.load(Config(sandbox=self.settings), installation)
 
     async def container(self, id):
         return await docker("ps", "-aq", "--filter", f"label=sandboxd.sandbox={id}")
@@ -25,8 +29,8 @@ class DockerSite(Site):
 
 
 @contextlib.asynccontextmanager
-async def site():
-    made = DockerSite()
+async def site(**settings):
+    made = DockerSite(**settings)
     try:
         yield made
     finally:

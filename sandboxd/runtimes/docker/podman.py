@@ -1,0 +1,35 @@
+"""Where Podman's Docker API differs from Docker's."""
+
+from binascii import b2a_base64
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from docker import APIClient
+
+from sandboxd.link import exec_relay
+from sandboxd.runtimes.docker.engine import Attachment, Engine
+
+_RELAY = Path(exec_relay.__file__).read_text(encoding="utf-8")
+
+
+class _Relayed(Attachment):
+    async def send(self, data: bytes) -> None:
+        await super().send(b2a_base64(data))
+
+
+async def relay(engine: Engine, name: str, python: str) -> Attachment | None:
+    """A wire to the runner of a container that has had its one attach. None if the engine will not make one.
+
+    Podman closes a container's input for good when an attach ends, whatever `StdinOnce` says.
+    """
+    argv, user = [python, "-IS", "-c", _RELAY, "sandboxd-relay"], f"{exec_relay.USER}:{exec_relay.USER}"
+    return await engine.execute(name, argv, user, _Relayed)
+
+
+def make_volumes(api: APIClient, container: Mapping[str, Any]) -> None:
+    """Make the volumes that a container's mounts describe. Podman would make them with no label and no option."""
+    for mount in container["HostConfig"].get("Mounts") or ():
+        if options := mount.get("VolumeOptions"):
+            driver = options.get("DriverConfig") or {}
+            api.create_volume(mount["Source"], driver.get("Name"), driver.get("Options"), options.get("Labels"))

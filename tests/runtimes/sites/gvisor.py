@@ -1,0 +1,11 @@
+import contextlib
+
+from tests.runtimes.sites import docker
+from tests.support.engines import other_engine
+
+
+@contextlib.asynccontextmanager
+async def site():
+    with other_engine("gvisor") as settings:
+        async with docker.site(**settings) as made:
+            yield made
