@@ -1,5 +1,7 @@
 """The built-in instructions. They are paid for on every model call, so each sentence has to earn its place."""
 
+from collections.abc import Sequence
+
 from sandboxd.agents.definition import Definition
 
 _SANDBOX = """\
@@ -75,9 +77,20 @@ _CUT_OFF_CODEX = """\
 Your shell returns after about 10 seconds while such a wait is still running: keep reading that same session until it \
 exits, and do not spawn again."""
 
+_OTHER_PROJECTS = """\
+- `--project NAME` starts a child in another repository: {names}. `sandboxd thread diff ID` shows its change, and \
+`sandboxd thread pr ID` opens its pull request if that project allows pushes."""
+
 
 def instructions(
-    *, provider: str, role: Definition | None, can_delegate: bool, is_child: bool, local: bool, external: bool = False
+    *,
+    provider: str,
+    role: Definition | None,
+    can_delegate: bool,
+    is_child: bool,
+    local: bool,
+    external: bool = False,
+    other_projects: Sequence[str] = (),
 ) -> str:
     """What a thread is told beside its harness's own prompt and the repository's AGENTS.md or CLAUDE.md."""
     parts = [_EXTERNAL if external else _LOCAL if local else _SANDBOX]
@@ -88,6 +101,8 @@ def instructions(
         parts.append(_READ_ONLY)
     if can_delegate and (role is None or role.can_delegate):
         parts.append(_delegating(provider, role, external))
+        if other_projects:
+            parts[-1] += "\n" + _OTHER_PROJECTS.format(names=", ".join(other_projects))
     else:
         parts.append("Do all of the work yourself.")
     if role and role.body:

@@ -18,6 +18,8 @@ def check_thread(who: Principal, action: Action, thread: Thread, ancestors: list
         raise NotFound("unknown_thread", f"there is no thread {thread.id} that you can reach")
     if action not in allowed:
         raise Forbidden("forbidden", f"{who.name} may not {_VERBS[action]} thread {thread.id}")
+    if who.thread and thread.delegated and action in ("read", "message") and not may_work(who, thread.project_id):
+        raise Forbidden("other_project", f"thread {thread.id} is in a project to which {who.name} may not delegate")
 
 
 _VERBS = {

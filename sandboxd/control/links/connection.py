@@ -56,13 +56,15 @@ class Connection:
     async def greet(self, sandbox: Sandbox) -> tuple[Sandbox, Project | None]:
         """Tell the runner whose it is. A spare is greeted again when it is claimed."""
         project = await self._parts.store.read(projects.find, sandbox.project_id) if sandbox.project_id else None
+        workspaces = self._parts.workspaces
+        git = workspaces.git_settings(project.repo, project.submodules) if project else workspaces.git_settings(None)
         params: HelloParams = {
             "sandbox_id": sandbox.id,
             "project_id": sandbox.project_id,
             "acked": {"spool": sandbox.spool, "seq": sandbox.acked} if sandbox.spool else None,
             "harness_idle_seconds": self._parts.config.sandbox.harness_idle_seconds,
             "disk_limit": self._parts.config.sandbox.disk,
-            "git": {**self._parts.workspaces.git_settings(project.repo if project else None), **sandbox.git},
+            "git": {**git, **sandbox.git},
         }
         try:
             async with asyncio.timeout(_HELLO_SECONDS), self._telling:

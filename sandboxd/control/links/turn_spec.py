@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sandboxd.agents import Definition, enforceable, instructions
-from sandboxd.control.auth import thread_tokens
+from sandboxd.control.auth import identity, thread_tokens
 from sandboxd.control.auth.signing import Signer
 from sandboxd.control.projects import preferences
 from sandboxd.control.threads import agent_definitions
@@ -39,6 +39,8 @@ class StoredCommand:
     builtin_subagents: bool = True
     takes_over: bool = False
     token_stamp: str = ""
+    other_projects: tuple[str, ...] = ()
+    """The names of those to which the thread may delegate."""
 
     @property
     def may_delegate(self) -> bool:
@@ -61,9 +63,9 @@ def load(tx: Tx, command_id: int, op: CommandOp, thread_id: str, body: CommandBo
         return StoredCommand(command_id, op, body, thread_id, thread, messages, token_stamp=stamp)
     builtin = preferences.builtin_subagents(tx, thread.user, thread.provider)
     project, takes_over = projects.find(tx, thread.project_id), any(e["type"] == "failover" for e in logged.values())
-    return StoredCommand(
-        command_id, op, body, thread_id, thread, messages, project, builtin, takes_over, token_stamp=stamp
-    )
+    agent = identity.agent(tx, thread) if project and project.delegates_to else None
+    others = tuple(sorted(projects.names(tx, agent.projects).values())) if agent else ()
+    return StoredCommand(command_id, op, body, thread_id, thread, messages, project, builtin, takes_over, stamp, others)
 
 
 def _text(tx: Tx, thread: Thread, event: LogEvent, beside: list[int]) -> str:
@@ -140,6 +142,7 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, command: 
         can_delegate=not thread.leaf,
         is_child=thread.parent_id is not None and not thread.side,
         local=local,
+        other_projects=command.other_projects,
     )
     told = "\n\n".join([told, *prompts.held_to(thread.check, thread.answer_schema)])
     if thread.side:

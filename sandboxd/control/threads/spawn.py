@@ -120,6 +120,8 @@ async def _spawn(
             if thread is None:
                 thread = admitted(tx, tree, above)
                 thread.restricted = any(each and each.restricted for each in (parent, fresh, destination.sandbox))
+                crosses = who.thread and thread.project_id in who.projects
+                thread.delegated = bool(crosses or (parent and parent.delegated))
                 if fresh:
                     lineage = tree.lineage(above) if above else ()
                     held = {member.sandbox_id for member in lineage if member.sandbox_id and member.active}
