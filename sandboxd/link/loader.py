@@ -1,6 +1,6 @@
 """The first program in a sandbox: it fetches the runner from the control plane, and becomes it.
 
-This file's text travels in the sandbox's environment, so it stands alone and an image needs only Python.
+This file's text travels in the sandbox's environment, so it stands alone.
 """
 
 import errno
@@ -113,6 +113,8 @@ def unpack(packed: bytes, root: str) -> str:
 
 def fault(root: str, workspace: "str | None") -> "str | None":
     """Why a runner cannot work here, if it cannot."""
+    if "SANDBOXD_UNFIT" in os.environ:  # as the toolbox found
+        return os.environ["SANDBOXD_UNFIT"]
     if sys.version_info < (3, 11):  # noqa: UP036
         return f"it needs Python 3.11 or later, and has {sys.version.split()[0]}"
     if not os.access(root, os.W_OK):
@@ -120,7 +122,7 @@ def fault(root: str, workspace: "str | None") -> "str | None":
     if workspace:
         for name in ("workspace", "tmp"):
             os.makedirs(f"{root}/{name}", exist_ok=True)
-        if os.path.realpath(workspace) != f"{root}/workspace":
+        if not os.path.exists(workspace) or not os.path.samefile(workspace, f"{root}/workspace"):
             return f"{workspace} is not a link to {root}/workspace"
     return None
 
@@ -137,6 +139,10 @@ def main() -> None:
         if not options["url"]:
             os.read(0, 1)  # what a container writes before the first attach is lost
         sys.exit(BAD_IMAGE + why)
+    os.environ["SANDBOXD_PYTHON"] = sys.executable
+    if options["workspace"] and not os.path.islink(options["workspace"]):
+        # A second mount of the folder, as in a pod. Hard links from the caches would not cross into it.
+        options["workspace"] = f"{options['root']}/workspace"
     if options["url"]:
         packed = download(options["url"], credential, options["ca"], options["proxy"])
     else:

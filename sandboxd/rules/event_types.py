@@ -353,6 +353,13 @@ class SandboxStep(Stamp):
     error: str | None
 
 
+class SandboxProgress(Stamp):
+    """How far a slow step of its sandbox's start is, such as pulling an image."""
+
+    type: Literal["sandbox.progress"]
+    message: str
+
+
 class SandboxRebuilt(_Posted):
     """Its sandbox's volume was lost, so the sandbox starts again from its last save or from the beginning."""
 
@@ -436,6 +443,7 @@ LogEvent = (
     | HarnessWarning
     | HistoryMended
     | SandboxStep
+    | SandboxProgress
     | SandboxRebuilt
     | SetupOutdated
     | EgressRefused

@@ -59,18 +59,28 @@ def _memory() -> tuple[int, int, int]:
     return machine, limit, used
 
 
+def _inode(path: str | Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        found = os.stat(path)
+        return found.st_dev, found.st_ino
+    return None
+
+
 def _beside(protected: Collection[Path]) -> Iterator[str]:
     """The paths that stay writable when `protected` is not.
 
     Landlock can only allow, so "all but these" is spelled as whatever lies beside them and their ancestors.
     """
     paths = {path.resolve() for path in protected}
+    inodes = set(map(_inode, paths)) - {None}
     ancestors = {parent for path in paths for parent in path.parents}
     for folder in ancestors:
         if not any(map(folder.is_relative_to, paths)):
             with suppress(PermissionError), os.scandir(folder) as entries:
                 for entry in entries:
-                    if not entry.is_symlink() and Path(entry.path) not in paths | ancestors:
+                    # A rule holds for a folder wherever it is mounted, and a pod has the workspace twice.
+                    closed = Path(entry.path) in paths | ancestors or _inode(entry.path) in inodes
+                    if not entry.is_symlink() and not closed:
                         yield entry.path
 
 

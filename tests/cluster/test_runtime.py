@@ -93,7 +93,7 @@ async def test_no_room_is_a_wait_in_line_until_its_deadline(site):
     [
         ({}, "sandboxd-absent:1", "image_pull", "sandboxd-absent:1"),
         ({}, "Not An Image", "image_pull", "Not An Image"),
-        ({}, "localhost/pause:1", "bad_image", "no python3"),
+        ({}, "localhost/pause:1", "bad_image", "no shell"),
         ({"storage_class": "fast"}, None, "storage_class", "no storage class 'fast'; set the chart's storageClass"),
         ({"runtime_class": "gvisor"}, None, "cluster_refused", 'RuntimeClass "gvisor" not found'),
         ({"pod_template": {"spec": {"hostPID": True}}}, None, "cluster_refused", "violates PodSecurity"),

@@ -146,7 +146,7 @@ def test_a_long_sleepers_volume_is_released_and_a_message_rebuilds_it(start_serv
 @pytest.mark.parametrize(
     ("config", "env", "code", "fix"),
     [
-        ({"sandbox": {"image": "no-such-image:1"}}, {}, "missing_image", "images build"),
+        ({"sandbox": {"image": "sandboxd-absent:1"}}, {}, "missing_image", "images build"),
         ({}, {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}, "engine_down", "DOCKER_HOST"),
     ],
 )

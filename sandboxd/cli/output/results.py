@@ -27,6 +27,7 @@ NEEDS_ATTENTION = (
     "harness.warning",
     "setup.outdated",
     "sandbox.rebuilt",
+    "sandbox.progress",
 )
 PROGRESS = ("check.started", "sandbox.step", "thread.spawned", "notice", "tool.started", "model.call")
 

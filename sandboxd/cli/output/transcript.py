@@ -44,6 +44,7 @@ _LINES = {
     "history.mended": "{message}",
     "harness.warning": "{message}",
     "setup.outdated": "{message}",
+    "sandbox.progress": "{message}",
     "sandbox.rebuilt": "{message}",
     "thread.stopped": "stopped",
     "thread.archived": "archived",

@@ -132,6 +132,7 @@ const BLOCKS = new Map(
         threadLink(block.child_id, block.title),
         `on ${block.provider}`,
       ),
+    "sandbox.progress": (block) => line("box", block.message),
     "sandbox.step": ({ step, error, duration: seconds }) =>
       error
         ? warning(`The sandbox's ${step} failed`, error, "bad")

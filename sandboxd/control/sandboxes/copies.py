@@ -12,7 +12,8 @@ _PROGRAM = (
     "import os, sys; sys.path.insert(0, os.environ['SANDBOXD_BUNDLE']); "
     "from sandboxd.client.archive import main; main()"
 )
-_ARCHIVE = ("python3", "-IS", "-X", "utf8", "-c", _PROGRAM)
+_RUNNERS_PYTHON = ("sh", "-c", 'exec "${SANDBOXD_PYTHON:-python3}" "$@"', "python")
+_ARCHIVE = (*_RUNNERS_PYTHON, "-IS", "-X", "utf8", "-c", _PROGRAM)
 _LONGEST_ERROR = 2000
 
 

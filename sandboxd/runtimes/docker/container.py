@@ -36,6 +36,7 @@ def describe(
             "NetworkMode": "none",
             "ExtraHosts": ["sandbox:127.0.0.1"],
             "IpcMode": "private",
+            "ShmSize": int(limits.memory) // 2,  # as on a Linux machine; it counts towards the memory limit
             "ReadonlyRootfs": True,
             "CapDrop": ["ALL"],
             "SecurityOpt": ["no-new-privileges"],

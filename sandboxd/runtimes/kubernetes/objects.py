@@ -8,6 +8,7 @@ from sandboxd.link import launch
 from sandboxd.runtimes.kubernetes.api import Json
 
 CONTAINER = "sandbox"
+_SHARED_MEMORY = {"name": "shared-memory", "mountPath": "/dev/shm"}
 
 
 def busy_annotations(busy: bool) -> Json:
@@ -40,23 +41,24 @@ def secret(metadata: Json, credential: str, owner: Json) -> Json:
 def sandbox_pod(config: Config, metadata: Json, image: str, url: str, aliases: list[Json]) -> Json:
     name = metadata["name"]
     credential = {"name": launch.CREDENTIAL, "valueFrom": {"secretKeyRef": {"name": name, "key": "credential"}}}
-    container = _container(config, image, launch.COMMAND, launch.environment(url=url))
+    container = describe_container(config, image, launch.COMMAND, launch.environment(url=url))
     container["env"].append(credential)
-    container["volumeMounts"] = [{"name": "workspace", "mountPath": launch.ROOT}]
+    container["volumeMounts"] = [{"name": "workspace", "mountPath": launch.ROOT}, _SHARED_MEMORY]
     volume = {"name": "workspace", "persistentVolumeClaim": {"claimName": name}}
-    return _pod(config, metadata, {"containers": [container], "volumes": [volume]}, aliases)
+    memory = {"name": _SHARED_MEMORY["name"], "emptyDir": {"medium": "Memory"}}  # it counts towards the limit
+    return _pod(config, metadata, {"containers": [container], "volumes": [volume, memory]}, aliases)
 
 
 def probe_pod(config: Config, metadata: Json, script: str, arguments: Sequence[str], aliases: list[Json]) -> Json:
     """A pod that runs a Python script under the labels, class and template that a sandbox would have."""
-    container = _container(config, config.sandbox.image, ["python3", "-IS", "-c", script, *arguments], {})
+    container = describe_container(config, config.sandbox.image, ["python3", "-IS", "-c", script, *arguments], {})
     container["resources"] = {kind: {"cpu": "100m", "memory": "128Mi"} for kind in ("requests", "limits")}
     # A template may mount the workspace in a container of its own.
     volume = {"name": "workspace", "emptyDir": {}}
     return _pod(config, metadata, {"containers": [container], "volumes": [volume]}, aliases)
 
 
-def _container(config: Config, image: str, command: Sequence[str], env: Mapping[str, str]) -> Json:
+def describe_container(config: Config, image: str, command: Sequence[str], env: Mapping[str, str]) -> Json:
     limits, settings = config.sandbox, config.kubernetes
     return {
         "name": CONTAINER,

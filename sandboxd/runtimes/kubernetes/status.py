@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from sandboxd.link import loader
+from sandboxd.runtimes import toolbox
 from sandboxd.runtimes.base import Observed
 from sandboxd.runtimes.kubernetes.api import Json
 from sandboxd.runtimes.kubernetes.objects import CONTAINER
+from sandboxd.runtimes.kubernetes.toolbox_pod import FILLER, READER
 
 _KILLED = 137
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -39,10 +41,10 @@ def finished(pod: Json) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed") or bool(state(pod, "terminated"))
 
 
-def state(pod: Json, name: str) -> Json:
-    """The details of the sandbox's container, if it is `waiting`, `running` or `terminated` as `name` asks."""
-    containers = pod["status"].get("containerStatuses", [])
-    return next((each["state"].get(name, {}) for each in containers if each["name"] == CONTAINER), {})
+def state(pod: Json, name: str, container: str = CONTAINER) -> Json:
+    """The details of one of the pod's containers, if it is `waiting`, `running` or `terminated` as `name` asks."""
+    containers = [*pod["status"].get("containerStatuses", []), *pod["status"].get("initContainerStatuses", [])]
+    return next((each["state"].get(name, {}) for each in containers if each["name"] == container), {})
 
 
 def _condition(pod: Json, kind: str, value: str) -> Json:
@@ -69,15 +71,17 @@ def trouble(pod: Json) -> Trouble | None:
     image = next(each["image"] for each in pod["spec"]["containers"] if each["name"] == CONTAINER)
     if reason := ending(pod):
         said = (state(pod, "terminated").get("message") or pod["status"].get("message") or "").strip()
-        if loader.BAD_IMAGE in said or "executable file not found" in said:
-            why = said.partition(loader.BAD_IMAGE)[2] or "it has no python3"
-            fix = "build it FROM a sandboxd image"
-            return Trouble("bad_image", f"the image {image!r} cannot run a sandbox: {why}; {fix}")
+        if reason == "exit" and (why := _why_unfit(pod, said)):
+            return Trouble("bad_image", toolbox.unfit(image, why).message)
         how = {"oom": "ran out of memory", "evicted": "was evicted"}.get(reason, "has ended")
         return Trouble("sandbox_lost", f"the pod {name} {how}" + (f": {said[-500:]}" if said else ""))
     if unplaced := _condition(pod, "PodScheduled", "False"):
         return Trouble("unschedulable", unplaced.get("message") or unplaced["reason"], _SETTLING_SECONDS)
     waiting = state(pod, "waiting")
+    for each in pod["spec"].get("initContainers", []):
+        if each["name"] in (READER, FILLER) and (found := state(pod, "waiting", each["name"])):
+            image, waiting = each["image"], found
+            break
     reason, said = waiting.get("reason", ""), waiting.get("message", "")
     if reason in _PULL_FAILURES:
         final = reason in _PULL_FAILURES[2:] or _NO_SUCH_IMAGE.search(said)
@@ -88,6 +92,21 @@ def trouble(pod: Json) -> Trouble | None:
         message = f"the pod {name} cannot start ({said}); check kubernetes.pod_template"
         return Trouble("pod_config", message, _PATIENCE_SECONDS)
     return None
+
+
+def _why_unfit(pod: Json, said: str) -> str | None:
+    """What the image lacks, if that is why the pod has ended. `said` is its container's last message."""
+    reader, filler = (state(pod, "terminated", name) for name in (READER, FILLER))
+    if "exec format error" in said + reader.get("message", ""):
+        return "it is for another architecture than the node's"
+    if reader.get("exitCode"):
+        return toolbox.NO_SHELL if reader.get("reason") == "StartError" else reader.get("message") or "its shell failed"
+    if filler.get("exitCode"):
+        last = filler.get("message", "").strip().rpartition("\n")[2]
+        return f"the toolbox cannot be copied ({last}); set sandbox.toolbox_image to a sandboxd image"
+    if "executable file not found" in said:
+        return "it has no python3"
+    return said.partition(loader.BAD_IMAGE)[2] or None
 
 
 def observed(pod: Json, has_volume: bool, dialled: bool) -> Observed:
