@@ -1,5 +1,6 @@
 """What a caller may ask for when it starts a thread or a sandbox, or defines a project."""
 
+import re
 from typing import Annotated
 
 from pydantic import (
@@ -26,6 +27,14 @@ Lines = Annotated[list[Line], Field(max_length=MOST_LINES)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
 Text = Annotated[str, StringConstraints(min_length=1)]
 Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
+
+
+def _not_root(user: str) -> str:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}(:[0-9]{1,9})?", user):
+        raise ValueError("a service's user is a number, as UID or UID:GID, and never root")
+    return user
+
+
 Script = Annotated[Argument, StringConstraints(max_length=100_000)]
 Dollars = Annotated[float, Field(gt=0, le=1e9)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
@@ -129,7 +138,7 @@ class ServiceSettings(Request):
     """In place of the image's ENTRYPOINT."""
     command: Words | None = None
     """In place of the image's CMD."""
-    user: Annotated[str, StringConstraints(pattern=r"^[1-9][0-9]{0,8}(:[0-9]{1,9})?$")] | None = None
+    user: Annotated[str, AfterValidator(_not_root)] | None = None
     """Whom it runs as: `UID` or `UID:GID`, and never root."""
     ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=32)] = []
     """It is ready once each accepts connections."""

@@ -17,6 +17,7 @@ metadata:
   labels: {{- include "sandboxd.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, list, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}

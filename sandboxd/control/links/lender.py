@@ -43,7 +43,7 @@ class LinkLender:
                 if sandbox_states.takes_turns(sandbox) and linked:
                     return sandbox
                 if sandbox.reason and (sandbox.state == "removed" or (sandbox.state == "failed" and woken)):
-                    kind = Invalid if sandbox.reason in ("setup", "checkout") else Unavailable
+                    kind = Invalid if sandbox.reason in ("setup", "checkout", "service", "start") else Unavailable
                     raise kind(sandbox.reason, sandbox.detail or "the sandbox could not start")
                 if sandbox.state == "removed" or sandbox.is_being_deleted:
                     raise NotFound("unknown_sandbox", f"sandbox {sandbox.id} has been removed")

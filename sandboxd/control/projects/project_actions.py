@@ -7,13 +7,14 @@ from dataclasses import fields, replace
 from typing import TypeVar
 
 from sandboxd.control.auth import authorize
+from sandboxd.control.projects import secrets
 from sandboxd.control.requests import MOST_LINES, NewProject, ProjectChange, ProjectSettings
 from sandboxd.errors import Conflict, Invalid, TooLarge
 from sandboxd.rules import access, host_patterns
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.sandbox import Project
-from sandboxd.rules.sandboxes.services import MOST_SERVICES, Service
+from sandboxd.rules.sandboxes.services import MOST_SERVICES, Service, port_clash
 from sandboxd.store import projects, sandboxes
 from sandboxd.store.accounts import users
 from sandboxd.store.base import Store, Tx
@@ -48,6 +49,8 @@ def _with_settings(workspaces: Workspaces, project: Project, settings: ProjectSe
 def _require_within_limits(project: Project) -> None:
     if len(project.services) > MOST_SERVICES:
         raise Invalid("invalid_request", f"a project has at most {MOST_SERVICES} services")
+    if clash := port_clash(project.services):
+        raise Invalid("invalid_request", clash)
     for env in (project.env, *(service.env for service in project.services.values())):
         if sum(len(f"{name}={value}".encode()) for name, value in env.items()) > LARGEST_VARIABLES:
             raise TooLarge("too_large", f"the variables of a project or a service may take {LARGEST_VARIABLES} bytes")
@@ -102,6 +105,7 @@ async def change(
         wanted.env = _without(wanted.env, request.remove_env) | added.env
         wanted.services = _without(wanted.services, request.remove_services) | added.services
         _require_within_limits(wanted)
+        tx.publish(secrets.topic(project.id))  # Awake sandboxes get the new variables.
         return projects.update(tx, project.id, **{name: getattr(wanted, name) for name in ProjectSettings.model_fields})
 
     return await store.write(commit)

@@ -1,10 +1,15 @@
 """A project's services: containers that run beside each of its sandboxes, and share its network."""
 
-from dataclasses import dataclass, field
+import hashlib
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 NAME_PATTERN = r"^[a-z]([a-z0-9_-]{0,38}[a-z0-9])?$"
-TAKEN_NAMES = ("localhost", "sandbox", "start")
-"""Two host names that every sandbox has, and the name under which the start command's log is read."""
+START = "start"
+"""The name under which the start command is reported, and its log is read."""
+TAKEN_NAMES = ("localhost", "sandbox", START)
 MOST_SERVICES = 16
 
 
@@ -29,3 +34,84 @@ class Service:
     memory: int | None = None
     """In bytes."""
     cpus: float | None = None
+
+
+@dataclass(frozen=True)
+class ServiceState:
+    """What a runtime sees of one service of an awake sandbox."""
+
+    state: Literal["starting", "running", "ended"]
+    cause: str = ""
+    """Why it ended, as words that follow its name."""
+    exposed: tuple[int, ...] = ()
+    """The ports that its image declares, where the runtime can tell."""
+
+
+def ending(exit_code: int, *, out_of_memory: bool) -> ServiceState:
+    if out_of_memory:
+        return ServiceState("ended", "ran out of memory; raise its `memory` or sandbox.service_memory")
+    return ServiceState("ended", f"ended with status {exit_code}")
+
+
+def with_defaults(service: Service) -> Service:
+    """The service with what its image is known to need, so that the image's name is enough."""
+    name = service.image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+    if name in ("postgres", "postgis", "pgvector", "timescaledb"):
+        return _postgres(service)
+    if name in ("redis", "valkey"):
+        return _filled(service, ports=[6379], data=["/data"])
+    return service
+
+
+def _postgres(service: Service) -> Service:
+    # Its data is a folder inside the volume, since PostgreSQL must own it and a cluster's mounts belong to root.
+    env = {"PGDATA": "/var/lib/postgresql/data/pgdata"}
+    if not {"POSTGRES_PASSWORD_FILE", "POSTGRES_HOST_AUTH_METHOD"} & service.env.keys():
+        env["POSTGRES_PASSWORD"] = "postgres"  # Only its own sandbox can reach it.
+    env |= service.env
+    port = env.get("PGPORT", "")
+    port = port if port.isascii() and port.isdigit() else "5432"
+    folder = env["PGDATA"].rstrip("/").rpartition("/")[0]
+    return _filled(
+        replace(service, env=env),
+        ports=[int(port)],
+        ready=["pg_isready", "--quiet", "--host", "127.0.0.1", "--port", port, "--username", "postgres"],
+        data=[folder if folder.count("/") > 2 or folder == "/var/lib/postgresql" else env["PGDATA"]],
+    )
+
+
+def _filled(service: Service, *, ports: list[int], data: list[str], ready: list[str] | None = None) -> Service:
+    """Add folders to a service, and a test of its readiness unless it has one."""
+    service = replace(service, data=list(dict.fromkeys(posixpath.normpath(path) for path in service.data + data)))
+    return service if service.ports or service.ready else replace(service, ports=ports, ready=ready)
+
+
+def port_clash(services: Mapping[str, Service]) -> str | None:
+    """Why these cannot run side by side, if two of them are known to listen on one port."""
+    owners: dict[int, str] = {}
+    for name, service in services.items():
+        for port in with_defaults(service).ports:
+            if (other := owners.setdefault(port, name)) != name:
+                return (
+                    f"the services {other} and {name} both listen on port {port}, and a sandbox's services share one "
+                    "network; move one to another port, and name it in its `ports`"
+                )
+    return None
+
+
+def folder_key(path: str) -> str:
+    """A name for one of a service's kept folders, fit for a volume or a file."""
+    return hashlib.sha256(posixpath.normpath(path).encode()).hexdigest()[:8]
+
+
+def instructions(services: Mapping[str, Service]) -> str:
+    """What an agent is told of its sandbox's services."""
+
+    def described(name: str, service: Service) -> str:
+        filled = with_defaults(service)
+        address = f"{name}:{filled.ports[0]}" if filled.ports else name
+        is_ours = "POSTGRES_PASSWORD" in filled.env.keys() - service.env.keys()
+        return f"{address} ({service.image}{', password `postgres`' if is_ours else ''})"
+
+    listed = ", ".join(described(*entry) for entry in services.items())
+    return f"These services run beside you: {listed}. `sandboxd sandbox logs NAME` shows one's log."

@@ -72,6 +72,14 @@ class KubernetesApi:
     async def get(self, path: str) -> Json | None:
         return await self._unless((404,), "GET", path)
 
+    async def tail(self, path: str, size: int, **query: object) -> str:
+        """The last `size` bytes of an answer in plain text, such as a container's log."""
+        kept = b""
+        async with self._request("GET", path, None, query, _CALL_SECONDS) as response:
+            async for chunk in response.content.iter_any():
+                kept = (kept + chunk)[-size:]
+        return kept.decode(errors="replace")
+
     async def create(self, kind: str, body: Json) -> Json | None:
         """Create an object and return it, or None if it exists."""
         return await self._unless((409,), "POST", kind, body, fieldValidation="Strict")

@@ -13,6 +13,8 @@ from sandboxd.cli import connect
 from sandboxd.cli.options import inputs
 from sandboxd.cli.output import terminal
 
+_SHORT = 12
+
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("project", metavar="PROJECT", help="its name or id")
@@ -33,3 +35,8 @@ def run(args: Namespace) -> None:
     value = getpass.getpass(f"{args.name}: ") if typed else inputs.read_text(None, args.file or "-") or ""
     connect().set_secret(args.project, args.name, value.rstrip("\n"), setup_only=args.setup_only)
     terminal.show(args, {"name": args.name}, f"Set {args.name} for {args.project}.")
+    if len(value.strip()) < _SHORT:
+        terminal.note(
+            "So short a value is masked in ordinary text too. If it is no secret, remove it and use "
+            f"`sandboxd project set {args.project} --env {args.name}=VALUE`."
+        )
