@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sandboxd.errors import Problem
+from sandboxd.harnesses import mcp
 from sandboxd.harnesses.agent import nearest_level, text_of
 from sandboxd.harnesses.channel import Json, RequestFailed
 from sandboxd.harnesses.rpc import RpcAgent
@@ -55,12 +56,14 @@ class Acp(RpcAgent):
         env = {name: fill(value) for name, value in (acp.get("env") or {}).items()}
         await self.spawn([fill(word) for word in acp["command"]], env)
         hello = await self.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})
-        self._can_load = (hello.get("agentCapabilities") or {}).get("loadSession")
+        abilities = hello.get("agentCapabilities") or {}
+        self._can_load = abilities.get("loadSession")
+        self._speaks_http = (abilities.get("mcpCapabilities") or {}).get("http")
 
     async def configure(self) -> None:
         self._told = self.instructions()
         news = {} if self.recall().get("told") == self._told else {"instructions": self._told}
-        place = {"cwd": str(self.host.cwd), "mcpServers": []}
+        place = {"cwd": str(self.host.cwd), "mcpServers": mcp.for_acp(await self._usable_servers())}
         opened = None
         if self._session and self._can_load:
             with contextlib.suppress(RequestFailed):  # It replays its history, which we skip, having no turn yet.
@@ -78,6 +81,17 @@ class Acp(RpcAgent):
                 await self.call(
                     "session/set_config_option", {"sessionId": self._session, "configId": option["id"], "value": value}
                 )
+
+    async def _usable_servers(self) -> mcp.Servers:
+        servers = self.mcp_servers()
+        for name, server in list(servers.items()):
+            if "url" in server and not self._speaks_http:
+                await self.mcp_failed(name, f"{self.title} takes no MCP server over HTTP.")
+                del servers[name]
+            elif "tools" in server or "withheld" in server:
+                await self.mcp_failed(name, "ACP has no way to withhold some of its tools.")
+                del servers[name]
+        return servers
 
     @property
     def has_earlier_turns(self) -> bool:

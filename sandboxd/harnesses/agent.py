@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
-from sandboxd.harnesses import read_only
+from sandboxd.harnesses import mcp, read_only
 from sandboxd.harnesses.base import AdapterHost, Harness, Outcome, Process, Spec
 from sandboxd.harnesses.channel import Channel, Json
 from sandboxd.harnesses.files import repository_instructions
 from sandboxd.harnesses.recovery import Recovery
 from sandboxd.harnesses.turn import Turn
-from sandboxd.rules.link_messages import Abilities
+from sandboxd.rules.link_messages import Abilities, McpServer
 from sandboxd.rules.retries import should_retry
 from sandboxd.rules.thinking import THINKING_LEVELS
 from sandboxd.tasks import TaskSet
@@ -296,6 +296,14 @@ class Agent(Harness):
         theirs = "" if self.host.local else repository_instructions(self.host.cwd)
         closed = read_only.refusal(self.host, self.host.off_limits)  # Codex cannot be told why a call was declined.
         return "\n\n".join(filter(None, (self.spec.instructions, closed, theirs)))
+
+    def mcp_servers(self) -> dict[str, McpServer]:
+        """The MCP servers that the harness is to have."""
+        return mcp.with_gateway(self.spec.mcp, self.host.gateway_url, self.spec.token)
+
+    async def mcp_failed(self, name: str, cause: object) -> None:
+        message = f"The MCP server {name!r} did not start, so its tools are missing: {str(cause)[:1000]}"
+        await self.host.emit({"type": "harness.warning", "message": message})
 
     def recall(self, thread: str | None = None) -> Json:
         """What `remember` last saved, for this thread or another."""

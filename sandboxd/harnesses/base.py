@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from sandboxd.rules.event_types import RunnerEvent, TurnEnded
 
 if TYPE_CHECKING:
-    from sandboxd.rules.link_messages import Abilities, AcpAgent, SpecFields
+    from sandboxd.rules.link_messages import Abilities, AcpAgent, McpServer, SpecFields
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,12 @@ class Spec:
     read_only: bool = False
     tools: list[str] | None = None
     skills: dict[str, dict[str, str]] = field(default_factory=dict)  # name -> relative path -> text
+    binary_skill_files: dict[str, dict[str, str]] = field(default_factory=dict)  # the same, with base64 for text
+    mcp: dict[str, McpServer] = field(default_factory=dict)  # the gateway's servers, by name
+    role_mcp: list[str] | None = None  # the `SERVER` and `SERVER/TOOL` that its role may use; None is all
+    role_notes: list[str] = field(default_factory=list)  # what was left out of its role's files
+    agent_config: bool = True  # whether more than instructions is taken from the repository
+    config_commit: str | None = None  # the commit to take them from, in the checkout's place; "" if there is none
     builtin_subagents: bool = True
     web_tools: bool = False  # its project lets the model's vendor search the web
     fork_of: str | None = None
@@ -42,6 +48,10 @@ class Spec:
     takes_over: bool = False  # the thread's last model has failed, and the prompt tells of all that was done
     answers_in_json: bool = False  # its answer is held to a schema, so a shell's is its standard output
     acp: AcpAgent | None = None
+
+    @property
+    def has_shell(self) -> bool:
+        return self.tools is None or "shell" in self.tools
 
     @classmethod
     def from_wire(cls, wire: SpecFields) -> Spec:

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from sandboxd.harnesses import files, read_only
+from sandboxd.harnesses import files, mcp, read_only
 from sandboxd.harnesses.agent import Agent, nearest_level, text_of
 from sandboxd.harnesses.channel import Json
 from sandboxd.harnesses.turn import Turn
@@ -21,6 +21,7 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_cr
 _TOTALS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _ENV = {
     "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
+    "MCP_TOOL_TIMEOUT": str(mcp.CALL_SECONDS * 1000),
     # The end of a background command would start a turn that nobody asked for.
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     # `spawn --wait` blocks for as long as a child works.
@@ -147,10 +148,23 @@ class Claude(Agent):
         await self._control("initialize", appendSystemPrompt=self.instructions(), **hooks)
         if spec.thinking == "off" or levels == ["off"]:
             await self._control("set_max_thinking_tokens", max_thinking_tokens=0)
+        if servers := self.mcp_servers():
+            await self._connect(servers)
 
-    async def _control(self, subtype: str, **fields: Any) -> None:
+    async def _connect(self, servers: mcp.Servers) -> None:
+        """Start the MCP servers, and withhold the tools that the model is not to have."""
+        connected = await self._control("mcp_set_servers", servers=mcp.for_claude(servers))
+        for name, cause in (connected.get("errors") or {}).items():
+            await self.mcp_failed(name, cause)
+        if any("tools" in server or "withheld" in server for server in servers.values()):
+            statuses = (await self._control("mcp_status"))["mcpServers"]
+            offered = {status["name"]: [tool["name"] for tool in status.get("tools", [])] for status in statuses}
+            rules = [r for name in servers for r in mcp.claude_deny_rules(name, servers[name], offered.get(name, []))]
+            await self._control("apply_flag_settings", settings={"permissions": {"deny": rules}})
+
+    async def _control(self, subtype: str, **fields: Any) -> Any:
         request = {"subtype": subtype, **fields}
-        await self.channel.request(lambda id: {"type": "control_request", "request_id": id, "request": request})
+        return await self.channel.request(lambda id: {"type": "control_request", "request_id": id, "request": request})
 
     async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
         key = str(uuid.uuid4())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandboxd import __version__
 from sandboxd.errors import Problem
-from sandboxd.harnesses import codex_models, files, read_only
+from sandboxd.harnesses import codex_models, files, mcp, read_only
 from sandboxd.harnesses.agent import nearest_level, text_of
 from sandboxd.harnesses.channel import Json, RequestFailed
 from sandboxd.harnesses.rpc import RpcAgent
@@ -69,6 +69,7 @@ class Codex(RpcAgent):
         self._items: dict[str, Json] = {}
         self._running: set[str] = set()
         self._last_usage: Json = {}
+        self._connecting: dict[str, asyncio.Future[str | None]] = {}
         env = {}
         if not self.host.local:
             home = self.host.state / "codex"
@@ -125,6 +126,8 @@ class Codex(RpcAgent):
         settings: Json = {"model": spec.model, "config": config, "developerInstructions": self.instructions() or None}
         if "context_tokens" in self.abilities:
             config["model_context_window"] = self.abilities["context_tokens"]
+        for name, server in mcp.for_codex(self.mcp_servers(), self.host.env).items():
+            config[f"mcp_servers.{name}"] = server
         if spec.web_tools:
             config["web_search"] = "live"
         if not spec.builtin_subagents:
@@ -147,6 +150,7 @@ class Codex(RpcAgent):
 
     async def configure(self) -> None:
         spec, settings = self.spec, self._settings()
+        self._connecting = {name: asyncio.get_running_loop().create_future() for name in self.mcp_servers()}
         if spec.skills:
             folder = files.write_skills(self.host.state / "codex-skills", spec.skills)
             await self.call("skills/extraRoots/set", {"extraRoots": [str(folder)]})
@@ -168,6 +172,23 @@ class Codex(RpcAgent):
         if known and text and known["told"] != self._told:  # Resume and fork accept instructions, and drop them.
             await self._inject(self._thread, text)
         self._effort = spec.thinking and nearest_level(spec.thinking, await self._efforts())
+        if self._connecting:
+            await self._wait_for_servers()
+
+    async def _wait_for_servers(self) -> None:
+        """Wait for the MCP servers. Codex would begin the turn without the tools of a slow one."""
+        await self.channel.unless_ended(asyncio.wait(self._connecting.values(), timeout=mcp.START_SECONDS + 5))
+        for name, outcome in self._connecting.items():
+            if cause := outcome.result() if outcome.done() else "it gave no answer":
+                await self.mcp_failed(name, cause)
+
+    async def handle(self, message: Json) -> None:
+        if message.get("method") != "mcpServer/startupStatus/updated":
+            return await super().handle(message)
+        params = message["params"]
+        outcome = self._connecting.get(params["name"])
+        if outcome and not outcome.done() and params["status"] in ("ready", "failed"):
+            outcome.set_result(params.get("error"))
 
     def _copy_history(self, theirs: Path) -> None:
         for rollout in theirs.glob("codex/sessions/**/*.jsonl"):

@@ -1,14 +1,16 @@
 """Pi, over its RPC mode."""
 
+import asyncio
 import json
 import re
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
-from sandboxd.harnesses import files, read_only
+from sandboxd.harnesses import files, mcp, read_only
 from sandboxd.harnesses.agent import Agent, text_of
 from sandboxd.harnesses.channel import Json, RequestFailed
 from sandboxd.harnesses.turn import Turn
@@ -80,7 +82,11 @@ class Pi(Agent):
             argv += ["--extension", str(files.write(home / "guard.js", _READ_ONLY_EXTENSION))]
         if spec.tools is not None:
             tools = [tool for kind in spec.tools for tool in _TOOLS[kind]]
-            argv += ["--no-mcp", *(["--tools", ",".join(tools)] if tools else ["--no-tools"])]
+            if spec.gateway and self.mcp_servers():
+                tools.append("mcp__*")
+            else:
+                argv.append("--no-mcp")
+            argv += ["--tools", ",".join(tools)] if tools else ["--no-tools"]
         if spec.skills:
             argv += ["--skill", str(files.write_skills(home / "role-skills", spec.skills))]
         await self.spawn(argv, env)
@@ -100,6 +106,7 @@ class Pi(Agent):
             if vendor := self.abilities.get("like", "").partition("/")[0]:  # Pi shows only the models that have a key.
                 providers.setdefault(vendor, {"baseUrl": provider["baseUrl"], "apiKey": "unused"})
             files.write(self._home / "models.json", json.dumps({"providers": providers}))
+            files.write(self._home / "mcp.json", json.dumps(mcp.for_pi(self.mcp_servers())))
         return files.write(self._home / "instructions.md", self.instructions())
 
     def _declaration(self, original: Json) -> Json:
@@ -162,6 +169,10 @@ class Pi(Agent):
             await self._command("set_model", provider=self.spec.upstream, modelId=self._model)
         if self.spec.thinking:
             await self._command("set_thinking_level", level=self.spec.thinking)
+        if self.mcp_servers():  # A prompt would wait only ten seconds for them, and this waits until all have answered.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(mcp.START_SECONDS):
+                    await self._command("prompt", message="/mcp")
 
     async def _reopen(self) -> None:
         self._write_files()
@@ -304,6 +315,9 @@ class Pi(Agent):
 
         if request.get("title") == "sandboxd-guard":
             self.channel.send(answer(True, read_only.refusal(self.host, json.loads(request["placeholder"])) or ""))
+        elif method == "notify" and request.get("notifyType") in ("warning", "error"):
+            message = request["message"].removesuffix("\nRun /mcp to fix.")
+            await self.host.emit({"type": "harness.warning", "message": message[:2000]})
         elif method in ("confirm", "select", "input", "editor"):
             shown = {key: request[key] for key in ("title", "message", "options") if key in request}
             await self.ask_permission(method, shown, answer)

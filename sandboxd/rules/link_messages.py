@@ -106,6 +106,22 @@ class AcpAgent(TypedDict):
     env: NotRequired[dict[str, str]]
 
 
+class McpServer(TypedDict, total=False):
+    """An MCP server: a `command` to start, or a `url`. A `url` that starts with `/` is a path on the gateway."""
+
+    command: str
+    args: list[str]
+    env: dict[str, str]
+    url: str
+    headers: dict[str, str]
+    sse: bool
+    """It speaks the older HTTP transport, which only Claude Code has."""
+    tools: list[str]
+    """The only tools that the model gets."""
+    withheld: list[str]
+    """Tools that it does not get."""
+
+
 class SpecFields(TypedDict, total=False):
     """The fields of `harnesses.Spec`, which explains them. One that is absent or null has its default."""
 
@@ -124,6 +140,12 @@ class SpecFields(TypedDict, total=False):
     read_only: bool
     tools: Sequence[str] | None
     skills: dict[str, dict[str, str]]
+    binary_skill_files: dict[str, dict[str, str]]
+    mcp: dict[str, McpServer]
+    role_mcp: Sequence[str] | None
+    role_notes: Sequence[str]
+    agent_config: bool
+    config_commit: str | None
     builtin_subagents: bool
     web_tools: bool
     fork_of: str | None

@@ -6,7 +6,7 @@ taken from a rule or from a `script` in the prompt, and keeps each `Request`. do
 
 from sandboxd.scripted.conversation import Message, Request
 from sandboxd.scripted.server import ScriptedModel
-from sandboxd.scripted.steps import PNG, Call, Fail, Look, Run, Say, Step, Write, script
+from sandboxd.scripted.steps import PNG, Call, Fail, Look, Mcp, Run, Say, Step, Write, script
 from sandboxd.scripted.wire import Usage
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Call",
     "Fail",
     "Look",
+    "Mcp",
     "Message",
     "Request",
     "Run",

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from sandboxd.scripted import wire
 from sandboxd.scripted.conversation import Json, Protocol, Request
-from sandboxd.scripted.steps import Fail, Look, Player, Run, Say, Step, Write
+from sandboxd.scripted.steps import Fail, Look, Mcp, Player, Run, Say, Step, Write
 
 Rule = Callable[[Request], Step | None]
 _PROTOCOLS: dict[str, Protocol] = {"messages": "messages", "responses": "responses", "completions": "chat"}
@@ -92,7 +92,7 @@ class ScriptedModel:
             self.requests.append(request)
             self._changed.notify_all()
         step = next(filter(None, (rule(request) for rule in self.rules)), None) or self._player.next(request)
-        if isinstance(step, Run | Write | Look):
+        if isinstance(step, Run | Write | Look | Mcp):
             step = step.call(request)
         streamed = request.body.get("stream")
         if isinstance(step, Fail) and not (streamed and (step.midstream or step.drop)):

@@ -100,6 +100,28 @@ class Look:
 
 
 @dataclass(frozen=True)
+class Mcp:
+    """Call a tool of an MCP server, by the name that the harness gives it."""
+
+    server: str
+    tool: str
+    input: dict[str, Any]
+
+    def call(self, request: Request) -> Call:
+        if request.harness == "opencode":
+            return Call(f"{self.server}_{self.tool}", self.input)
+        if request.harness == "claude":
+            return Call(f"mcp__{self.server}__{self.tool}", self.input)
+        server, tool = (re.sub(r"\W", "_", word) for word in (self.server, self.tool))
+        if request.harness != "codex":
+            return Call(f"mcp__{server}__{tool}", self.input)
+        if "exec" not in request.tools:
+            return Call(f"mcp__{server}.{tool}", self.input)
+        call = f"tools.mcp__{server}__{tool}({json.dumps(self.input)})"
+        return Call("exec", f'// @exec: {{"yield_time_ms": 600000}}\ntext(await {call})')
+
+
+@dataclass(frozen=True)
 class Fail:
     """Answer with an error in the API's own format, or with `body`.
 
@@ -118,7 +140,7 @@ class Fail:
     model: str | None = None
 
 
-Step = Say | Call | Run | Write | Look | Fail
+Step = Say | Call | Run | Write | Look | Mcp | Fail
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAEUlEQVR42mP4z8CAFTEMLQkAKP8/wc53yE8AAAAASUVORK5CYII="
@@ -132,7 +154,7 @@ while (result.session_id !== undefined) {
   output += result.output;
 }
 text(output);"""
-_KINDS = {kind.__name__: kind for kind in (Say, Call, Run, Write, Look, Fail)}
+_KINDS = {kind.__name__: kind for kind in (Say, Call, Run, Write, Look, Mcp, Fail)}
 _SCRIPT = re.compile(r"script:([\w=-]+):end")
 
 
