@@ -10,6 +10,7 @@ from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
 from sandboxd.config.kubernetes import KubernetesConfig
 from sandboxd.config.limits import LimitsConfig
+from sandboxd.config.mcp import McpServerConfig, McpServerName
 from sandboxd.config.oidc import OidcConfig
 from sandboxd.config.providers import ProviderConfig
 from sandboxd.config.sandbox import SandboxConfig
@@ -24,6 +25,7 @@ class Config(Section):
     server: ServerConfig = ServerConfig()
     upstreams: dict[str, UpstreamConfig] = {}
     providers: dict[str, ProviderConfig] = {}
+    mcp: dict[McpServerName, McpServerConfig] = {}
     sandbox: SandboxConfig = SandboxConfig()
     limits: LimitsConfig = LimitsConfig()
     egress: EgressConfig = EgressConfig()

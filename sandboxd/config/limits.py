@@ -18,8 +18,12 @@ class LimitsConfig(Section):
     """Turns that a tree may take since a person last spoke to it."""
     message: ByteSize = ByteSize(2 * 2**20)
     """Largest prompt or message, and most that may wait for one agent."""
+    attachments: ByteSize = ByteSize(10 * 2**20)
+    """Most that the files of one message may take together. As base64, they must also fit in `request`."""
     waiting_messages: PositiveInt = 1000
     """Messages that may wait for one thread."""
+    foreground_seconds: PositiveFloat = 30
+    """How long an agent's command may have run before a waiting message moves it to the background."""
     request: ByteSize = ByteSize(16 * 2**20)
     """Largest JSON request."""
     upload: ByteSize = ByteSize(8 * 2**30)

@@ -1,6 +1,7 @@
 """The `[upstreams.NAME]` sections."""
 
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,6 +28,12 @@ def _variable(name: str) -> str:
 
 
 Variable = Annotated[str, AfterValidator(_variable)]
+
+
+def check_headers(headers: Mapping[str, str], more_names: Iterable[str]) -> None:
+    for name in [*headers, *more_names]:
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not headers.get(name, "").isprintable():
+            raise ValueError(f"{name!r} is not a valid header, or its value is not one line")
 
 
 class ModelConfig(Section):
@@ -92,9 +99,7 @@ class UpstreamConfig(Section):
 
     @model_validator(mode="after")
     def _valid_headers(self) -> "UpstreamConfig":
-        for name in filter(None, [*self.headers, *self.headers_env, self.api_key_header]):
-            if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not self.headers.get(name, "").isprintable():
-                raise ValueError(f"{name!r} is not a valid header, or its value is not one line")
+        check_headers(self.headers, filter(None, [*self.headers_env, self.api_key_header]))
         return self
 
     @field_validator("base_url")

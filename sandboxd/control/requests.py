@@ -16,6 +16,8 @@ from pydantic import (
 
 from sandboxd.rules import variables
 from sandboxd.rules.access import Principal
+from sandboxd.rules.attachments import MOST_FILES
+from sandboxd.rules.mcp_tools import ENTRY_PATTERN
 from sandboxd.rules.sandboxes import services
 from sandboxd.rules.thinking import Thinking
 from sandboxd.rules.trees.thread import Where
@@ -56,6 +58,16 @@ class GitIdentity(Request):
     email: Line
 
 
+class NewAttachment(Request):
+    name: Line
+    """The file's name, with no folder."""
+    data: str
+    """Its content, as base64."""
+
+
+Attachments = Annotated[list[NewAttachment], Field(max_length=MOST_FILES)]
+
+
 class NewSandbox(Request):
     project: Line | None = None
     """A project's id or name."""
@@ -79,6 +91,8 @@ class Spawn(NewSandbox):
     """While the parent has a live child with this slug, that child is returned and nothing starts."""
     prompt: Annotated[str, StringConstraints(min_length=0)] | None = None
     contract: Text | Contract | None = None
+    attachments: Attachments = []
+    """Files for the first message. Images are also shown to the model."""
     parent_id: Line | None = None
     side_of: Line | None = None
     """Open a side chat beside this thread, with its context."""
@@ -167,6 +181,10 @@ Services = Annotated[
 ]
 
 
+McpEntry = Annotated[str, StringConstraints(max_length=200, pattern=ENTRY_PATTERN)]
+McpEntries = Annotated[list[McpEntry], Field(max_length=MOST_LINES)]
+
+
 class ProjectSettings(Request):
     name: Name | None = None
     repo: Line | None = None
@@ -197,6 +215,8 @@ class ProjectSettings(Request):
     """Whether the repository's devcontainer.json is used. The project's own fields win over it."""
     agent_config: bool | None = None
     """Whether agents load the repository's own configuration for them."""
+    mcp: McpEntries | None = None
+    """The server's MCP servers that its agents get: `SERVER` for all of one's tools, or `SERVER/TOOL`."""
 
 
 class ProjectChange(ProjectSettings):
@@ -215,6 +235,8 @@ class ProjectChange(ProjectSettings):
     add_services: Services = {}
     """Each replaces a service of the same name."""
     remove_services: Lines = []
+    add_mcp: McpEntries = []
+    remove_mcp: Lines = []
 
 
 class NewProject(ProjectSettings):

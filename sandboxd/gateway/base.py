@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, Self
 
 if TYPE_CHECKING:
-    from sandboxd.rules.event_types import ModelCalled
+    from sandboxd.rules.event_types import McpCalled, ModelCalled
+    from sandboxd.rules.mcp_tools import ToolGrant
     from sandboxd.store.accounts.spend import StoredCaller
     from sandboxd.workspaces import GitGrant
 
@@ -92,6 +93,16 @@ class EgressGrant:
     """The project's name, for the command that a refusal names."""
 
 
+@dataclass(frozen=True)
+class McpCaller:
+    """The thread that asks something of an MCP server, and the tools of it that the thread may call."""
+
+    thread_id: str
+    root_id: str
+    turn: int
+    grant: ToolGrant
+
+
 class GatewayPolicy(Protocol):
     """The control plane's decisions. Each method refuses by raising a `Problem`."""
 
@@ -115,6 +126,11 @@ class GatewayPolicy(Protocol):
 
     async def record(self, caller: Caller, call: ModelCall) -> None:
         """Records a model call, once, before the end of its reply is passed on. Counting tokens is not a model call."""
+
+    async def admit_mcp(self, sandbox_id: str, token: str, server: str) -> McpCaller:
+        """Who asks for this MCP server. Refuses as `admit` does, and if the thread does not get the server."""
+
+    async def record_mcp(self, caller: McpCaller, call: McpCalled) -> None: ...
 
     async def egress(self, sandbox_id: str, user: str, token: str) -> EgressGrant:
         """Where a proxied connection of this sandbox may go.

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from sandboxd.gateway.base import Caller, EgressGrant
+from sandboxd.gateway.base import Caller, EgressGrant, McpCaller
 from sandboxd.tasks import TaskSet, cancel
 
-_Decision = TypeVar("_Decision", Caller, EgressGrant)
+_Decision = TypeVar("_Decision", Caller, EgressGrant, McpCaller)
 
 
 class OpenCalls:

@@ -1,5 +1,6 @@
 """What may cross between a harness and an upstream: headers, and errors with no key in them."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 
@@ -35,12 +36,17 @@ def to_harness(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def scrub(error: bytes, secrets: Iterable[str]) -> bytes:
+    """An upstream's error without these secrets, or anything else that looks like a key."""
+    return _KEY_LIKE.sub(b"[key]", without_secrets(error, secrets))
+
+
+def without_secrets(text: bytes, secrets: Iterable[str]) -> bytes:
     for secret in secrets:
         secret = secret.removeprefix("Bearer ")
         if len(secret) >= 6:  # A shorter one is a placeholder, and would match ordinary words.
-            for spelling in (secret, secret.replace("/", r"\/")):
-                error = error.replace(spelling.encode(), b"[key]")
-    return _KEY_LIKE.sub(b"[key]", error)
+            for spelling in (secret, secret.replace("/", r"\/"), json.dumps(secret)[1:-1]):
+                text = text.replace(spelling.encode(), b"[key]")
+    return text
 
 
 def error_reply(endpoint: str, status: int, code: str, message: str, *, retry: bool) -> web.Response:

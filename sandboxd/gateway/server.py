@@ -19,6 +19,7 @@ from sandboxd.gateway.base import Caller, GatewayPolicy, ModelCall
 from sandboxd.gateway.calls import MAX_BODY, Call
 from sandboxd.gateway.counted_input import Conversations
 from sandboxd.gateway.egress import EgressProxy
+from sandboxd.gateway.mcp.route import McpRoute
 from sandboxd.gateway.open_calls import OpenCalls
 from sandboxd.models.catalog import Catalog
 from sandboxd.models.upstreams import ENDPOINTS
@@ -53,6 +54,7 @@ class Gateway:
         self._outbound = Outbound(config.egress)
         self._proxy = EgressProxy(config, policy, self._open_calls, resolve)
         self.setup_runs = self._proxy.setup_runs
+        self._mcp = McpRoute(config, policy, self._open_calls)
         self._held: Counter[str] = Counter()
         self._closed = False
 
@@ -65,8 +67,10 @@ class Gateway:
         return server()
 
     def cut(self, thread_ids: Iterable[str]) -> None:
-        """Ends these threads' model calls and proxied connections."""
+        """Ends these threads' model calls, MCP sessions and proxied connections."""
+        thread_ids = list(thread_ids)
         self._open_calls.cut(thread_ids)
+        self._mcp.cut(thread_ids)
 
     def is_calling(self, sandbox_id: str) -> bool:
         """Whether a model call of this sandbox is in flight."""
@@ -76,6 +80,7 @@ class Gateway:
         """Returns once every call in flight is cut and recorded."""
         self._closed = True
         await self._open_calls.close()
+        await self._mcp.close()
         await self._outbound.close()
 
     async def _handle(self, sandbox_id: str, request: web.BaseRequest) -> web.StreamResponse:
@@ -92,6 +97,8 @@ class Gateway:
                         grant = await self._policy.git(sandbox_id)
                         may_reach = partial(self._proxy.may_reach, sandbox_id)
                         return await git.handle(request, grant, self._workspaces, may_reach)
+                if request.path.startswith("/mcp/"):
+                    return await self._mcp.handle(sandbox_id, request)
                 return await self._call(sandbox_id, request, path)
         except Problem as problem:
             if is_git:

@@ -47,6 +47,7 @@ class Spec:
     can_fail_over: bool = False  # another model is waiting, so a failing one is not worth many retries
     takes_over: bool = False  # the thread's last model has failed, and the prompt tells of all that was done
     answers_in_json: bool = False  # its answer is held to a schema, so a shell's is its standard output
+    foreground_seconds: float = 30  # how long a command may keep a message waiting
     acp: AcpAgent | None = None
 
     @property

@@ -40,6 +40,15 @@ class _Posted(Stamp, total=False):
     message_id: str
 
 
+class Attachment(TypedDict):
+    """A file that `GET /threads/{id}/attachments/{attachment_id}` gives."""
+
+    id: str
+    name: str
+    media_type: str
+    size: int
+
+
 class ThreadCreated(Stamp):
     """The thread began."""
 
@@ -75,12 +84,14 @@ class ThreadArchived(Stamp):
 
 
 class MessageAccepted(_Posted):
-    """A message was accepted. If a thread sent it, `sender_id` names that thread."""
+    """A message was accepted. If a thread sent it, `sender_id` names that thread. `now` interrupts its work."""
 
     type: Literal["message"]
     text: str
     sender: Literal["person", "thread", "system"]
     sender_id: str | None
+    attachments: NotRequired[list[Attachment]]
+    now: NotRequired[bool]
 
 
 class MessageConsumed(Stamp):
@@ -182,6 +193,25 @@ class ToolFinished(Stamp):
     output: object
     is_error: bool
     duration: Seconds
+
+
+class ToolImage(Stamp):
+    """That tool call returned an image, which is kept."""
+
+    type: Literal["tool.image"]
+    call_id: str
+    attachment: Attachment
+
+
+class McpCalled(Stamp):
+    """One call to an MCP server through the gateway. With no `tool`, the server's tools could not be listed."""
+
+    type: Literal["mcp.call"]
+    server: str
+    tool: str | None
+    duration: float
+    failure: str | None
+    detail: str | None
 
 
 class ModelCalled(Stamp):
@@ -428,6 +458,8 @@ LogEvent = (
     | SetupOutput
     | ToolStarted
     | ToolFinished
+    | ToolImage
+    | McpCalled
     | ModelCalled
     | Failover
     | CheckStarted
@@ -482,6 +514,14 @@ class UsageReported(TypedDict):
     cache_write_tokens: NotRequired[Count]
 
 
+class ImageReturned(TypedDict):
+    """An image in a tool's result. The server stores it, and logs where it is."""
+
+    type: Literal["tool.image"]
+    call_id: Word
+    base64: str
+
+
 class TurnEnded(TypedDict):
     """The runner's attempt at a turn is over. The server then settles the turn, or fails over."""
 
@@ -512,10 +552,11 @@ RunnerEvent = (
     | MessageConsumed
     | MessageSent
     | UsageReported
+    | ImageReturned
     | TurnEnded
     | CheckEnded
 )
-"""All that the server accepts from a runner. The last four are never logged as they are."""
+"""All that the server accepts from a runner. Those from `MessageSent` on are never logged as they are."""
 
 
 class Report(TypedDict):

@@ -7,6 +7,8 @@ without. `link/session.py` says which call or stream takes which type.
 from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict, final
 
+from sandboxd.rules.event_types import Attachment
+
 
 class NoParams(TypedDict):
     pass
@@ -152,12 +154,19 @@ class SpecFields(TypedDict, total=False):
     can_fail_over: bool
     takes_over: bool
     answers_in_json: bool
+    foreground_seconds: float
     acp: AcpAgent | None
+
+
+Urgency = Literal["now", "soon"]
+"""`now` interrupts a running tool. `soon` waits a little for it, and a message with neither waits until it ends."""
 
 
 class MessageText(TypedDict):
     id: str
     text: str
+    attachments: NotRequired[list[Attachment]]
+    urgency: NotRequired[Urgency]
 
 
 class CommandHead(TypedDict):
@@ -171,6 +180,8 @@ class TurnCommand(CommandHead):
     attempt: int
     messages: Sequence[MessageText]
     spec: SpecFields
+    attachments: NotRequired[list[Attachment]]
+    """Those of all the thread's messages so far, which a new volume lacks."""
     traceparent: NotRequired[str]
 
 

@@ -9,7 +9,7 @@ from sandboxd.store.tables.housekeeping import outbox
 from sandboxd.store.tables.sandboxes import sandboxes
 from sandboxd.store.tables.storage import log_sizes
 from sandboxd.store.tables.threads import events, messages, threads, turns
-from sandboxd.store.work import blobs, carried
+from sandboxd.store.work import attachments, blobs, carried
 
 _EVENTS_AT_ONCE = 2000
 
@@ -30,6 +30,8 @@ def remove_some_of_tree(tx: Tx, root_id: str) -> bool:
     thread_id = tx.execute(deepest).scalar()
     if thread_id is None:
         return False
+    if attachments.remove_some(tx, thread_id):
+        return True
     own = events.c.thread_id == thread_id
     first = tx.execute(select(events.c.seq).where(own).order_by(events.c.seq).limit(1)).scalar()
     if first is not None:

@@ -3,7 +3,16 @@
 import os
 
 SPAN_EVENTS = frozenset(
-    {"thread.created", "turn.settled", "model.call", "tool.finished", "sandbox.step", "failover", "check.finished"}
+    {
+        "thread.created",
+        "turn.settled",
+        "model.call",
+        "mcp.call",
+        "tool.finished",
+        "sandbox.step",
+        "failover",
+        "check.finished",
+    }
 )
 """The events that end a span. While export is on, the store gives each an outbox row."""
 

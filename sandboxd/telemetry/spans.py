@@ -9,7 +9,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sandboxd.rules.event_types import Failover, ModelCalled, ThreadCreated, ToolFinished, ToolStarted, TurnSettled
+from sandboxd.rules.event_types import (
+    Failover,
+    McpCalled,
+    ModelCalled,
+    ThreadCreated,
+    ToolFinished,
+    ToolStarted,
+    TurnSettled,
+)
 from sandboxd.rules.ids import span_id
 from sandboxd.rules.trees.thread import Event, Thread
 from sandboxd.telemetry import SPAN_EVENTS
@@ -92,6 +100,8 @@ class _Builder:
                 self._settled(event, fields)
             case "model.call":
                 self._model_call(event, fields)
+            case "mcp.call":
+                self._mcp_call(event, fields)
             case "tool.started" | "tool.finished":
                 self._tool(event, fields)
             case "sandbox.step":
@@ -207,6 +217,13 @@ class _Builder:
         span = self._add(event, "model", f"chat {model}", attributes, call["duration"])
         if call.get("failure"):
             self._fail(span, call["failure"], call.get("detail"))
+
+    def _mcp_call(self, event: Event, call: McpCalled) -> None:
+        method, tool = ("tools/list", None) if call["tool"] is None else ("tools/call", _word(call["tool"]))
+        attributes = {"mcp.method.name": method, "gen_ai.tool.name": tool, "sandboxd.mcp.server": call["server"]}
+        span = self._add(event, "tool", f"{method} {tool or call['server']}", attributes, call["duration"])
+        if call["failure"]:
+            self._fail(span, call["failure"], call["detail"])
 
     def _tool(self, event: Event, fields: ToolStarted | ToolFinished) -> None:
         turn = self._turns.get(event.turn)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path
 from sandboxd.api.deps import IdempotencyKey, ThePlane, Who, thread_to
 from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.plane import Plane
-from sandboxd.control.requests import Dollars, Request, Seconds, Text, once
+from sandboxd.control.requests import Attachments, Dollars, Request, Seconds, Text, once
 from sandboxd.control.spend import storage
 from sandboxd.control.threads import reading
 from sandboxd.control.threads import thread_actions as control
@@ -18,6 +18,10 @@ router = APIRouter()
 
 class NewMessage(Request):
     text: Text
+    attachments: Attachments = []
+    """Files for the agent. Images are also shown to the model."""
+    now: bool = False
+    """Interrupt what the agent is doing, a running tool included, so that it reads this at once."""
     wait: bool = False
     """The parent is about to wait on this child, so its notice is held from now."""
 
@@ -77,10 +81,8 @@ async def tell(
 ) -> Accepted:
     """Steers a running turn, answers an open question, or starts the next turn."""
     key = once(who, f"tell {grant.id}", idempotency_key, body)
-    return Accepted(
-        thread_id=grant.id,
-        message_id=await control.tell(plane.trees, plane.space, grant, body.text, key, body.wait),
-    )
+    sent = await control.tell(plane.trees, plane.space, grant, body.text, key, body.wait, body.attachments, body.now)
+    return Accepted(thread_id=grant.id, message_id=sent)
 
 
 @router.post("/threads/{id}/stop")

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 from sandboxd.control.checks.schemas import Attempt
 from sandboxd.control.event_schema import for_pydantic, type_name
 from sandboxd.control.sandboxes.lifecycle import lock_as_keeper
+from sandboxd.control.threads import attachments
 from sandboxd.control.trees import Trees
 from sandboxd.errors import Conflict
 from sandboxd.link.session import Unchecked
@@ -44,7 +45,7 @@ _SHAPES: dict[str, TypeAdapter[RunnerEvent]] = {
 }
 _REPORT: TypeAdapter[Report] = TypeAdapter(for_pydantic(Report))
 _BATCH = TypeAdapter(_Batch)
-_LOG_ONLY = ("output", "tool.started", "tool.finished")
+_LOG_ONLY = ("output", "tool.started", "tool.finished", "tool.image")
 
 
 Answers = Mapping[Attempt, checking.Validated]
@@ -107,6 +108,8 @@ def _apply(
         case "check.ended":
             if current:
                 checking.check_ended(tree, thread, event | {"output": _encodable(event["output"]) or ""})
+        case "tool.image":
+            attachments.keep_tool_image(tree, thread, event, report["at"], turn)
         case "model.call":
             if thread.where == "local":  # Elsewhere the gateway counts.
                 call = _self_reported(catalog, event)

@@ -1,5 +1,6 @@
 """Turns a stored command into what its runner is sent: the thread's spec, and the text of its messages."""
 
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,7 +12,8 @@ from sandboxd.control.threads import agent_definitions
 from sandboxd.control.threads.agent_library import AgentLibrary
 from sandboxd.errors import Problem
 from sandboxd.models.catalog import Catalog
-from sandboxd.rules.event_types import LogEvent
+from sandboxd.rules import mcp_tools
+from sandboxd.rules.event_types import Attachment, LogEvent
 from sandboxd.rules.ids import span_id
 from sandboxd.rules.link_messages import CommandBody, CommandHead, CommandOp, CommandParams, MessageText, SpecFields
 from sandboxd.rules.sandboxes.sandbox import Project
@@ -19,6 +21,7 @@ from sandboxd.rules.trees import attempts, checking, prompts
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import events, projects, threads
 from sandboxd.store.base import Tx
+from sandboxd.store.work import attachments
 
 _RETOLD = ("failover", "sandbox.rebuilt")
 """After these, a harness does not know the thread so far."""
@@ -35,6 +38,8 @@ class StoredCommand:
     thread: Thread | None = None
     """Set for a turn, a steer or a check whose attempt still runs."""
     messages: tuple[MessageText, ...] = ()
+    attachments: Sequence[Attachment] = ()
+    """For a turn, those of all its thread's messages."""
     project: Project | None = None
     builtin_subagents: bool = True
     takes_over: bool = False
@@ -57,15 +62,32 @@ def load(tx: Tx, command_id: int, op: CommandOp, thread_id: str, body: CommandBo
     for seq in body.get("kept", ()):
         if thread.is_agent and logged[seq]["type"] == "message":
             texts[seq] = prompts.kept(texts[seq])
-    messages = tuple(MessageText(id=str(seq), text=text) for seq, text in texts.items())
+    files = attachments.of_thread(tx, thread_id, from_tools=False) if op == "turn" else []
+    messages = tuple(_message(logged[seq], text, files, logged.values()) for seq, text in texts.items())
     stamp = thread_tokens.stamp(tx, thread)
     if op != "turn" or not thread.is_agent:
-        return StoredCommand(command_id, op, body, thread_id, thread, messages, token_stamp=stamp)
+        return StoredCommand(command_id, op, body, thread_id, thread, messages, files, token_stamp=stamp)
     builtin = preferences.builtin_subagents(tx, thread.user, thread.provider)
     project, takes_over = projects.find(tx, thread.project_id), any(e["type"] == "failover" for e in logged.values())
     agent = identity.agent(tx, thread) if project and project.delegates_to else None
     others = tuple(sorted(projects.names(tx, agent.projects).values())) if agent else ()
-    return StoredCommand(command_id, op, body, thread_id, thread, messages, project, builtin, takes_over, stamp, others)
+    return StoredCommand(
+        command_id, op, body, thread_id, thread, messages, files, project, builtin, takes_over, stamp, others
+    )
+
+
+def _message(event: LogEvent, text: str, all_files: list[Attachment], beside: Iterable[LogEvent]) -> MessageText:
+    """A message for the runner. One that tells the thread so far has the files of the messages that it tells of."""
+    message = MessageText(id=str(event["seq"]), text=text)
+    if event["type"] == "message":
+        message["urgency"] = "now" if event.get("now") else "soon"
+        message["attachments"] = event.get("attachments", [])
+    elif event["type"] == "question":
+        message["urgency"] = "soon"
+    elif event["type"] in _RETOLD:
+        sent = [file for other in beside if other["type"] == "message" for file in other.get("attachments", ())]
+        message["attachments"] = [file for file in all_files if file not in sent]
+    return message
 
 
 def _text(tx: Tx, thread: Thread, event: LogEvent, beside: list[int]) -> str:
@@ -109,6 +131,7 @@ async def params_of(signer: Signer, library: AgentLibrary, command: StoredComman
         "turn": body["turn"],
         "attempt": body["attempt"],
         "messages": command.messages,
+        "attachments": list(command.attachments),
         "spec": await _spec(signer, library, thread, command),
         "traceparent": traceparent,
     }
@@ -162,6 +185,10 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, command: 
             command.project and command.project.web_tools and not local and (role and role.tools) is None
         ),
         "fork_of": thread.parent_id if thread.side else None,
+        "foreground_seconds": library.config.limits.foreground_seconds,
+        "mcp": {
+            name: {"url": f"/mcp/{name}"} for name in mcp_tools.servers(command.project, thread, library.config.mcp)
+        },
         "acp": route.acp,
         "takes_over": command.takes_over,
         "can_fail_over": len(thread.pool) > len(thread.tried) + 1,

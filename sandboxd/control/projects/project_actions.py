@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields, replace
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ from sandboxd.control.auth import authorize
 from sandboxd.control.projects import secrets
 from sandboxd.control.requests import MOST_LINES, NewProject, ProjectChange, ProjectSettings
 from sandboxd.errors import Conflict, Invalid, TooLarge
-from sandboxd.rules import access, host_patterns
+from sandboxd.rules import access, host_patterns, mcp_tools
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.sandbox import Project
@@ -54,6 +54,15 @@ def _require_within_limits(project: Project) -> None:
     for env in (project.env, *(service.env for service in project.services.values())):
         if sum(len(f"{name}={value}".encode()) for name, value in env.items()) > LARGEST_VARIABLES:
             raise TooLarge("too_large", f"the variables of a project or a service may take {LARGEST_VARIABLES} bytes")
+
+
+def require_known_mcp(configured: Collection[str], who: Principal, request: ProjectSettings) -> None:
+    """Refuse an MCP server that the configuration does not name."""
+    entries = [*(request.mcp or ()), *(request.add_mcp if isinstance(request, ProjectChange) else ())]
+    if unknown := {mcp_tools.server_of(entry) for entry in entries} - {*configured}:
+        access.require_admin(who, "give projects MCP servers")
+        name, known = min(unknown), ", ".join(configured) or "none"
+        raise Invalid("unknown_mcp", f"the server's configuration has no [mcp.{name}]; its MCP servers: {known}")
 
 
 async def add(store: Store, workspaces: Workspaces, who: Principal, request: NewProject) -> Project:
@@ -102,6 +111,7 @@ async def change(
             wanted.delegates_to = _ids(tx, who, request.delegates_to)
         gone, more = _ids(tx, who, request.remove_delegates_to), _ids(tx, who, request.add_delegates_to)
         wanted.delegates_to = [id for id in _edited(wanted.delegates_to, gone, more, str) if id != project.id]
+        wanted.mcp = _edited(wanted.mcp, request.remove_mcp, request.add_mcp, str)
         wanted.env = _without(wanted.env, request.remove_env) | added.env
         wanted.services = _without(wanted.services, request.remove_services) | added.services
         _require_within_limits(wanted)

@@ -7,14 +7,14 @@ from sandboxd.control.auth import thread_tokens
 from sandboxd.control.auth.signing import Signer
 from sandboxd.control.links.lender import LinkLender
 from sandboxd.control.projects import submodules
-from sandboxd.control.spend import charging, quotas, reserving
+from sandboxd.control.spend import charging, mcp_policy, quotas, reserving
 from sandboxd.control.spend.ledger import Ledger
 from sandboxd.control.work import push_policy
 from sandboxd.control.work.trust import StoredPushLog
 from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.errors import Forbidden, Unauthorized
-from sandboxd.gateway.base import Caller, EgressGrant, ModelCall
-from sandboxd.rules.event_types import EgressRefused
+from sandboxd.gateway.base import Caller, EgressGrant, McpCaller, ModelCall
+from sandboxd.rules.event_types import EgressRefused, McpCalled
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.trees.thread import Thread
@@ -34,13 +34,17 @@ class StoredGatewayPolicy:
         thread = threads.find(tx, thread_tokens.named_by(self._signer, token) or "")
         return thread if thread and thread.sandbox_id == sandbox_id else None
 
+    def _admitted(self, tx: Tx, sandbox_id: str, token: str) -> Thread:
+        thread = self._thread(tx, sandbox_id, token)
+        if thread is None:
+            raise Unauthorized("bad_token", "this is not the token of a thread in this sandbox")
+        reserving.require_running(thread)
+        quotas.admit(tx, self._ledger.limits, thread.user, thread.project_id, spends=False)
+        return thread
+
     async def admit(self, sandbox_id: str, token: str) -> Caller:
         def look(tx: Tx) -> Caller:
-            thread = self._thread(tx, sandbox_id, token)
-            if thread is None:
-                raise Unauthorized("bad_token", "this is not the token of a thread in this sandbox")
-            reserving.require_running(thread)
-            quotas.admit(tx, self._ledger.limits, thread.user, thread.project_id, spends=False)
+            thread = self._admitted(tx, sandbox_id, token)
             project = projects.find(tx, thread.project_id)
             return Caller(
                 thread.id,
@@ -66,6 +70,13 @@ class StoredGatewayPolicy:
 
     async def record(self, caller: Caller, call: ModelCall) -> None:
         await self._ledger.store.write(charging.record, self._ledger, caller, call)
+
+    async def admit_mcp(self, sandbox_id: str, token: str, server: str) -> McpCaller:
+        store = self._ledger.store
+        return await store.read(lambda tx: mcp_policy.caller(tx, self._admitted(tx, sandbox_id, token), server))
+
+    async def record_mcp(self, caller: McpCaller, call: McpCalled) -> None:
+        await self._ledger.store.write_unsynced(mcp_policy.record, self._ledger.trees, caller, call)
 
     def _place(self, tx: Tx, sandbox_id: str) -> tuple[Sandbox, Project | None]:
         sandbox = sandboxes.get(tx, sandbox_id)

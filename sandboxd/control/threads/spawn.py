@@ -9,7 +9,7 @@ from sandboxd.control.checks import defaults, schemas
 from sandboxd.control.requests import Contract, Spawn
 from sandboxd.control.sandboxes import machines
 from sandboxd.control.spend import quotas, storage
-from sandboxd.control.threads import placement, start_point
+from sandboxd.control.threads import attachments, placement, start_point
 from sandboxd.control.threads.model_choice import ModelChoice, choose_model
 from sandboxd.control.threads.spawn_parts import SpawnParts
 from sandboxd.control.threads.thread_actions import check_size
@@ -86,6 +86,9 @@ async def _spawn(
         choice = await choose_model(parts.library, request, user, project, local=destination.where == "local")
     if contract and choice.entries[0]["provider"] == SHELL:
         raise Invalid("contract", "a shell thread would run a contract as commands; give it only a prompt")
+    if request.attachments and not ((request.prompt or contract) and destination.where):
+        raise Invalid("attachment", "attachments go with a first message; give a prompt, and a provider that runs one")
+    incoming = await attachments.receive(parts.space, request.attachments)
     thread_id = new_id("th")
     schema = None if request.answer_schema is None else await schemas.accept(request.answer_schema)
     if (schema or request.check) and destination.where is None:
@@ -131,7 +134,7 @@ async def _spawn(
                     raise Conflict("sandbox_removed", f"sandbox {destination.sandbox.id} is being removed")
                 spawning.join(tree, thread, above)
                 if text and thread.provider != EXTERNAL:
-                    messages.tell(tree, thread, text, above if who.thread else None)
+                    incoming.tell(tree, thread, text, above if who.thread else None)
             if request.wait and who.thread:
                 messages.hold(tree, thread, messages.EXPECTED, messages.HOLD_SECONDS)
         return [thread.id, "reused"] if reused else [thread.id]

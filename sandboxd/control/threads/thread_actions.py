@@ -1,16 +1,18 @@
 """What callers do to a thread that exists."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 
 from pydantic import JsonValue
 
 from sandboxd.config.limits import LimitsConfig
 from sandboxd.control.auth.authorize import ThreadGrant
+from sandboxd.control.requests import NewAttachment
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.spend import storage
 from sandboxd.control.spend.space import StorageSpace
+from sandboxd.control.threads import attachments
 from sandboxd.control.trees import Trees
 from sandboxd.control.waiting import until
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
@@ -49,16 +51,22 @@ async def tell(
     text: str,
     key: idempotency.Key | None = None,
     wait: bool = False,
+    files: Sequence[NewAttachment] = (),
+    now: bool = False,
 ) -> str:
     """Send a message to a thread, and return the message's id."""
     who, thread = grant.who, grant.require("message")
     check_size(space.limits, text)
+    if now and not thread.is_agent:
+        raise Invalid("now", f"thread {thread.id} runs no agent, so it has no tool to interrupt; stop it instead")
+    incoming = await attachments.receive(space, files)
 
     def accept(tx: Tx) -> list[str]:
         with trees.locked(tx, thread.root_id) as tree:
             target = tree.live(thread.id)
             storage.admit(tx, space, thread.user)
-            message = messages.tell(tree, target, text, tree.live(who.thread.id) if who.thread else None)
+            sender = tree.live(who.thread.id) if who.thread else None
+            message = incoming.tell(tree, target, text, sender, now=now)
             if wait and who.thread and who.thread.id == thread.parent_id:
                 messages.hold(tree, target, messages.EXPECTED, messages.HOLD_SECONDS)
         return [message.id]

@@ -124,6 +124,8 @@ class Project:
     """Whether the repository's devcontainer.json is used."""
     agent_config: bool = True
     """Whether agents load the repository's own configuration for them."""
+    mcp: list[str] = field(default_factory=list)
+    """The gateway's MCP servers that its agents get, each as `SERVER` or `SERVER/TOOL`."""
     adopts_submodules: bool = False
     """It dates from before private submodules had to be named, and those that it lists have yet to be."""
     revision: int = 0

@@ -1,9 +1,10 @@
 """What people and threads say to a thread, and the waits that hold a message back."""
 
 import json
+from collections.abc import Sequence
 
 from sandboxd.errors import Conflict, Invalid, TooMany
-from sandboxd.rules.event_types import ChildAsked, MessageAccepted
+from sandboxd.rules.event_types import Attachment, ChildAsked, MessageAccepted
 from sandboxd.rules.trees import budgets, prompts
 from sandboxd.rules.trees.settling import withdraw_question
 from sandboxd.rules.trees.thread import EXTERNAL, Message, Thread
@@ -18,7 +19,15 @@ HOLD_SECONDS = 20.0
 _SHORT_BYTES = 4096
 
 
-def tell(tree: Tree, thread: Thread, text: str, sender: Thread | None) -> Message:
+def tell(
+    tree: Tree,
+    thread: Thread,
+    text: str,
+    sender: Thread | None,
+    attachments: Sequence[Attachment] = (),
+    *,
+    now: bool = False,
+) -> Message:
     """Accept a message from `sender`, or from a person. It answers the thread's question, if one is open."""
     if sender is None:
         budgets.renew(tree, thread)
@@ -43,7 +52,17 @@ def tell(tree: Tree, thread: Thread, text: str, sender: Thread | None) -> Messag
         "sender": "thread" if sender else "person",
         "sender_id": sender.id if sender else None,
     }
-    return tree.post(thread, "answer" if answers else "message", sender, event)
+    if answers:
+        answer = tree.post(thread, "answer", sender, event)
+        if not attachments:
+            return answer
+        # `thread ask` prints only the answer's text, so its files follow by themselves.
+        event["text"] = "Files for the answer." if thread.is_agent else ":"
+    elif now:
+        event["now"] = True
+    if attachments:
+        event["attachments"] = list(attachments)
+    return tree.post(thread, "message", sender, event)
 
 
 def tell_as_system(tree: Tree, thread: Thread, text: str) -> None:

@@ -42,6 +42,8 @@ class Permissions:
     """A thread of another project started it, or an ancestor of it."""
     delegates: list[str] | None = None
     """The agents that it may start; None is any."""
+    mcp: list[str] | None = None
+    """Its part of its project's MCP servers and tools; None is all."""
 
 
 @dataclass(kw_only=True)

@@ -66,6 +66,7 @@ projects = Table(
     Column("services", _ServicesJson(), nullable=False, server_default="{}"),
     Column("devcontainer", Boolean, nullable=False, server_default=false()),
     Column("agent_config", Boolean, nullable=False, server_default=true()),
+    Column("mcp", Json, nullable=False, server_default="[]"),
     Column("adopts_submodules", Boolean, nullable=False, server_default=false()),
     required("revision", Integer),
     Column("used_at", Double),

@@ -20,7 +20,7 @@ threads = Table(
         for name in ("parent_span_id", "where", "cwd", "slug", "key", "model", "thinking", "agent", "reason", "waiting")
     ),
     *(required(name, Json) for name in ("title", "pinned", "pool", "holds", "tried", "causes", "warned")),
-    *(Column(name, Json) for name in ("delegates", "detail", "question")),
+    *(Column(name, Json) for name in ("delegates", "mcp", "detail", "question")),
     *(
         required(name, Boolean)
         for name in ("leaf", "read_only", "side", "done", "halted", "estimated", "self_reported")

@@ -71,6 +71,15 @@ class Writer:
         tx.execute(blob_parts.insert(), {"blob_id": self.id, "number": number, "data": data})
 
 
+def put(tx: Tx, user: str, content: bytes) -> str:
+    """Write a small blob in one go. It is claimed from the start, so its writer must remove it."""
+    blob_id = new_id("bl")
+    tx.execute(blobs.insert(), {"id": blob_id, "user": user, "size": len(content)})
+    for number, start in enumerate(range(0, len(content), _PART)):
+        tx.execute(blob_parts.insert(), {"blob_id": blob_id, "number": number, "data": content[start : start + _PART]})
+    return blob_id
+
+
 async def read(store: Store, blob_id: str) -> AsyncIterator[bytes]:
     def part(tx: Tx, number: int) -> bytes | None:
         query = select(blob_parts.c.data).where(blob_parts.c.blob_id == blob_id, blob_parts.c.number == number)

@@ -1,0 +1,1 @@
+"""MCP through the gateway: the administrator's servers, at `/mcp/NAME`."""
