@@ -17,7 +17,7 @@ from benchmarks.rig import Rig
 GROUPS = {
     "table": "starts.start starts.burst checkouts.fresh checkouts.tests delegation.shared delegation.delegate "
     "overheads.command overheads.logs overheads.gateway overheads.cli footprints.memory",
-    "width": "history.history crowd.crowd checkouts.repositories",
+    "width": "history.history searches.search crowd.crowd checkouts.repositories",
     "interfaces": "interfaces.sdk interfaces.mcp interfaces.transfers",
     "cluster": "cluster.kubernetes",
 }

@@ -34,7 +34,7 @@ usage, audit, user list, token list, quota list
 """
 
 
-def _seed(rig):
+def seed_store(rig):
     """A store with two real trees of ten threads, one of them archived, whose sandboxes are gone."""
     with rig.serve(NOTHING_AHEAD) as server:
         for archived in (False, True):
@@ -49,7 +49,7 @@ def _seed(rig):
     return server.data_dir / "sandboxd.db"
 
 
-def _multiply(seed, threads, data_dir):
+def multiply(seed, threads, data_dir, events_each=_EVENTS_EACH):
     """Write a store that holds the seed many times over, with each thread's log filled up with output."""
     data_dir.mkdir()
     with closing(sqlite3.connect(data_dir / "sandboxd.db")) as store, closing(sqlite3.connect(seed)) as source:
@@ -59,9 +59,9 @@ def _multiply(seed, threads, data_dir):
         store.execute(
             "INSERT INTO events (thread_id, seq, type, turn, line) SELECT id, n, 'output', turn, json_object('seq', n,"
             " 'type', 'output', 'at', '2026-01-01T00:00:00Z', 'turn', turn, 'stream', 'stdout', 'text', 'another line')"
-            f" FROM threads, ({count.format(_EVENTS_EACH)}) WHERE n > last_seq"
+            f" FROM threads, ({count.format(events_each)}) WHERE n > last_seq"
         )
-        store.execute("UPDATE threads SET last_seq = max(last_seq, ?)", [_EVENTS_EACH])
+        store.execute("UPDATE threads SET last_seq = max(last_seq, ?)", [events_each])
         for table in ("threads", "turns", "events", "sandboxes", "daily_spend", "audit"):
             columns = [column[1] for column in store.execute(f"PRAGMA table_info({table})")]
             store.execute(f"CREATE TEMP TABLE seed_{table} AS SELECT * FROM {table} ORDER BY 1, 2")
@@ -83,7 +83,7 @@ def _copied(column):
 @contextmanager
 def _running(rig, seed, threads, repository):
     """A server on such a store, with one live tree, and the ways to time it."""
-    with rig.serve(NOTHING_AHEAD, partial(_multiply, seed, threads)) as server:
+    with rig.serve(NOTHING_AHEAD, partial(multiply, seed, threads)) as server:
         server.post("/projects", name="history", repo=repository)
         root = server.spawn(provider="external", project="history")
         child = server.run("echo done", parent_id=root["id"])
@@ -119,7 +119,7 @@ def _running(rig, seed, threads, repository):
 
 def history(rig):
     """Endpoints and commands with 100,000 threads and 10 million events in the store."""
-    seed, repository = _seed(rig), rig.origin.repository("history", 30)
+    seed, repository = seed_store(rig), rig.origin.repository("history", 30)
     with _running(rig, seed, _SMALL, repository) as small, _running(rig, seed, _LARGE, repository) as large:
         rest(10)
         for name, (sample, rounds) in large.items():
