@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sandboxd.checkouts import setup_files
 from sandboxd.checkouts.git import Git
 from sandboxd.errors import Conflict, Invalid
 
@@ -71,13 +72,21 @@ class Checkout:
         bases = sorted(known | set(git.present(tips.values())))
         not_pushed = ["HEAD", *(f"^{sha}" for sha in bases)]
         commits = git.lines("log", "--no-show-signature", "--format=%h %s", "--stdin", stdin=not_pushed) if head else []
-        changes = git.lines("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none")
+        changes = self._changes()
 
         upstream = (git.ask("config", f"branch.{self.branch}.merge") or "").removeprefix("refs/heads/")
         ref = next((name for name in (self.branch, upstream) if name in branches), None)
         if head and not commits and not (ref and git.is_ancestor(head, tips[ref])):
             ref = next((name for name, sha in branches.items() if sha == head), head)  # pushed under another name
         return PushStatus(ref, bases, _some("commit", commits) + _some("uncommitted", changes))
+
+    def _changes(self) -> list[str]:
+        """Lines of `git status`, less what set-up wrote."""
+        status = ("status", "--porcelain", "--ignore-submodules=none")
+        if not (from_setup := setup_files.untouched(self.git)):
+            return self.git.lines(*status, "--untracked-files=normal")
+        entries = self.git.lines(*status, "-z", "--no-renames", "--untracked-files=all")
+        return [entry for entry in entries if entry[0] not in " ?" or entry[3:] not in from_setup]
 
 
 def _some(kind: str, lines: list[str]) -> list[str]:

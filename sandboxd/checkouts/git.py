@@ -20,8 +20,10 @@ class Git:
     def using(self, **env: str) -> "Git":
         return Git(self.root, **self._own | env)
 
-    def run(self, *args: str, stdin: Iterable[str] | BufferedReader = (), stdout: IO[bytes] | None = None) -> str:
-        """Runs git. `stdin` is lines, or a file."""
+    def run(
+        self, *args: str, stdin: Iterable[str] | BufferedReader = (), stdout: IO[bytes] | None = None, end: str = "\n"
+    ) -> str:
+        """Runs git. `stdin` is a file, or lines that each get `end`."""
         env = {name: value for name, value in os.environ.items() if name not in _LOCATING}
         try:
             done = subprocess.run(
@@ -29,9 +31,7 @@ class Git:
                 cwd=self.root,
                 env=env | {"GIT_OPTIONAL_LOCKS": "0"} | self._own,
                 stdin=stdin if isinstance(stdin, BufferedReader) else None,
-                input=None
-                if isinstance(stdin, BufferedReader)
-                else os.fsencode("".join(f"{line}\n" for line in stdin)),
+                input=None if isinstance(stdin, BufferedReader) else os.fsencode("".join(line + end for line in stdin)),
                 stdout=stdout or subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )

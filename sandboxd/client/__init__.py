@@ -2,12 +2,13 @@
 
 from sandboxd.client.api import Unreachable
 from sandboxd.client.client import Client, Sandbox
-from sandboxd.client.records import Event, ExecResult, Output, Project, Usage
+from sandboxd.client.records import Environment, Event, ExecResult, Output, Project, Usage
 from sandboxd.client.threads import Thread, Unfinished, WaitTimeout
 from sandboxd.client.waiting import as_done
 
 __all__ = [
     "Client",
+    "Environment",
     "Event",
     "ExecResult",
     "Output",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from sandboxd.client.api import Api, without_none
-from sandboxd.client.records import ExecResult, Project, Record
+from sandboxd.client.records import Environment, ExecResult, Project, Record
 from sandboxd.client.threads import Thread, once
 from sandboxd.errors import NotFound
 
@@ -191,6 +191,14 @@ class Client(Api):
 
     def projects(self, *, repo: str | None = None) -> Iterator[Project]:
         return map(Project, self.pages("/projects", repo=repo))
+
+    def environment(self, project: str) -> Environment:
+        """The project's most recently built or cloned environment, with its set-up's log."""
+        return Environment(self.get("/projects/{}/environment", project))
+
+    def reset_environment(self, project: str) -> None:
+        """Drops the project's environments, so that set-up next runs from nothing."""
+        self.request("DELETE", "/projects/{}/environment", project)
 
     def set_secret(self, project: str, name: str, value: str, *, setup_only: bool | None = None) -> None:
         """Sets a project's secret variable.

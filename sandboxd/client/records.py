@@ -93,6 +93,19 @@ class Project(Record):
     services: dict[str, ServiceOptions]
     devcontainer: bool
     agent_config: bool
+    environment: str
+
+
+class Environment(Record):
+    """What a project's set-up last made. `state` is `none`, `building`, `ready` or `failed`."""
+
+    state: str
+    id: str | None
+    ref: str | None
+    commit: str | None
+    created_at: str | None
+    detail: str | None
+    log: str
 
 
 class Diff(Record):

@@ -30,6 +30,8 @@ class SandboxConfig(Section):
     """Most sandboxes awake at once; more wait in line."""
     spares: int = 2
     """Ready sandboxes kept for the default image. Each recently used project gets one more. 0 turns spares off."""
+    environments: Literal["auto", "copy"] = "auto"
+    """How a sandbox gets what set-up made. `auto` clones a volume where the engine can; `copy` always unpacks it."""
     warm_harnesses: bool = True
     """Start harnesses ahead where a thread is likely to need one: beside an agent that may delegate, and in spares."""
     harness_idle_seconds: PositiveFloat = 300

@@ -74,7 +74,7 @@ class Plane:
         self.lender = lender = LinkLender(store, replica, signer, self.keepers)
         policy = StoredGatewayPolicy(signer, self.ledger, saves, lender)
         self.gateway = gateway = Gateway(config, policy, catalog, workspaces)
-        provision = ProvisionParts(config, store, trees, workspaces, gateway, vault, saves)
+        provision = ProvisionParts(config, store, trees, workspaces, gateway, vault, saves, runtime)
         connection = ConnectionParts(
             config, store, trees, workspaces, gateway, catalog, signer, vault, space, library, tunnels
         )

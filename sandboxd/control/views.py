@@ -10,6 +10,7 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.event_types import Verdict
 from sandboxd.rules.ids import timestamp
+from sandboxd.rules.sandboxes.environment import ProjectState
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox, SandboxState
 from sandboxd.rules.sandboxes.services import Service
 from sandboxd.rules.trees.attempts import name_of
@@ -206,8 +207,11 @@ class ProjectView(View):
     services: dict[str, Service]
     devcontainer: bool
     agent_config: bool
+    environment: ProjectState
+    """The state of the environment that was last built or cloned."""
     created_at: str
 
 
-def project_view(project: Project) -> ProjectView:
-    return ProjectView.model_validate({**vars(project), "created_at": timestamp(project.created_at)})
+def project_view(project: Project, environment: ProjectState) -> ProjectView:
+    derived = {"created_at": timestamp(project.created_at), "environment": environment}
+    return ProjectView.model_validate(vars(project) | derived)

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from sandboxd.runner.context import Context
 
+CHANGES = "/run/sandboxd/changes"
+"""Where a clone of an environment sees the files that are its own."""
 ANY_MARK = range(2**63)
 TICK = 2.0
 GROWTH = 8 * 2**20  # what a sandbox that is over its limit may still write, so that it can be cleaned up
@@ -40,7 +42,8 @@ class Disk:
         if fresh or self._size is None:
             self._bound()
             with suppress(OSError, ValueError, IndexError):  # at the process limit, the last figure stands
-                _, said = await self._context.processes.tool("du", "-skx", str(self._context.settings.root))
+                own = CHANGES if os.path.isdir(CHANGES) else str(self._context.settings.root)
+                _, said = await self._context.processes.tool("du", "-skx", own)
                 self._size, self._grown = int(said.splitlines()[-1].split()[0]) * 1024, 0
         return self._size or 0
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from sandboxd.runner.exports import Exports
 from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.settings import Settings
 from sandboxd.runner.tunnels import Tunnels
@@ -34,6 +35,7 @@ class Environment:
         self._tunnels = tunnels
         self._project: dict[str, str] = {}
         self.secrets = Secrets()
+        self.exports = Exports(settings.exports)
         self._base = dict(os.environ)
         self._base["PATH"] = f"{settings.bundle / 'bin'}:{os.environ.get('PATH', os.defpath)}"
         self._base["SANDBOXD_URL"] = tunnels.url("api")
@@ -67,11 +69,15 @@ class Environment:
                 path.with_suffix(".new").write_text(_gitconfig(hello.get("git") or {}, self._tunnels.url("gateway")))
                 path.with_suffix(".new").replace(path)
 
-    def anonymous(self, home: Path, cwd: Path, attended: bool = False) -> dict[str, str]:
-        """The environment of a process that belongs to no thread yet."""
+    def anonymous(self, cwd: Path, *, attended: bool = False, exported: bool = True) -> dict[str, str]:
+        """The environment of a process that belongs to no thread yet, with what set-up `exported`."""
         env = {**self._base, "PWD": str(cwd)} | ({} if attended else UNATTENDED)
         if self._settings.isolated:
+            home, ours = self._settings.home, f"{self._settings.bundle / 'bin'}:"
             env |= {"HOME": str(home), "PATH": f"{env['PATH']}:{home}/.local/bin"}
+            if exported:
+                env |= self.exports.over(env)
+            env["PATH"] = env["SANDBOXD_PATH"] = ours + env["PATH"].replace(ours, "")
         return env
 
     def identity(self, user: str, token: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sandboxd.errors import Problem
 from sandboxd.rules.event_types import RunnerEvent
-from sandboxd.runner import memory
+from sandboxd.runner import home, memory
 from sandboxd.runner.context import Context
 from sandboxd.runner.log.journal import Journal
 from sandboxd.runner.processes import Child, Piped
@@ -18,8 +18,8 @@ from sandboxd.runner.system import LiveProcess
 def _spellings(folder: Path, *, local: bool) -> list[str]:
     """The absolute paths by which a command would name this folder."""
     paths = [folder, real := folder.resolve()]
-    if local and real.is_relative_to(home := Path.home().resolve()):
-        paths += [start / real.relative_to(home) for start in map(Path, ("~", "$HOME", "${HOME}"))]
+    if local and real.is_relative_to(users := Path.home().resolve()):
+        paths += [start / real.relative_to(users) for start in map(Path, ("~", "$HOME", "${HOME}"))]
     return [str(path) for path in paths]
 
 
@@ -46,6 +46,7 @@ class HarnessHost:
         self.read_only = False
         self.off_limits: list[str] = []
         self._protected: list[Path] = []
+        self._own_home = self.folder / "home"
         self._copy = settings.copies / self.folder.name
 
     @property
@@ -54,7 +55,9 @@ class HarnessHost:
 
     @property
     def env(self) -> Mapping[str, str]:
-        env = self._context.environment.anonymous(self.folder / "home", self.cwd) | self.variables
+        env = self._context.environment.anonymous(self.cwd) | self.variables
+        if not self.local and self._own_home.exists():
+            env["HOME"] = str(self._own_home)
         if self.read_only and self.local:  # the machine's own may hold the protected folder
             env["TMPDIR"] = str(self.folder / "tmp")
         if not self.local:
@@ -64,16 +67,22 @@ class HarnessHost:
     def state_of(self, thread_id: str) -> Path:
         return (self._settings.homes / thread_id).resolve() / "state"
 
-    async def prepare(self, cwd: str | None, read_only: bool) -> None:
+    async def prepare(self, cwd: str | None, read_only: bool, *, own_home: bool = False) -> None:
+        """`own_home` is for a harness that keeps its configuration and conversations in its home folder."""
         settings = self._settings
         self.cwd, self.read_only = settings.folder(cwd), read_only
-        for name in ("state", "tmp" if self.local else "home"):
+        for name in ("state", "tmp") if self.local else ("state",):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
+        # A thread from before homes were shared keeps its own too.
+        if not self.local and (own_home or read_only or self._own_home.exists()):
+            home.link_into(self._own_home, settings.home)
         # On someone's own machine only read-only roles are confined: Landlock would also disable their sudo.
         self._protected = [] if self.local else [settings.spool, settings.bundle.parent]
         if read_only:
             checkout = settings.checkout_of(self.cwd)
-            self._protected.append(checkout)
+            # Or it could leave a line in ~/.gitconfig, say, for a sibling that can write to run.
+            shared = [] if self.local else [settings.home, settings.exports, settings.root / "local"]
+            self._protected += [checkout, *shared]
             if not self._context.system.landlock:
                 self.off_limits = _spellings(checkout, local=self.local)
                 await self._refresh_copy(checkout)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from sandboxd.errors import Invalid, Unavailable
 from sandboxd.link.remote import SIZE, Frame, Sink, frames, send
 from sandboxd.link.session import Stream
-from sandboxd.runner import memory
+from sandboxd.runner import home, memory
 from sandboxd.runner.context import Context
 from sandboxd.runner.log.masking import OutputMasker
 from sandboxd.runner.log.scrub import Secrets
@@ -60,8 +60,6 @@ class Job:
 class Jobs:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._home = context.settings.homes / "exec"
-        self._home.mkdir(exist_ok=True)
         self.marks: set[int] = set()  # of those that are running
 
     @asynccontextmanager
@@ -71,13 +69,17 @@ class Jobs:
         cwd = context.settings.folder(params.get("cwd"))
         mark = context.system.mark_of(os.urandom(12).hex())
         given = dict(params.get("env") or {})
-        env = context.environment.anonymous(self._home, cwd, attended=bool(tty))
-        env |= context.environment.identity(params.get("proxy") or "exec", given.pop("SANDBOXD_PROXY_TOKEN", ""))
+        setup, token = params.get("proxy") == "setup", given.pop("SANDBOXD_PROXY_TOKEN", "")
+        env = context.environment.anonymous(cwd, attended=bool(tty), exported=not setup)
+        env |= context.environment.identity(params.get("proxy") or "exec", token)
         if own_secrets := json.loads(given.pop("SANDBOXD_SETUP_SECRETS", "{}")):
             context.environment.secrets = Secrets([*context.environment.secrets.values, *own_secrets.values()])
             env |= own_secrets
         env |= {"SANDBOXD_GATEWAY_URL": context.tunnels.url("gateway"), "SANDBOXD_BUNDLE": str(context.settings.bundle)}
         env |= given | context.system.mark_env(mark)
+        dump = context.settings.spool / "exported"
+        if setup:
+            env["SANDBOXD_EXPORTS"] = str(dump)
 
         def start(*how: Any) -> Child:
             return context.system.start_marked(mark, partial(context.processes.start, params["argv"], cwd, env, *how))
@@ -86,11 +88,17 @@ class Jobs:
         self.marks.add(mark)
         try:
             yield job
+            if setup and dump.exists():
+                proxy = context.tunnels.url("proxy").removeprefix("http://")
+                context.environment.exports.record(dump.read_bytes(), env, [token, proxy, *own_secrets.values()])
+                home.prepare(context.settings, after_setup=True)
         except BaseException:
             await asyncio.shield(context.background(context.processes.end([mark], grace=0)))
             raise
         finally:
             self.marks.discard(mark)
+            if setup:
+                dump.unlink(missing_ok=True)
             if job.stdin:
                 job.stdin.close()
             for pipe in job.outputs:
@@ -173,7 +181,8 @@ class Jobs:
                     sinks = _masking(self._context.environment.secrets, sinks)
                 code = await race(failure_of(_listen(stream, job)), job.finish(*sinks))
                 if setup and (names := await self._end_leftovers(job)):
-                    await sinks[0](f"sandboxd: ended what set-up left running: {', '.join(names)}\n".encode())
+                    advice = "What must keep running belongs in the project's --start, or in a --service."
+                    await sinks[0](f"sandboxd: ended what set-up left running: {', '.join(names)}. {advice}\n".encode())
             for sink in sinks:
                 await sink(b"")
             note = self._memory_note(code, kills)

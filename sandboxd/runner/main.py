@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sandboxd.link.session import Calls, Link, Streams
+from sandboxd.runner import home
 from sandboxd.runner.context import Context
 from sandboxd.runner.disk import Disk
 from sandboxd.runner.isolation import reaches
@@ -195,6 +196,8 @@ async def run(links: AsyncIterator[Link], settings: Settings) -> None:
     # Confined processes cannot add to the root, only to what it holds when they start.
     for folder in (settings.homes, settings.copies, settings.spool / "sent", "cache", "local"):
         (settings.root / folder).mkdir(exist_ok=True)
+    if settings.isolated:
+        home.prepare(settings)
     runner = Runner(context)
     context.background(_compile_cli(context))
     try:

@@ -24,6 +24,8 @@ class Settings:
         self.bypass_permissions = bypass_permissions
         self.folders = [folder.resolve() for folder in folders]
         self.homes = root / "homes"
+        self.home = root / "home"
+        self.exports = root / "exports.json"
         self.spool = root / "spool"
         self.copies = root / "copies"
 

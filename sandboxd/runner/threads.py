@@ -141,7 +141,7 @@ class Thread:
         self._give_variables(spec, command.get("traceparent"))
         if not (self._harness and host.live):
             self._harness = harnesses.create(spec, host)
-        await host.prepare(spec.cwd, spec.read_only)
+        await host.prepare(spec.cwd, spec.read_only, own_home=spec.acp is not None)
         self._prompted.set()
         messages = command["messages"]
         return await self._harness.run([m["id"] for m in messages], "\n\n".join(m["text"] for m in messages))

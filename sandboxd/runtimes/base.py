@@ -22,6 +22,8 @@ class SandboxSpec:
     image: str
     credential: str = field(repr=False)
     """What a sandbox that dials out shows to the control plane. It is good for that one sandbox."""
+    environment: str | None = None
+    """What `freeze` has kept, of which a new volume is to be a clone. Unavailable("environment_lost") if it is gone."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,15 @@ class Runtime(Protocol):
 
     async def remove(self, id: str) -> None:
         """End every process and delete the volume."""
+
+    async def freeze(self, id: str, environment: str) -> bool:
+        """Copy a running sandbox's volume, less its private folders. False if this runtime cannot clone such a copy."""
+
+    async def environments(self) -> set[str]:
+        """Every environment of which `freeze` has left something, whole or not."""
+
+    async def remove_environment(self, environment: str) -> bool:
+        """Delete what `freeze` made. False, with nothing deleted, while a clone of it exists, awake or asleep."""
 
     async def stats(self, id: str) -> Stats:
         """What the sandbox uses now."""

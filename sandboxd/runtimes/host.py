@@ -68,6 +68,16 @@ class HostRuntime:
         self._asleep.discard(id)
         await self.dialins.hang_up(id, dial.LEAVE)
 
+    async def freeze(self, id: str, environment: str) -> bool:
+        """Return False: a machine runs no set-up."""
+        return False
+
+    async def environments(self) -> set[str]:
+        return set()
+
+    async def remove_environment(self, environment: str) -> bool:
+        return True
+
     async def stats(self, id: str) -> Stats:
         return {}
 

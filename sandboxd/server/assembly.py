@@ -15,6 +15,7 @@ from sandboxd.config.base import read_secret
 from sandboxd.control import retention
 from sandboxd.control.auth.identity import Authenticator
 from sandboxd.control.auth.keys import load_signer
+from sandboxd.control.environments import collecting
 from sandboxd.control.plane import Plane
 from sandboxd.control.projects import submodules
 from sandboxd.control.sandboxes import reconcile, spares, supervisor
@@ -49,6 +50,7 @@ def _services(plane: Plane) -> list[Service]:
         partial(timers.run_timers, plane.trees),
         partial(indexing.keep_indexing, plane.store),
         partial(reconcile.reconcile, plane.store, plane.runtime),
+        partial(collecting.collect, plane.store, plane.runtime),
         partial(retention.remove_old_trees, plane.store, plane.config.limits),
         partial(storage.keep_measuring, plane.space),
         partial(unmeasured_volumes.measure_near_quota, plane.config, plane.lender),

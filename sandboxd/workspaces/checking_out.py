@@ -27,6 +27,11 @@ _CONFIG = """\
 	url = "{url}"
 	fetch = +refs/heads/*:refs/remotes/origin/*
 """
+_TRACKING = """\
+[branch "{name}"]
+	remote = origin
+	merge = "refs/heads/{name}"
+"""
 _FOLDERS = ("hooks", "info", "objects/info", "objects/pack", "refs/heads", "refs/tags")
 
 
@@ -58,12 +63,16 @@ async def place(link: Link, mirror: Mirror, source: Source, branch: str) -> None
 
 def _texts(repo: str, listing: Listing, *, new: bool) -> dict[str, bytes]:
     names = {name.replace(HEADS, "refs/remotes/origin/", 1): sha for name, sha in listing.refs.items()}
+    if listing.default in listing.branches:  # As in a clone.
+        names[f"{HEADS}{listing.default}"] = listing.branches[listing.default]
     refs = lines(f"{sha} {name}" for name, sha in sorted(names.items()))
     texts = {"packed-refs": refs, "sandboxd/refs": refs}
     if listing.default:
         texts["refs/remotes/origin/HEAD"] = lines([f"ref: refs/remotes/origin/{listing.default}"])
     if new:
-        texts |= {"config": _CONFIG.format(url=repo).encode(), "HEAD": b"ref: refs/heads/sandboxd-unborn\n"}
+        tracking = _TRACKING.format(name=listing.default.replace('"', '\\"')) if listing.default else ""
+        config = os.fsencode(_CONFIG.format(url=repo) + tracking)
+        texts |= {"config": config, "HEAD": b"ref: refs/heads/sandboxd-unborn\n"}
     return texts | {"sandboxd/state": lines([listing.state])}  # last, so that it vouches for the rest
 
 

@@ -13,6 +13,19 @@ from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces.in_sandbox import PRELUDE, step
 
 _HOMES = "/sandbox/homes"
+# Of the shared home folder, only what came after set-up is saved. Status 1 means only that a file changed meanwhile.
+_PACK_HOMES = f"""
+cd /sandbox
+{{ [ ! -e spool/home-since ] || find home ! -type d -cnewer spool/home-since -print0; }} |
+  tar -czf - --transform 's,^home/,./.home/,S' --null -T - -C {_HOMES} . || [ $? = 1 ]
+"""
+_UNPACK_HOMES = f"""
+tar -C {_HOMES} --no-overwrite-dir -xzf -
+if [ -d {_HOMES}/.home ]; then
+  cp -a --remove-destination {_HOMES}/.home/. /sandbox/home/ || true
+  rm -rf {_HOMES}/.home
+fi
+"""
 _COMMAND = ("sandboxd", "sandbox", "snapshot")
 _LARGEST_ANSWER = 16 * 2**20
 _BEGIN = """
@@ -96,11 +109,8 @@ async def restore(link: Link, saved: AsyncIterable[bytes], *, self_contained: bo
 
 
 async def pack_homes(link: Link, into: Sink) -> None:
-    # Status 1 means only that a file changed meanwhile.
-    argv = ["sh", "-c", f"tar -C {_HOMES} -czf - . || [ $? = 1 ]"]
-    await step(link, argv, "save_failed", "Cannot save the conversations", into=into)
+    await step(link, ["sh", "-ec", _PACK_HOMES], "save_failed", "Cannot save the conversations", into=into)
 
 
 async def unpack_homes(link: Link, saved: AsyncIterable[bytes]) -> None:
-    argv = ["tar", "-C", _HOMES, "--no-overwrite-dir", "-xzf", "-"]
-    await step(link, argv, "checkout", "Cannot restore the conversations", stdin=saved)
+    await step(link, ["sh", "-ec", _UNPACK_HOMES], "checkout", "Cannot restore the conversations", stdin=saved)

@@ -1,5 +1,6 @@
 """The control plane's one way into this package."""
 
+import asyncio
 import shutil
 from collections.abc import AsyncIterable, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
 from sandboxd.rules.link_messages import GitSettings
 from sandboxd.rules.sandboxes.source import Source
-from sandboxd.workspaces import checking_out, in_sandbox, saving
+from sandboxd.workspaces import checking_out, in_sandbox, saving, setup
 from sandboxd.workspaces.git import Git
 from sandboxd.workspaces.remotes import resolving
 from sandboxd.workspaces.remotes.git_hosts import GitHosts
@@ -22,6 +23,7 @@ from sandboxd.workspaces.remotes.repository_access import RepositoryAccess
 from sandboxd.workspaces.remotes.urls import normalize, repo_key
 from sandboxd.workspaces.slots import Slots
 
+_DIGESTS_KEPT = 256
 _FOLDER_FILES = 500
 _FOLDER_FILE_BYTES = 256 * 1024
 
@@ -36,6 +38,8 @@ class Workspaces:
         shutil.rmtree(directory / "scratch", ignore_errors=True)  # What a killed server left.
         self._urls = [host.url for host in self.hosts.all]
         self._mirrors: dict[tuple[str, bool], Mirror] = {}
+        self._inputs: dict[tuple[str, str], str] = {}
+        self._digesting = asyncio.Lock()
 
     def normalize(self, repo: str) -> str:
         return normalize(repo, self._urls)
@@ -63,6 +67,19 @@ class Workspaces:
         await checking_out.place(link, self.mirror(source.repo), source, branch)
         if carry:
             await saving.carry(link, carry)
+
+    async def setup_inputs(self, source: Source, commit: str, command: str, *, ask_remote: bool) -> str:
+        """A digest of the files of `commit` that a set-up command depends on."""
+        mirror, key = self.mirror(source.repo), (commit, command)
+        if ask_remote or key not in self._inputs:
+            await (mirror.refresh() if ask_remote else mirror.reach(source.state))
+            if not await mirror.obtain(commit):
+                raise Problem("checkout", f"the commit {commit} is no longer there")
+        async with self._digesting:
+            self._inputs[key] = digest = self._inputs.get(key) or await setup.digest_inputs(mirror, commit, command)
+            if len(self._inputs) > _DIGESTS_KEPT:
+                del self._inputs[next(iter(self._inputs))]
+            return digest
 
     async def save(self, link: Link, source: Source | None, into: Sink) -> None:
         await saving.pack(link, source, into, everything=True, lasting=True)

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import json
+import os
 import re
 import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -12,7 +13,10 @@ from importlib.resources import files
 from sandboxd.errors import Problem
 from sandboxd.link import remote
 from sandboxd.link.session import Link
+from sandboxd.workspaces import saving
+from sandboxd.workspaces.git import GitFailed
 from sandboxd.workspaces.in_sandbox import Tail, step
+from sandboxd.workspaces.remotes.mirror import Mirror
 
 _MANIFESTS = """
 package.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml pnpm-workspace.yaml .pnpmfile.cjs yarn.lock
@@ -36,7 +40,8 @@ _BUILDS = (
     r"|maturin|scikit.build|mesonpy|[Cc]ython|ext.modules|build\.hooks|editable *= *false|\{ *path *="
     r"|^ *(\.|file:)|@ *file:"
 )
-_CHECK = """
+_BUILDERS = ("*package.json", "*pyproject.toml", "*requirements*.txt")
+_CHECK = f"""
 marks=.git/sandboxd command=$1 builds=$2 did='' old='' new=''
 shift 2
 [ ! -s $marks/files ] || read -r new <$marks/files
@@ -44,7 +49,7 @@ shift 2
 if [ "$did" = "$command" ]; then
   [ "$old" != "$new" ] || exit 0
   if git diff --quiet "$old" "$new" -- "$@"; then
-    git grep -qE "$builds" "$new" -- '*package.json' '*pyproject.toml' '*requirements*.txt'
+    git grep -qE "$builds" "$new" -- {shlex.join(_BUILDERS)}
     [ $? != 1 ] || exit 0
   fi
 fi
@@ -53,9 +58,11 @@ exit 1
 """
 _COMPARE = 'base=$1; shift; read -r now <.git/sandboxd/files && git diff --quiet "$base" "$now" -- "$@"'
 _INSTALLATION = files(__package__).joinpath("installation.sh").read_text()
+_WRAPPER = files(__package__).joinpath("setup.bash").read_text()
+_LEFT_RUNNING = re.compile(r"sandboxd: (ended what set-up left running: .*)\n?\Z")
+# Unlike pip, uv leaves compiling to the first import, which every clone would do again.
+_SHARED = {"UV_COMPILE_BYTECODE": "1"}
 # Refreshing the index now spares a later move, or the agent's first `git status`, from reading every file.
-# Unlike pip, uv leaves compiling to the first import, which would be in the thread's first test run.
-_AHEAD = {"UV_COMPILE_BYTECODE": "1"}
 _RECORD = """
 read -r at <.git/sandboxd/files && echo "$1 $at" >.git/sandboxd/setup
 git update-index -q --refresh
@@ -86,6 +93,24 @@ def inputs(command: str) -> list[str] | None:
     return [*_ANYWHERE, *named]
 
 
+async def digest_inputs(mirror: Mirror, commit: str, command: str) -> str:
+    """Digest the files of a commit that `command` depends on, by the rule that `is_current` applies in a sandbox."""
+    git, pathspecs = mirror.git, inputs(command)
+    if pathspecs is not None:
+        try:
+            await git.run(mirror.path, "grep", "-qE", _BUILDS, commit, "--", *_BUILDERS)
+        except GitFailed:  # No manifest builds the repository's code.
+            nothing = await git.run(mirror.path, "hash-object", "-t", "tree", "--stdin")
+            listed = await git.run(mirror.path, "diff-tree", "-r", "-z", nothing, commit, "--", *pathspecs)
+            return hashlib.sha256(os.fsencode(listed)).hexdigest()
+    return await git.run(mirror.path, "rev-parse", f"{commit}^{{tree}}")
+
+
+def left_running(log: str) -> str | None:
+    """The runner's last line, if it names processes that it had to end."""
+    return found[1] if (found := _LEFT_RUNNING.search(log[-2000:])) else None
+
+
 def _digest(command: str) -> str:
     return hashlib.sha256(command.encode()).hexdigest()
 
@@ -109,11 +134,11 @@ async def run(
     *,
     token: str = "",
     secrets: Mapping[str, str] | None = None,
-    ahead: bool = False,
+    shared: bool = False,
 ) -> None:
     """Runs the command, and ends what it leaves running.
 
-    `token` is its proxy credential, and `secrets` are variables that it alone gets. `ahead` says that nobody waits.
+    `token` is its proxy credential, and `secrets` are variables that it alone gets. A `shared` result will be cloned.
     """
     tail, decoder = Tail(), codecs.getincrementaldecoder("utf-8")("replace")
 
@@ -122,14 +147,15 @@ async def run(
         if text := decoder.decode(data):
             await on_output(text)
 
-    # With -e, a failed line of a longer script is not hidden by the lines after it.
-    argv = ["sh", "-c", 'exec "$(command -v bash || echo sh)" -ec "$1" 2>&1', "setup", command]
-    env = {"SANDBOXD_PROXY_TOKEN": token, **(_AHEAD if ahead else {})}
+    argv = ["sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$1" setup "$2"', "setup", _WRAPPER, command]
+    env = {"SANDBOXD_PROXY_TOKEN": token, **(_SHARED if shared else {})}
+    await saving.ask(link, "before-setup")
     if secrets:
         env["SANDBOXD_SETUP_SECRETS"] = json.dumps(secrets)
     if status := await remote.run(link, argv, env=env, proxy="setup", on_stdout=output):
         raise Problem("setup", f"The set-up command ended with status {status}.\n{tail.last_lines()}".strip())
     await link.call("exec", {"argv": ["sh", "-c", _RECORD, "setup", _digest(command)]})
+    await saving.ask(link, "after-setup")
 
 
 @asynccontextmanager

@@ -40,7 +40,7 @@ async def box(sandbox_options, docker_client, sandbox_image):
     try:
         with pytest.MonkeyPatch.context() as patch:
             environment = {**launch.environment(), "SANDBOXD_LANDLOCK": landlock}
-            patch.setattr(launch, "environment", lambda: environment)
+            patch.setattr(launch, "environment", lambda **_: environment)
             await box.runtime.start(box.spec)
         await box.reattach()
         yield box

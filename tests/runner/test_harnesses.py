@@ -34,7 +34,8 @@ async def test_a_spare_becomes_its_threads_own_and_rests_without_ending_its_jobs
     assert not await box.busy()
 
     await box.link.call("hello", {**box.hello, "harness_idle_seconds": 0.5})
-    facts = "echo $SANDBOXD_THREAD_ID $SANDBOXD_TOKEN $API_SECRET $HTTPS_PROXY $TRACEPARENT $HOME"
+    facts = "echo $SANDBOXD_THREAD_ID $SANDBOXD_TOKEN $API_SECRET $HTTPS_PROXY $TRACEPARENT"
+    facts += " $(readlink -f /sandbox/homes/$SANDBOXD_THREAD_ID)"
     job = (
         "nohup sleep 608 >/dev/null 2>&1 &" if provider != "codex" else "setsid -f sleep 608 >/dev/null 2>&1; sleep .2"
     )

@@ -113,13 +113,12 @@ async def test_the_runner_is_out_of_reach(box):
     assert await box.sh("echo alive") == "alive\n"
 
 
-async def test_each_thread_has_its_own_home_and_a_hidden_environment(box):
+async def test_threads_share_a_home_and_each_has_a_hidden_environment(box):
     first = await box.run("sleep 605 & echo $HOME $! $SANDBOXD_THREAD_ID $SANDBOXD_PROJECT_ID $PWD $TRACEPARENT")
     home, pid, *rest = first["output"].split()
     assert rest == [first["thread"], "p1", "/workspace", f"00-{'a' * 32}-{1:016x}-01"]
     second = await box.run(f"touch ~/a && mv ~/a /workspace/moved && echo $HOME; cat /proc/{pid}/environ")
-    assert second["output"].startswith("/sandbox/homes/")
-    assert home not in second["output"]
+    assert home == second["output"].split()[0] == (await box.sh("echo $HOME")).strip() == "/sandbox/home"
     assert "Permission denied" in second["output"]
     await box.stop(first["thread"])
 

@@ -24,3 +24,13 @@ async def test_a_read_only_role_sees_the_present_workspace_and_cannot_change_it(
 
     await box.sh("echo three >a")
     assert (await box.run("cat a b", turn["thread"], read_only=True))["output"] == "three\ntwo\n"
+
+
+async def test_a_read_only_role_reads_the_shared_home_and_plants_nothing_there(box):
+    await box.sh("mkdir -p ~/.config/git; echo shared > ~/.config/tool; echo '# none' > ~/.bashrc")
+    plant = "echo planted > ~/.gitconfig; mkdir ~/.config/fish"
+    if box.info["landlock"]:
+        plant += "; for to in ~/.bashrc ~/.config/git/config /sandbox/local/x; do echo planted >> $to; done"
+    turn = await box.run(f"cat ~/.config/tool ~/.bashrc; {plant}; cat ~/.gitconfig", read_only=True)
+    assert turn["output"].startswith("shared\n# none\n") and turn["output"].endswith("planted\n")
+    assert await box.sh("grep -rl planted ~ /sandbox/local; ls ~/.config") == "git\ntool\n"

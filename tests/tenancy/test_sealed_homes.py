@@ -14,7 +14,7 @@ def test_homes_are_encrypted_and_a_lost_key_blocks_no_work(start_server, repo):
     server.post("/projects", repo=str(repo), name="shop")
     server.call("PUT", "/projects/shop/secrets/NPM_TOKEN", json={"value": VALUE})
     thread = server.run("env > ~/seen; head -c 3000000 /dev/urandom > ~/large; echo kept > work", project="shop")
-    sums = server.exec(thread, "cksum /sandbox/homes/*/home/large")["stdout"]
+    sums = server.exec(thread, "cksum ~/large")["stdout"]
 
     def rebuilt(command):
         server.tell(thread, command)
@@ -27,7 +27,7 @@ def test_homes_are_encrypted_and_a_lost_key_blocks_no_work(start_server, repo):
     assert len(stored) > 3_000_000 and VALUE.encode() not in stored
     with pytest.raises(gzip.BadGzipFile):
         gzip.decompress(stored)
-    assert rebuilt("grep NPM_TOKEN ~/seen; cksum /sandbox/homes/*/home/large") == f"NPM_TOKEN=***\n{sums}"
+    assert rebuilt("grep NPM_TOKEN ~/seen; cksum ~/large") == f"NPM_TOKEN=***\n{sums}"
 
     server.delete(f"/sandboxes/{thread['sandbox_id']}")
     (server.data_dir / "secrets.key").write_text("another key")

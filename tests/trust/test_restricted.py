@@ -10,7 +10,7 @@ from tests.workspaces.rig import Clone, inside
 
 # Lengths, since a log masks the values.
 LOOK = "echo secrets=${#SECRET}${#PACKAGE_TOKEN}"
-EVERYWHERE = "cat /proc/[0-9]*/environ 2>/dev/null | tr '\\0' '\\n'; env; cat installed/*"
+EVERYWHERE = "cat /proc/[0-9]*/environ 2>/dev/null | tr '\\0' '\\n'; env; grep -rah deploy- /sandbox /run/sandboxd"
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,13 @@ def family(server, thread):
 
 
 def test_no_descendant_gets_a_secret_whatever_it_spawns(server, gitea, shop):
-    gitea.commit(shop.repo, {"setup.sh": shop.script("main") + "echo $SECRET > installed/written\n"})
+    gitea.commit(
+        shop.repo,
+        {
+            "setup.sh": shop.script("main")
+            + "echo $SECRET | tee installed/written ~/written /tmp/written; export COPY=$SECRET\n"
+        },
+    )
     assert SECRET in inside(server, shop.run("true"), "cat installed/written")
     spare, (number, head, _) = shop.spare(), shop.outside_pull_request()
     other = server.post("/projects", repo=shop.repo.url, name=f"{shop.name}-other")["name"]

@@ -29,17 +29,17 @@ def test_an_agents_script_is_not_run_when_it_is_carried_restored_or_found_on_a_v
     server.containers(parent["sandbox_id"])[0].kill()
     eventually(lambda: server.get(f"/sandboxes/{parent['sandbox_id']}")["state"] == "asleep")
     assert shown(parent) == ["main", "2"] and server.events(parent, "sandbox.rebuilt")
-    assert shop.outside.heard == [f"main/{BOTH}"] * 3
+    assert shop.outside.heard == [f"main/{BOTH}"]
 
 
-def test_a_lost_volume_is_set_up_anew(server, shop):
+def test_a_lost_volume_is_cloned_anew(server, shop):
     thread = shop.run(shop.rewrite("agent"))
     server.containers(thread["sandbox_id"])[0].remove(force=True)
     eventually(lambda: server.get(f"/sandboxes/{thread['sandbox_id']}")["state"] == "asleep")
     server.volumes(thread["sandbox_id"])[0].remove()
     server.tell(thread, "cat installed/by")
     assert server.output(server.wait(thread))["text"] == "main\n"
-    assert shop.outside.heard == [f"main/{BOTH}"] * 2
+    assert shop.outside.heard == [f"main/{BOTH}"]
 
 
 @pytest.mark.parametrize("how", ["git push", "thread pr"])

@@ -114,18 +114,13 @@ def test_a_spare_moves_to_the_current_commit_and_sets_up_again_only_if_it_must(s
     for change, sets_up in [({"README": "two"}, False), ({"package.json": '{"name": "renamed"}'}, True)]:
         waiting, commit = eventually(spare), gitea.commit(repo, change)
         thread = completed(server, "git status -s; git rev-parse HEAD origin/main; git branch", project=project)
-        assert thread["text"].split() == [commit, commit, "*", f"sandboxd/{waiting}"]
+        assert thread["text"].split() == [commit, commit, "main", "*", f"sandboxd/{waiting}"]
         assert any(event["stream"] == "setup" for event in server.events(thread, "output")) == sets_up
 
 
-def test_only_a_spare_takes_the_time_to_compile_what_uv_installs(start_server, github, repo):
-    server = start_server({"github": github, "sandbox": {"spares": 1}})
+def test_a_build_takes_the_time_to_compile_what_uv_installs(server, repo):
     project = server.post("/projects", repo=repo.url, setup='echo "compile=$UV_COMPILE_BYTECODE" >>/tmp/runs')["id"]
-    assert completed(server, "cat /tmp/runs", project=project)["text"] == "compile=\n"
-    spare = (project, None, "ready")
-    listed = lambda: server.get("/sandboxes", spares=True)["items"]  # noqa: E731
-    eventually(lambda: spare in [(s["project_id"], s["user"], s["state"]) for s in listed()])
-    assert completed(server, "cat /tmp/runs", project=project)["text"] == "compile=1\n"
+    assert completed(server, "cat /tmp/runs; echo $UV_COMPILE_BYTECODE", project=project)["text"] == "compile=1\n\n"
 
 
 def test_a_repository_on_the_servers_disk_has_its_submodule_and_lfs_files(server, clone, clones, repo):

@@ -5,16 +5,17 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from sandboxd.api.deps import Cursor, Limit, ThePlane, TheProject, Who
+from sandboxd.control.environments.environment_actions import project_views
 from sandboxd.control.projects import project_actions, submodules
 from sandboxd.control.requests import NewProject, ProjectChange
-from sandboxd.control.views import Items, ProjectView, project_view
+from sandboxd.control.views import Items, ProjectView
 
 router = APIRouter()
 
 
 @router.post("/projects", status_code=201)
 async def add_project(plane: ThePlane, who: Who, body: NewProject) -> ProjectView:
-    return project_view(await project_actions.add(plane.store, plane.workspaces, who, body))
+    return await get_project(plane, await project_actions.add(plane.store, plane.workspaces, who, body))
 
 
 @router.post("/repositories/check")
@@ -32,17 +33,17 @@ async def list_projects(
     cursor: Cursor = None,
 ) -> Items[ProjectView]:
     found = await plane.store.read(project_actions.listing, plane.workspaces, who, repo, limit, cursor)
-    return Items(items=[project_view(project) for project in found.items], next_cursor=found.next_cursor)
+    return Items(items=await plane.store.read(project_views, *found.items), next_cursor=found.next_cursor)
 
 
 @router.get("/projects/{id}")
-async def get_project(project: TheProject) -> ProjectView:
-    return project_view(project)
+async def get_project(plane: ThePlane, project: TheProject) -> ProjectView:
+    return (await plane.store.read(project_views, project))[0]
 
 
 @router.patch("/projects/{id}")
 async def change_project(plane: ThePlane, who: Who, project: TheProject, body: ProjectChange) -> ProjectView:
-    return project_view(await project_actions.change(plane.store, plane.workspaces, who, project, body))
+    return await get_project(plane, await project_actions.change(plane.store, plane.workspaces, who, project, body))
 
 
 @router.delete("/projects/{id}", status_code=204)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import IO
 
+from sandboxd.checkouts import setup_files
 from sandboxd.checkouts.git import Git
 from sandboxd.checkouts.snapshot import MANIFEST, MARKS, PRIVATE, START, Part, gitstate
 from sandboxd.errors import Problem
@@ -64,7 +65,11 @@ def plain_folder(root: str, scratch: str) -> Git:
 
 
 def stage_all(git: Git) -> list[str]:
-    """Like `git add -A`, but takes the files of a nested repository as ordinary ones. Returns those repositories."""
+    """Like `git add -A`, but takes the files of a nested repository as ordinary ones. Returns those repositories.
+
+    What set-up wrote, and nobody has changed or staged, is left out.
+    """
+    left_out = setup_files.index_entries(git)
     nested: list[str] = []
     while found := [
         path
@@ -75,6 +80,8 @@ def stage_all(git: Git) -> list[str]:
             git.run("update-index", "--add", "--replace", "--cacheinfo", "100644", _EMPTY_BLOB, f"{path}.sandboxd-none")
         nested += found
     git.run("add", "-A")
+    if left_out:
+        git.run("update-index", "-z", "--index-info", stdin=left_out, end="\0")
     return nested
 
 

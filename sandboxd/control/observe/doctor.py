@@ -10,6 +10,7 @@ from pydantic import ByteSize
 
 from sandboxd import runtimes
 from sandboxd.config import Config
+from sandboxd.control.environments import environment_actions
 from sandboxd.control.observe.doctor_parts import DoctorParts
 from sandboxd.control.spend import storage
 from sandboxd.control.spend.space import StorageSpace
@@ -19,7 +20,7 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.store import projects, sandboxes
-from sandboxd.store.base import Store
+from sandboxd.store.base import Store, Tx
 from sandboxd.telemetry import export_enabled
 from sandboxd.workspaces import Workspaces
 
@@ -47,8 +48,9 @@ async def running(parts: DoctorParts, who: Principal) -> list[Check]:
         ),
     )
     none = Check("repository", "off", "there is no project; add one with `sandboxd project add REPO`")
+    prepared = await parts.store.read(lambda tx: [_environment(tx, who, each) for each in usable if each.setup])
     stored = [await _attempt("disk", _disk(parts.space)), *await _unsaved(parts.store, who)]
-    return [*engine, *stored, *_keys(parts.catalog), *(repositories or [none]), collector]
+    return [*engine, *stored, *_keys(parts.catalog), *(repositories or [none]), *prepared, collector]
 
 
 async def before_start(config: Config) -> list[Check]:
@@ -125,6 +127,20 @@ async def _unsaved(store: Store, who: Principal) -> list[Check]:
         for sandbox in kept
         if access.reads_sandbox_words(who, sandbox)
     ][:10]
+
+
+def _environment(tx: Tx, who: Principal, project: Project) -> Check:
+    name, found = f"environment {project.name}", environment_actions.latest(tx, project)
+    if found is None:
+        return Check(name, "off", "set-up has not run with these settings; the project's next sandbox runs it")
+    # An operator may not read what set-up printed.
+    said = (found.detail or "").splitlines() if access.may_use_project(who, project.id) else []
+    at, why = f"{found.ref} at {found.commit[:12]}", "; ".join(dict.fromkeys(said[:1] + said[-1:]))
+    if found.state == "failed":
+        log = f"see `sandboxd project environment {project.name} --log`"
+        return Check(name, "failed", "; ".join(filter(None, (f"its build failed on {at}", why, log))))
+    state = "is being built on" if found.state == "building" else "is ready, from"
+    return Check(name, "ok", "; ".join(filter(None, (f"{state} {at}", why))))
 
 
 async def _repository(workspaces: Workspaces, project: Project) -> str:

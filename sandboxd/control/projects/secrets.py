@@ -16,6 +16,7 @@ from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store import projects
 from sandboxd.store import secrets as stored
 from sandboxd.store.base import Tx
+from sandboxd.store.work import environments
 
 SHORTEST = 4
 LARGEST = 32 * 2**10
@@ -44,8 +45,9 @@ def listing(tx: Tx, who: Principal, project: Project) -> list[stored.Secret]:
 
 
 def _changed(tx: Tx, project: Project) -> None:
-    """Retire the project's spare, which has the old secrets, and send its awake sandboxes the new ones."""
+    """Retire the project's spare and environments, which had the old secrets. Its awake sandboxes get the new ones."""
     projects.update(tx, project.id)
+    environments.remove_of_project(tx, project.id)
     tx.publish(topic(project.id))
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 
+from sandboxd.control.environments.choosing import Choice
 from sandboxd.control.links import turn_spec
 from sandboxd.control.links.connection import Connection
 from sandboxd.control.sandboxes import lifecycle, machines, provision
@@ -54,6 +55,8 @@ class Keeper:
         self._committing = asyncio.Lock()
         self._failures = 0
         self._busy = False
+        self._choice: Choice | None = None
+        """What its volume is to start as, until that volume is prepared."""
 
     def ask_to_sleep(self) -> None:
         """Have the sandbox sleep now if it is idle, since others wait for its room."""
@@ -132,10 +135,13 @@ class Keeper:
         return True
 
     async def _start(self, sandbox: Sandbox) -> Link:
-        async with provision.step(self._parts.trees, sandbox, "start"):
-            await self._runtime.start(
-                SandboxSpec(sandbox.id, sandbox.image, self._parts.signer.sign("link", sandbox.id))
-            )
+        choice = self._choice = self._choice or await provision.choose_volume(self._parts.provision, sandbox)
+        credential, environment = self._parts.signer.sign("link", sandbox.id), choice.frozen_id if choice else None
+        async with (
+            provision.step(self._parts.trees, sandbox, "start"),
+            provision.cloning(self._parts.provision, choice),
+        ):
+            await self._runtime.start(SandboxSpec(sandbox.id, sandbox.image, credential, environment))
             return await self._runtime.connect(sandbox.id)
 
     async def _unless_discarded(self, work: Awaitable[Link | None]) -> Link | None:
@@ -178,7 +184,10 @@ class Keeper:
                     if connection.greeted_as and connection.greeted_as.user != sandbox.user:
                         _, project = await connection.greet(sandbox)
                     await self._mark_busy(sandbox.user is not None)
-                    await self._unless_discarded(provision.prepare(self._parts.provision, link, sandbox, project))
+                    choice, self._choice = self._choice, None
+                    await self._unless_discarded(
+                        provision.prepare(self._parts.provision, link, sandbox, project, choice)
+                    )
                     await self._store.write(lifecycle.become_ready, self._parts.trees, sandbox)
                     self.used_at = time.monotonic()
                     continue
@@ -244,6 +253,7 @@ class Keeper:
                 await self._store.write(machines.mark_offline, self._parts.trees, sandbox, problem.message)
             return
         if isinstance(problem, provision.NeedsNewVolume):
+            self._choice = None
             await self._runtime.remove(sandbox.id)
             return await self._store.write(lifecycle.apply, sandbox, sandbox_states.replace_volume)
         logger.info("sandbox %s: %s", sandbox.id, problem.message)

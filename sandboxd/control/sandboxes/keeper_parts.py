@@ -10,6 +10,7 @@ from sandboxd.control.sandboxes.runtimes import Runtimes
 from sandboxd.control.trees import Trees
 from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.gateway.server import Gateway
+from sandboxd.runtimes import Runtime
 from sandboxd.store.base import Store
 from sandboxd.workspaces import Workspaces
 
@@ -23,6 +24,7 @@ class ProvisionParts:
     gateway: Gateway
     vault: Vault
     saves: WorkStorage
+    runtime: Runtime
 
 
 @dataclass(frozen=True)

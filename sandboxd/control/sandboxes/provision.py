@@ -1,23 +1,32 @@
 """Fills a sandbox's volume before its first turn."""
 
+import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from sandboxd.control.environments import build_log, choosing, freezing
+from sandboxd.control.environments.choosing import Choice
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.sandboxes.keeper_parts import ProvisionParts
-from sandboxd.control.sandboxes.setup_command import SetUp
+from sandboxd.control.sandboxes.setup_command import SetUp, show
 from sandboxd.control.trees import Trees
 from sandboxd.control.work import carried, restoring, trust
-from sandboxd.errors import Problem
+from sandboxd.errors import Invalid, Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.event_types import SandboxStep
 from sandboxd.rules.sandboxes import sandbox_states
+from sandboxd.rules.sandboxes.environment import LOST, Environment, recipe
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.sandboxes.source import Source
-from sandboxd.store.work import blobs
+from sandboxd.store import projects
+from sandboxd.store.work import blobs, environments
+from sandboxd.workspaces import setup
 
+logger = logging.getLogger(__name__)
+
+_WAITING = "sandboxd: another sandbox is running this set-up; see `sandboxd project environment {project} --log`\n"
 _CURRENT_SECONDS = 2
 """For this long, the answer that a spawn got from the remote stands."""
 
@@ -34,7 +43,7 @@ async def step(trees: Trees, sandbox: Sandbox, name: str, *, quiet: bool = False
     try:
         yield
     except Problem as problem:
-        if problem.code != "capacity":
+        if problem.code not in ("capacity", "new_volume"):
             await log(problem.code)
         raise
     if sandbox.user and not quiet:
@@ -42,35 +51,91 @@ async def step(trees: Trees, sandbox: Sandbox, name: str, *, quiet: bool = False
 
 
 class NeedsNewVolume(Problem):
-    """Set-up must run on a volume that untrusted code has been on. It holds no work, so it is to be replaced."""
+    """The volume holds no work and is to be replaced: set-up needs a clean one, or a clone will do better."""
+
+    def __init__(self) -> None:
+        super().__init__("new_volume", "its volume is replaced before set-up")
 
 
-async def prepare(parts: ProvisionParts, link: Link, sandbox: Sandbox, project: Project | None) -> None:
-    """Check out the sandbox's code and run the project's set-up.
+async def choose_volume(parts: ProvisionParts, sandbox: Sandbox) -> Choice | None:
+    """Decide what a sandbox's new volume starts as, waiting for a build if need be. None if it has no set-up to run."""
+    if sandbox.prepared or sandbox.touched or sandbox.kind == "host":
+        return None
+    project = await parts.store.read(projects.find, sandbox.project_id)
+    if not (project and project.setup):
+        return None
+    if sandbox.spool or sandbox.epoch > 1:  # Whatever an earlier start left half made is never built on.
+        await parts.runtime.remove(sandbox.id)
+    async with step(parts.trees, sandbox, "checkout", quiet=True):
+        source = await _starting_point(parts, sandbox, project)
+        image_id = await parts.runtime.check(sandbox.image)
+    wanted = source and await choosing.wanted(parts.workspaces, sandbox, project, source, image_id)
+    while source and wanted:
+        chosen = await choosing.choose(parts.store, sandbox, source, wanted)
+        if isinstance(chosen, Choice):
+            return chosen
+        async with step(parts.trees, sandbox, "setup"):
+            await show(parts, sandbox, _WAITING.format(project=project.name))
+            ended = await choosing.wait_for(parts.store, chosen)
+            if ended and ended.reason == "setup":
+                raise Problem("setup", ended.detail or "")
+        if ended and ended.state == "failed":
+            break
+    return Choice(sandbox.user, source)
+
+
+@asynccontextmanager
+async def cloning(parts: ProvisionParts, choice: Choice | None) -> AsyncIterator[None]:
+    """Drop the chosen environment if its files turn out to be gone, and start over."""
+    try:
+        yield
+    except Problem as problem:
+        if problem.code != LOST or not (choice and choice.clone_of):
+            raise
+        logger.warning("environment %s is dropped: %s", choice.clone_of.id, problem.message)
+        await parts.store.write(environments.remove, [choice.clone_of.id])
+        raise NeedsNewVolume from problem
+
+
+async def prepare(
+    parts: ProvisionParts, link: Link, sandbox: Sandbox, project: Project | None, choice: Choice | None
+) -> None:
+    """Check out the sandbox's code and run the project's set-up, unless its environment has.
 
     Set-up has full access only while all that has been on the volume is trusted. Other code comes after it.
     """
     if sandbox.prepared or sandbox.kind == "host":
         return
-    async with step(parts.trees, sandbox, "checkout", quiet=True):
-        source = await _starting_point(parts, sandbox, project)
     set_up = SetUp(parts, link, sandbox, project.setup) if project and project.setup else None
     if set_up and sandbox.touched and (not sandbox.used or await _is_empty(link)):
-        raise NeedsNewVolume("new_volume", "its volume is replaced before set-up")
+        raise NeedsNewVolume
+    if choice and project:
+        await _make_environment(parts, link, sandbox, project, choice)
+    if choice and choice.user == sandbox.user:
+        source, is_spare = choice.source, False
+    else:
+        async with step(parts.trees, sandbox, "checkout", quiet=True):
+            source, is_spare = await _starting_point(parts, sandbox, project), True
+
+    async def finish_set_up(set_up: SetUp) -> None:
+        if await set_up.is_current():
+            return
+        if is_spare and source and choosing.may_build(sandbox, source):
+            raise NeedsNewVolume  # It is a clone of another environment than this commit's.
+        async with step(parts.trees, sandbox, "setup"):
+            await set_up.run_with_full_access()
 
     if source is None or _is_all_trusted(sandbox, source):
         await _fill(parts, link, sandbox, source)
         if set_up:
-            async with step(parts.trees, sandbox, "setup"):
-                await set_up.run_with_full_access()
+            await finish_set_up(set_up)
         return
 
     base, at_start = source.trusted_commit, False
     if set_up and base and not sandbox.touched:
         if await _check_out_base(parts, link, sandbox, replace(source, commit=base)):
             at_start = base == source.commit
-            async with step(parts.trees, sandbox, "setup"):
-                await set_up.run_with_full_access()
+            await finish_set_up(set_up)
         else:
             base = None
     if sandbox.user is None:
@@ -81,6 +146,47 @@ async def prepare(parts: ProvisionParts, link: Link, sandbox: Sandbox, project: 
     if set_up and not in_use and await set_up.is_outdated(base):
         async with step(parts.trees, sandbox, "setup"):
             await set_up.run_with_agent_access(has_base=base is not None)
+
+
+async def _make_environment(
+    parts: ProvisionParts, link: Link, sandbox: Sandbox, project: Project, choice: Choice
+) -> None:
+    """Unpack the chosen environment if the runtime has not cloned it, and build the one that falls to this sandbox."""
+    if choice.clone_of and choice.clone_of.blob:
+        async with cloning(parts, choice), step(parts.trees, sandbox, "unpack"):
+            await freezing.unpack(parts, link, sandbox, choice.clone_of.blob)
+    if not (choice.build and choice.source):
+        return
+    build = choice.build
+    image_id = await parts.runtime.check(sandbox.image)
+    if not project.setup or build.recipe != recipe(project, image_id, restricted=sandbox.restricted):
+        raise NeedsNewVolume  # The project has just been changed.
+    async with step(parts.trees, sandbox, "checkout", quiet=True):
+        await parts.workspaces.checkout(link, replace(choice.source, commit=build.commit), _branch(sandbox))
+    async with step(parts.trees, sandbox, "setup"):
+        note = await _set_up(parts, link, sandbox, project.setup, build, on_earlier=choice.clone_of is not None)
+    async with step(parts.trees, sandbox, "freeze"):
+        await freezing.freeze(parts, link, sandbox, build, note)
+
+
+async def _set_up(
+    parts: ProvisionParts, link: Link, sandbox: Sandbox, command: str, build: Environment, *, on_earlier: bool
+) -> str | None:
+    """Run a build's set-up, keeping its log. Returns what is worth knowing of one that passed."""
+    try:
+        async with build_log.stored(parts.store, build.id) as log:
+            await SetUp(parts, link, sandbox, command, log.add).run_with_full_access(shared=True)
+    except Problem as problem:
+        if problem.code != "setup":
+            raise
+        if on_earlier and not isinstance(problem, Invalid):  # One that ran out of time would again.
+            await show(
+                parts, sandbox, "sandboxd: set-up failed on top of an earlier one, and runs again from nothing\n"
+            )
+            raise NeedsNewVolume from problem
+        await parts.store.write(freezing.fail, sandbox, build, "setup", problem.message)
+        raise
+    return setup.left_running(log.text)
 
 
 def _is_all_trusted(sandbox: Sandbox, source: Source) -> bool:

@@ -1,7 +1,7 @@
 """Runs a project's set-up command: with full access on trusted code, and with an agent's on any other."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from sandboxd.control.projects import secrets
 from sandboxd.control.sandboxes import lifecycle
@@ -21,22 +21,37 @@ _OUTDATED = (
 _NO_BASE = "This code is not trusted and has no trusted base at hand, so set-up ran with an agent's reach, and failed."
 
 
-class SetUp:
-    def __init__(self, parts: ProvisionParts, link: Link, sandbox: Sandbox, command: str) -> None:
-        self._parts, self._link, self._sandbox, self._command = parts, link, sandbox, command
+async def show(parts: ProvisionParts, sandbox: Sandbox, text: str) -> None:
+    """Add to set-up's output in the logs of the threads that wait for a sandbox."""
+    output = SetupOutput(type="output", stream="setup", text=text)
+    await parts.store.write(lambda tx: lifecycle.log_to_waiting(tx, parts.trees, sandbox.id, output))
 
-    async def run_with_full_access(self) -> None:
-        """Run set-up with its own secrets and any public host. Only trusted code may ever have been on the volume."""
+
+class SetUp:
+    def __init__(
+        self,
+        parts: ProvisionParts,
+        link: Link,
+        sandbox: Sandbox,
+        command: str,
+        on_output: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._parts, self._link, self._sandbox, self._command = parts, link, sandbox, command
+        self._on_output = on_output
+
+    async def is_current(self) -> bool:
+        return await setup.is_current(self._link, self._command)
+
+    async def run_with_full_access(self, *, shared: bool = False) -> None:
+        """Run set-up with its own secrets and any public host. Only trusted code may ever have been on the volume.
+
+        `shared` says that other sandboxes will be cloned from the result.
+        """
         link, sandbox = self._link, self._sandbox
-        if await setup.is_current(link, self._command):
-            return
-        own, ahead = (
-            await self._parts.store.read(secrets.environment, self._parts.vault, sandbox, True),
-            sandbox.user is None,
-        )
+        own = await self._parts.store.read(secrets.environment, self._parts.vault, sandbox, True)
         try:
             with self._parts.gateway.setup_runs.open(sandbox.id) as token:
-                await self._in_time(setup.run(link, self._command, self._show, token=token, secrets=own, ahead=ahead))
+                await self._in_time(setup.run(link, self._command, self._show, token=token, secrets=own, shared=shared))
         except Problem as problem:
             if problem.code == "setup" and sandbox.restricted:
                 raise Problem(
@@ -71,10 +86,8 @@ class SetUp:
             raise Invalid("setup", f"set-up ran for over {limit:g} seconds (sandbox.setup_timeout_seconds)") from None
 
     async def _show(self, text: str) -> None:
-        output = SetupOutput(type="output", stream="setup", text=text)
-        await self._parts.store.write(
-            lambda tx: lifecycle.log_to_waiting(tx, self._parts.trees, self._sandbox.id, output)
-        )
+        self._on_output(text)
+        await show(self._parts, self._sandbox, text)
 
     async def _warn(self, message: str) -> None:
         warning = SetupOutdated(type="setup.outdated", message=message, text=f"[sandboxd] {message}")

@@ -18,6 +18,8 @@ from sandboxd.link.session import Link, LinkClosed
 from sandboxd.runtimes.base import INSTALLATION_LABEL, SANDBOX_LABEL, Observed, SandboxSpec, Stats
 from sandboxd.runtimes.docker import container, limits, oci_runtime, podman
 from sandboxd.runtimes.docker.engine import Attachment, Engine
+from sandboxd.runtimes.docker.freezing import Freezer
+from sandboxd.runtimes.docker.volumes import Volumes
 
 _GREETING_SECONDS = 60
 _KILLED = 137
@@ -40,6 +42,8 @@ class DockerRuntime:
     def __init__(self, config: SandboxConfig, installation: str) -> None:
         self._config, self._installation = config, installation
         self._engine = Engine()
+        self._volumes = Volumes(installation)
+        self._freezer = Freezer(self._engine, self._volumes)
         self._wires: WeakValueDictionary[str, Attachment] = WeakValueDictionary()
         self._changing: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._unattached: set[str] = set()
@@ -71,10 +75,15 @@ class DockerRuntime:
         wanted = container.describe(name, spec.image, labels, handshake.new_key(), self._config, relayed=on_podman)
 
         def create(api: APIClient) -> None:
-            if on_podman:
+            if clone := self._volumes.mounts(api, spec.id, spec.environment):
+                others = [each for each in wanted["HostConfig"]["Mounts"] if each not in clone]
+                wanted["HostConfig"]["Mounts"] = clone + [each for each in others if each["Target"] != launch.ROOT]
+            elif on_podman:
                 podman.make_volumes(api, wanted)
             made = api.create_container_from_config(wanted, name)  # type: ignore[no-untyped-call]
             try:
+                if clone and spec.environment:
+                    self._volumes.finish_clone(api, name, spec.environment)
                 limits.require(limits.dropped(made.get("Warnings") or []), self._config)
             except Unavailable:
                 self._discard(api, spec.id)
@@ -181,6 +190,15 @@ class DockerRuntime:
         self._detach(id)
         await self._change(id, work)
 
+    async def freeze(self, id: str, environment: str) -> bool:
+        return await self._freezer.freeze(id, environment)
+
+    async def environments(self) -> set[str]:
+        return await self._engine.run(self._volumes.frozen)
+
+    async def remove_environment(self, environment: str) -> bool:
+        return await self._engine.run(lambda api: self._volumes.remove_frozen(api, environment))
+
     async def stats(self, id: str) -> Stats:
         def work(api: APIClient) -> Any:
             # Without `one_shot`, which came with API 1.41, the engine takes a second sample a second later.
@@ -209,7 +227,7 @@ class DockerRuntime:
         await self._engine.close()
 
     def _name(self, id: str) -> str:
-        return f"sandboxd.{self._installation}.{id}"
+        return self._volumes.name(id)
 
     def _detach(self, id: str) -> None:
         """Close the attach to this sandbox. One that nobody reads would hang the container's removal."""

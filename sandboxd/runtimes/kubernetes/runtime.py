@@ -91,6 +91,16 @@ class KubernetesRuntime:
         pod = await self._pod(id)
         return [entry["ip"] for entry in pod.get("status", {}).get("podIPs", [])] if pod and _alive(pod) else []
 
+    async def freeze(self, id: str, environment: str) -> bool:
+        """Return False: few storage classes clone a volume quickly, so environments are unpacked."""
+        return False
+
+    async def environments(self) -> set[str]:
+        return set()
+
+    async def remove_environment(self, environment: str) -> bool:
+        return True
+
     async def stats(self, id: str) -> Stats:
         """Return nothing: a pod's use is known to the cluster's own monitoring, not to its API."""
         return {}

@@ -14,11 +14,12 @@ from sandboxd.errors import Invalid
 
 def arguments(parser: ArgumentParser) -> None:
     actions = ["describe", "standing", "pack", "commit", "carry", "restore", "unpack", "lacking"]
+    actions += ["before-setup", "after-setup"]
     parser.add_argument("action", choices=actions)
 
 
 def run(args: Namespace) -> None:
-    from sandboxd.checkouts import checkout
+    from sandboxd.checkouts import checkout, setup_files
     from sandboxd.checkouts.snapshot import Base, applying, packing
 
     if "SANDBOXD_GATEWAY_URL" not in os.environ:
@@ -37,5 +38,8 @@ def run(args: Namespace) -> None:
         packing.commit_all(os.getcwd(), **given)
     elif args.action == "describe":
         print(json.dumps(here and {"remotes": here.remotes, "branch": here.branch, "identity": here.identity}))
+    elif args.action in ("before-setup", "after-setup"):
+        if here:
+            (setup_files.note_before if args.action == "before-setup" else setup_files.note_after)(here.git)
     else:
         print(json.dumps(here and vars(here.standing(**given))))
