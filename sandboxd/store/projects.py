@@ -5,6 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import bindparam, or_, select
 
 from sandboxd.errors import Conflict, NotFound
+from sandboxd.rules.sandboxes.devcontainer import DevContainer
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.rules.users import scopes
 from sandboxd.store import hub
@@ -19,6 +20,12 @@ _ONE = projects.select().where(or_(projects.c.id == bindparam("given"), projects
 def find(tx: Tx, id_or_name: str | None) -> Project | None:
     row = tx.execute(_ONE, {"given": id_or_name}).mappings().first() if id_or_name else None
     return Project(**row) if row else None
+
+
+def effective(tx: Tx, project_id: str | None) -> Project | None:
+    """The project as its sandboxes get it."""
+    project = find(tx, project_id)
+    return project.effective if project else None
 
 
 def lock(tx: Tx, project_id: str) -> Project:
@@ -68,6 +75,20 @@ def update(tx: Tx, project_id: str, /, **changes: object) -> Project:
         raise _just_removed()
     tx.publish(hub.SANDBOXES)
     return Project(**row)
+
+
+def keep_devcontainer(tx: Tx, read_for: Project, basis: str, file: DevContainer) -> Project:
+    """Store a reading of the project's devcontainer.json, unless its repository or variables have changed meanwhile.
+
+    Only one that says something new retires its spare.
+    """
+    project = lock(tx, read_for.id)
+    if (project.repo, project.env) != (read_for.repo, read_for.env):
+        return project
+    if file != (project.devcontainer_file or DevContainer()):
+        return update(tx, project.id, devcontainer_file=file, devcontainer_basis=basis)
+    tx.execute(projects.update().where(projects.c.id == project.id).values(devcontainer_basis=basis))
+    return project
 
 
 def mark_used(tx: Tx, project_id: str, now: float) -> None:

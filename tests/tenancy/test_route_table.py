@@ -37,6 +37,8 @@ def bodies(owner):
         "POST /v1/threads": {"provider": "shell", "prompt": "true", "parent_id": owner.thread_id},
         "POST /v1/projects": {"repo": "/nowhere/other"},
         "POST /v1/repositories/check": {"repo": "/nowhere/other"},
+        "POST /v1/repositories/propose": {"repo": "/nowhere/other"},
+        "PUT /v1/projects/{id}/build": {"image": "x", "recipe": "0" * 32},
         "POST /v1/users": {"name": "newcomer"},
         "PATCH /v1/users/{name}": {"disabled": True},
         "POST /v1/tokens": {"user": owner.name},

@@ -1,7 +1,8 @@
 """Set sandboxd up on this machine, and start the server.
 
-It asks for API keys, a repository and what agents may reach. Keys are kept in the data directory with
-mode 0600 and never enter a sandbox. Run it again to add a key or a repository; the rest stays.
+It asks for API keys, a repository and what agents may reach, and proposes a set-up command, an image and
+databases from the repository's files. Keys are kept in the data directory with mode 0600 and never enter a
+sandbox. Run it again to add a key or a repository; the rest stays.
 
 Example:
   sandboxd init
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from sandboxd.checkouts import checkout
 from sandboxd.cli.commands import doctor
-from sandboxd.cli.commands.project import _settings, _submodules
+from sandboxd.cli.commands.project import _proposal, _settings, _submodules
 from sandboxd.cli.local import background, files
 from sandboxd.cli.options import inputs
 from sandboxd.cli.output import terminal
@@ -27,22 +28,6 @@ from sandboxd.errors import Invalid, Problem
 if TYPE_CHECKING:
     from sandboxd.client.client import ProjectOptions
 
-# The first lock file of each language that a checkout has decides that language's step.
-_INSTALLS = (
-    {
-        "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
-        "yarn.lock": "yarn install --frozen-lockfile",
-        "package-lock.json": "npm ci",
-    },
-    {
-        "uv.lock": "pip install uv && uv sync --frozen",
-        "poetry.lock": "pip install poetry && poetry install",
-        "Pipfile.lock": "pip install pipenv && pipenv sync --dev",
-        "requirements.txt": "pip install -r requirements.txt",
-    },
-)
-_NEED_AN_IMAGE = {"go.sum": "go mod download", "Cargo.lock": "cargo fetch --locked", "Gemfile.lock": "bundle install"}
-
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -50,6 +35,7 @@ def arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--repo", help="owner/name on GitHub, or a git URL (default: this checkout's)")
     parser.add_argument("--setup", metavar="COMMAND", help="run in each new checkout (default: from the lock file)")
+    parser.add_argument("--image", help="the image of its sandboxes (default: one that has its language's tools)")
     parser.add_argument("--allow", action="append", metavar="HOST", help="let agents reach this host, or `public`")
     parser.add_argument("--port", type=int, metavar="N", help="the server's port")
 
@@ -62,7 +48,8 @@ def run(args: Namespace) -> None:
     data = Path(discovery.data_dir())
     terminal.note(f"{doctor.KEYS_OR_LOGINS}\n")
     reconfigured = _configure(data, args)
-    settings = _ask_project(args)
+    here = checkout.find(os.getcwd())
+    repo = _ask_repository(args, own := _settings.remote_of(here))
     harnesses = [one for one in Catalog(load(data / "config.toml")).providers() if one.upstream]
     terminal.note("")
     for one in harnesses:
@@ -80,7 +67,8 @@ def run(args: Namespace) -> None:
         terminal.note(f"\nThe server runs at {client.url}, and logs to {data / 'server.log'}. `kill {pid}` stops it.")
     if (elsewhere := discovery.find()[0]) != client.url:
         terminal.note(f"Commands still go to {elsewhere}: unset SANDBOXD_URL, or run `sandboxd login --forget`.")
-    project = _save_project(client, settings, yes=args.yes) if settings else None
+    root = Path(here.root) if here and repo == own else None
+    project = _save_project(client, args, repo, root) if repo else None
     faults = [check for check in client.get("/doctor")["items"] if check["status"] == "failed"]
     for fault in faults:
         terminal.note(f"To fix ({fault['name']}): {fault['detail']}")
@@ -136,40 +124,47 @@ def _ask_secret(variable: str, *, kept: bool, yes: bool) -> str:
     return "" if answer == "-" else answer or found
 
 
-def _ask_project(args: Namespace) -> "ProjectOptions | None":
-    def answer(given: str | None, question: str, default: str) -> str:
-        chosen = given if given is not None else default if args.yes else inputs.ask(question, default)
-        return "" if chosen in ("-", "nothing") else chosen
-
-    here = checkout.find(os.getcwd())
-    own = _settings.remote_of(here)
-    if not (repo := answer(args.repo, "Repository (owner/name or a git URL, - for none):", own or "-")):
-        if args.setup or args.allow:
-            raise Invalid("usage", "--setup and --allow need a repository; name it with --repo")
-        return None
-    proposed = propose_setup(Path(here.root)) if here and repo == own else ""
-    setup = answer(args.setup, "Set-up command (- for none):", proposed or "-")
-    reach = answer(args.allow and " ".join(args.allow), "What may agents reach (nothing, hosts, or public):", "nothing")
-    return {"repo": repo, "setup": setup or None, "egress": _settings.hosts([reach])}
+def _answer(args: Namespace, given: str | None, question: str, default: str) -> str:
+    chosen = given if given is not None else default if args.yes else inputs.ask(question, default)
+    return "" if chosen in ("-", "nothing") else chosen
 
 
-def propose_setup(root: Path) -> str:
-    for lock, command in _NEED_AN_IMAGE.items():
-        if (root / lock).exists():
-            terminal.note(f"{lock} calls for `{command}`, which needs an image with that tool: `project set --image`.")
-    steps = (next((step for lock, step in language.items() if (root / lock).exists()), "") for language in _INSTALLS)
-    return " && ".join(filter(None, steps))
+def _ask_repository(args: Namespace, own: str | None) -> str:
+    repo = _answer(args, args.repo, "Repository (owner/name or a git URL, - for none):", own or "-")
+    if not repo and (args.setup or args.allow or args.image):
+        raise Invalid("usage", "--setup, --image and --allow need a repository; name it with --repo")
+    return repo
 
 
-def _save_project(client: Client, settings: "ProjectOptions", *, yes: bool) -> Project:
-    if project := next(client.projects(repo=settings["repo"]), None):
+def _ask_settings(args: Namespace, proposal: "_proposal.Proposal") -> "ProjectOptions":
+    image = args.image
+    if proposal["image"]:
+        image = _answer(args, image, "Image (- for sandboxd's own):", proposal["image"])
+    setup = _answer(args, args.setup, "Set-up command (- for none):", proposal["setup"] or "-")
+    services = proposal["services"]
+    if services:
+        listed = ", ".join(f"{name} ({service['image']})" for name, service in services.items())
+        if _answer(args, None, f"Run {listed} beside each sandbox (yes or no)?", "yes").lower() not in ("y", "yes"):
+            services = {}
+    if proposal["hosts"]:
+        hosts = " ".join(proposal["hosts"])
+        terminal.note(f"Set-up installs the packages. To add others, agents would need to reach: {hosts}")
+    given = args.allow and " ".join(args.allow)
+    reach = _answer(args, given, "What may agents reach (nothing, hosts, or public):", "nothing")
+    return {"image": image or None, "setup": setup or None, "services": services, "egress": _settings.hosts([reach])}
+
+
+def _save_project(client: Client, args: Namespace, repo: str, root: Path | None) -> Project:
+    """Adds the project, unless it is there. `root` is a checkout of its repository."""
+    if project := next(client.projects(repo=repo), None):
         terminal.note(f"The project {project.name} stays as it is; `sandboxd project set` changes it.")
         return project
+    proposal, private = _proposal.from_checkout(root) if root else _proposal.nothing(), []
     try:
-        proposed = _submodules.private(client, settings)
+        private = _submodules.private(client, {"repo": repo})
+        proposal = proposal if root else _proposal.from_server(client, repo)
     except Problem as problem:  # The rest of the set-up is worth keeping.
         terminal.note(f"To fix (repository): {problem.message}")
-        proposed = []
-    project = _submodules.add_project(client, settings, proposed, yes=yes)
-    terminal.note(f"Added the project {project.name}.")
+    project = _submodules.add_project(client, _ask_settings(args, proposal) | {"repo": repo}, private, yes=args.yes)
+    terminal.note(f"Added the project {project.name}.\n{_settings.describe(client, project)}")
     return project

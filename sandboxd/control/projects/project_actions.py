@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from typing import TypeVar
 
 from sandboxd.control.auth import authorize
-from sandboxd.control.projects import secrets
+from sandboxd.control.projects import devcontainer, secrets
 from sandboxd.control.requests import MOST_LINES, NewProject, ProjectChange, ProjectSettings
 from sandboxd.errors import Conflict, Invalid, TooLarge
 from sandboxd.rules import access, host_patterns, mcp_tools
@@ -68,7 +68,7 @@ def require_known_mcp(configured: Collection[str], who: Principal, request: Proj
 async def add(store: Store, workspaces: Workspaces, who: Principal, request: NewProject) -> Project:
     access.require_admin(who, "add projects")
     project = _with_settings(workspaces, Project(new_id("pr"), name="", repo="", created_at=time.time()), request)
-    last_part = project.repo.rstrip("/").removesuffix(".git").rstrip("/").rpartition("/")[2]
+    last_part = devcontainer.folder_name(project.repo)
     project.name = project.name or re.sub(r"[^A-Za-z0-9._-]+", "-", last_part).lstrip("._-")[:63] or "project"
     _require_within_limits(project)
 
@@ -77,7 +77,7 @@ async def add(store: Store, workspaces: Workspaces, who: Principal, request: New
         projects.add(tx, stored)
         return stored
 
-    return await store.write(commit)
+    return await devcontainer.refresh_from_mirror(store, workspaces, await store.write(commit))
 
 
 def _ids(tx: Tx, who: Principal, named: list[str]) -> list[str]:
@@ -115,10 +115,12 @@ async def change(
         wanted.env = _without(wanted.env, request.remove_env) | added.env
         wanted.services = _without(wanted.services, request.remove_services) | added.services
         _require_within_limits(wanted)
+        if repo_key(wanted.repo) != repo_key(project.repo):
+            projects.update(tx, project.id, devcontainer_file=None, devcontainer_basis=None, built_image=None)
         tx.publish(secrets.topic(project.id))  # Awake sandboxes get the new variables.
         return projects.update(tx, project.id, **{name: getattr(wanted, name) for name in ProjectSettings.model_fields})
 
-    return await store.write(commit)
+    return await devcontainer.refresh_from_mirror(store, workspaces, await store.write(commit))
 
 
 def _without(named: dict[str, _Entry], removed: list[str]) -> dict[str, _Entry]:

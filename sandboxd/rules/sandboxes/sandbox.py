@@ -1,9 +1,10 @@
 """Sandboxes and projects."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict
 
 from sandboxd.rules.link_messages import GitIdentity
+from sandboxd.rules.sandboxes.devcontainer import BuiltImage, DevContainer, in_turn
 from sandboxd.rules.sandboxes.services import Service
 from sandboxd.rules.sandboxes.source import Source
 
@@ -122,6 +123,11 @@ class Project:
     services: dict[str, Service] = field(default_factory=dict)
     devcontainer: bool = True
     """Whether the repository's devcontainer.json is used."""
+    devcontainer_file: DevContainer | None = None
+    """What that file said when it was last read."""
+    devcontainer_basis: str | None = None
+    """A digest of the commit and the variables with which it was read."""
+    built_image: BuiltImage | None = None
     agent_config: bool = True
     """Whether agents load the repository's own configuration for them."""
     mcp: list[str] = field(default_factory=list)
@@ -131,3 +137,34 @@ class Project:
     revision: int = 0
     """Goes up with each change, which retires its spare."""
     used_at: float | None = None
+
+    @property
+    def effective(self) -> "Project":
+        """The project as its sandboxes get it: its own settings over those of its devcontainer.json.
+
+        The result's `devcontainer_file` holds only the image and the services that are used. It is never stored.
+        """
+        file = self.devcontainer_file
+        if file is None or file.applied:
+            return self
+        if not (self.devcontainer and file.path):
+            return replace(self, devcontainer_file=None)
+        services = {name: service for name, service in file.services.items() if name not in self.services}
+        file = replace(file, services=services, applied=True)
+        if self.image:
+            file = replace(file, image=None, recipe=None)
+        built = self.built_image if file.recipe else None
+        return replace(
+            self,
+            image=self.image or (built.image if built else file.image),
+            setup=self.setup or in_turn(built.setup if built else None, file.setup),
+            start=self.start or in_turn(built.start if built else None, file.start),
+            env=file.env | self.env,
+            services=services | self.services,
+            devcontainer_file=file,
+        )
+
+    def repository_names(self, image: str) -> bool:
+        """Whether the repository chose this image, and no administrator. Such a one is pulled with no credential."""
+        file = self.effective.devcontainer_file
+        return file is not None and image in (file.image, *(service.image for service in file.services.values()))

@@ -18,6 +18,7 @@ from sqlalchemy import (
     true,
 )
 
+from sandboxd.rules.sandboxes.devcontainer import BuiltImage, DevContainer
 from sandboxd.rules.sandboxes.services import Service
 from sandboxd.rules.sandboxes.source import Source
 from sandboxd.store.tables import Id, Json, Serial, metadata, required
@@ -49,6 +50,30 @@ class _ServicesJson(TypeDecorator[dict[str, Service]]):
         return {name: Service(**fields) for name, fields in (value or {}).items()}
 
 
+class _DevContainerJson(TypeDecorator[DevContainer]):
+    impl = Json
+    cache_ok = True
+
+    def process_bind_param(self, value: DevContainer | None, dialect: Dialect) -> object:
+        return asdict(value) if value else None
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> DevContainer | None:
+        if not value:
+            return None
+        return DevContainer(**value | {"services": {name: Service(**one) for name, one in value["services"].items()}})
+
+
+class _BuiltImageJson(TypeDecorator[BuiltImage]):
+    impl = Json
+    cache_ok = True
+
+    def process_bind_param(self, value: BuiltImage | None, dialect: Dialect) -> object:
+        return asdict(value) if value else None
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> BuiltImage | None:
+        return BuiltImage(**value) if value else None
+
+
 projects = Table(
     "projects",
     metadata,
@@ -65,6 +90,9 @@ projects = Table(
     Column("env", Json, nullable=False, server_default="{}"),
     Column("services", _ServicesJson(), nullable=False, server_default="{}"),
     Column("devcontainer", Boolean, nullable=False, server_default=false()),
+    Column("devcontainer_file", _DevContainerJson()),
+    Column("devcontainer_basis", Text),
+    Column("built_image", _BuiltImageJson()),
     Column("agent_config", Boolean, nullable=False, server_default=true()),
     Column("mcp", Json, nullable=False, server_default="[]"),
     Column("adopts_submodules", Boolean, nullable=False, server_default=false()),
