@@ -11,7 +11,7 @@ from sandboxd.errors import NotFound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Callable, Iterator, Mapping, Sequence
     from datetime import datetime
     from typing import Any, Literal, TypedDict, Unpack
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         model: str | None
         thinking: str | None
         pool: list[str] | None
+        best_of: Sequence[str] | None
         agent: str | None
         title: str | None
         slug: str | None

@@ -125,6 +125,9 @@ class Delegator:
                 on_note("This folder is no git checkout, so the workspace starts empty. --project names a repository.")
             return {"git": checkout.identity(folder) or None}
         asked = {name: fields.get(name) for name in ("project", "ref", "pr")}
+        if fields.get("best_of") and not (asked["ref"] or asked["pr"] or fields.get("from_remote")):
+            # Candidates start from the files as they are, if these are the project's.
+            fields["carry"] = fields["carry"] or bool(from_checkout.project_of(self.client, here, asked["project"]))
         try:
             return from_checkout.spawn_fields(
                 self.client, here, **asked, carry=bool(fields["carry"]), from_remote=bool(fields.get("from_remote"))

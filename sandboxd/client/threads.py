@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any, Literal
 
     from sandboxd.client.api import Api
-    from sandboxd.rules.event_types import UnreadMessage
+    from sandboxd.rules.event_types import Candidate, UnreadMessage
 
 POLL_SECONDS = 50
 """The longest single wait: below the minute after which proxies commonly drop a silent request."""
@@ -47,6 +47,14 @@ def polls(timeout: float | None) -> Iterator[float]:
         yield round(min(POLL_SECONDS, max(0, deadline - time.monotonic())), 3)
         if time.monotonic() >= deadline:
             return
+
+
+class Comparison(Record):
+    """The candidates of a best-of side by side. `text` is the same as a table."""
+
+    candidates: list[Candidate]
+    done: bool
+    text: str
 
 
 class Thread(Record):
@@ -130,6 +138,17 @@ class Thread(Record):
             raise Unfinished(self, output)
         self.ack(output.turn)
         return output.text
+
+    def comparison(self, *, take: bool = False) -> Comparison:
+        """The best-of that it is a candidate of, as it stands. With `take`, a finished one's notice wakes nobody."""
+        found = Comparison(self._api.get("/threads/{}/comparison", self.id))
+        if take and found.done:
+            self._api.request("POST", "/threads/{}/comparison/ack", self.id, repeatable=True)
+        return found
+
+    def candidates(self) -> list[Thread]:
+        """All candidates of the best-of that it is one of."""
+        return [Thread(self._api, self._api.get("/threads/{}", each["id"])) for each in self.comparison().candidates]
 
     def ack(self, turn: int) -> None:
         """Says that the parent has taken this turn's result, so that its notice wakes nobody."""

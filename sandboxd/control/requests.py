@@ -85,6 +85,8 @@ class Spawn(NewSandbox):
     thinking: Thinking | None = None
     pool: Annotated[list[Line], Field(min_length=1, max_length=32)] | None = None
     """Ordered `provider:model` entries to fail over through, in place of `provider` and `model`."""
+    best_of: Annotated[list[Line], Field(min_length=2, max_length=8)] | None = None
+    """Give the task to each of these `provider[:model]` entries, on a copy of the parent's present files."""
     agent: Line | None = None
     title: Annotated[str, StringConstraints(max_length=1000)] | None = None
     slug: Name | None = None

@@ -42,6 +42,7 @@ class One(Result):
 class Spawned(One):
     reused: bool = Field(description="A live child had this slug, so nothing was started and the prompt was not sent.")
     note: str | None
+    candidates: list[str] = Field(description="With `best_of`, the ids to wait for.")
 
 
 class Stopped(One):

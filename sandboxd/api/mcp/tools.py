@@ -1,7 +1,7 @@
 """The tools, and the server that offers them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Any, TypeVar
@@ -70,6 +70,10 @@ class Tools:
         answer_schema: Annotated[
             dict[str, JsonValue] | None, Field(description="A JSON Schema for its answer.")
         ] = None,
+        best_of: Annotated[
+            Sequence[str] | None,
+            Field(description="Give the task to each PROVIDER[:MODEL], on a copy of your files. One notice compares."),
+        ] = None,
     ) -> results.Spawned:
         """Start a child agent in a sandbox. Returns at once; get its report with `wait`."""
 
@@ -95,10 +99,13 @@ class Tools:
                 budget_usd=budget_usd,
                 timeout=timeout,
                 check=check,
+                best_of=best_of,
                 schema=answer_schema,
             )
             note = " ".join(notes) or None
-            return results.Spawned(thread=results.Summary.of(thread), reused=bool(thread.reused), note=note)
+            candidates = [each["id"] for each in thread.comparison().candidates] if thread.best_of else []
+            summary = results.Summary.of(thread)
+            return results.Spawned(thread=summary, reused=bool(thread.reused), note=note, candidates=candidates)
 
         return await self._answer(ctx, work)
 

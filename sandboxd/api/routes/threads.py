@@ -15,6 +15,7 @@ from sandboxd.control.requests import Spawn, once
 from sandboxd.control.threads import listing, reading
 from sandboxd.control.threads import spawn as spawning
 from sandboxd.control.threads import thread_actions as control
+from sandboxd.control.threads.spawn_best_of import spawn_best_of
 from sandboxd.control.views import Items, ThreadView, View, thread_view, thread_views
 from sandboxd.rules.ids import timestamp
 from sandboxd.store.base import Tx
@@ -60,9 +61,12 @@ async def spawn(
     idempotency_key: IdempotencyKey = None,
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Spawned:
-    """Answers without waiting for the thread's sandbox. With a thread's token, the new thread is its child."""
+    """Answers without waiting for the thread's sandbox. With a thread's token, the new thread is its child.
+
+    With `best_of` the answer is the first candidate, whose `/comparison` lists them all.
+    """
     body = body or Spawn()
-    thread, reused = await spawning.spawn(
+    thread, reused = await (spawn_best_of if body.best_of else spawning.spawn)(
         plane.spawn_parts, who, body, once(who, "spawn", idempotency_key, body), traceparent
     )
     response.status_code = 200 if reused else 201

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from sandboxd.control.auth import authorize
@@ -37,6 +38,18 @@ class _Destination:
     sandbox: Sandbox | None
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """A spawn that has passed every check that needs no lock."""
+
+    thread_id: str
+    user: str
+    parent: Thread | None
+    fresh: placement.FreshSandbox | None
+    commit: Callable[[Tx, Thread | None, str | None], list[str]]
+    """Adds the thread under a parent, and perhaps to a best-of. Returns its id, or an earlier thread's and "reused"."""
+
+
 async def spawn(
     parts: SpawnParts,
     who: Principal,
@@ -46,17 +59,28 @@ async def spawn(
 ) -> tuple[Thread, bool]:
     """Start a thread. Returns it, and whether it is an earlier one that has the request's slug or key."""
     async with storage.Carries(parts.space, who.user, request.carry) as carries:
-        return await _spawn(parts, who, request, key, traceparent, carries)
+        ready = await prepare(parts, who, request, key, traceparent, carries)
+        if not isinstance(ready, Prepared):
+            return ready
+        return await commit_once(parts, key, lambda tx: ready.commit(tx, ready.parent, None))
 
 
-async def _spawn(
+async def commit_once(
+    parts: SpawnParts, key: idempotency.Key | None, commit: Callable[[Tx], list[str]]
+) -> tuple[Thread, bool]:
+    return await parts.store.write(lambda tx: _outcome(tx, idempotency.once(tx, key, lambda: commit(tx))))
+
+
+async def prepare(
     parts: SpawnParts,
     who: Principal,
     request: Spawn,
     key: idempotency.Key | None,
     traceparent: str | None,
     carries: storage.Carries,
-) -> tuple[Thread, bool]:
+    fresh: placement.FreshSandbox | None = None,
+) -> Prepared | tuple[Thread, bool]:
+    """Check a request, or find the thread that already answers it. `fresh` is its sandbox, if that is planned."""
     access.require_worker(who, "start threads")
     if request.trust:
         access.require_person(who, "vouch for code with --trust")
@@ -103,13 +127,14 @@ async def _spawn(
             spawning.check_room(tree, above, thread, by_person=who.thread is None)
         return thread
 
-    if request.carry is True and parent:  # Refuse before its work is packed, which may take minutes.
+    if request.carry is True and parent and not fresh:  # Refuse before its work is packed, which may take minutes.
         await parts.trees.change(parent.root_id, lambda tree: admitted(tree.tx, tree, tree.live(parent.id)))
-    fresh = await placement.plan(parts, request, project, parent, carries) if destination.where == "fresh" else None
+    if destination.where == "fresh" and not fresh:
+        fresh = await placement.plan(parts, request, project, parent, carries)
     source = fresh.origin.source if fresh and choice.entries[0]["provider"] != SHELL else None
     text = prompts.first_message(request.prompt, contract, source.introduction() if source else "")
 
-    def commit(tx: Tx) -> list[str]:
+    def commit(tx: Tx, parent: Thread | None, best_of: str | None) -> list[str]:
         if request.key:
             settings.lock_installation(tx)
             if same := threads.keyed_root(tx, user, request.key):
@@ -122,6 +147,7 @@ async def _spawn(
             reused = thread is not None
             if thread is None:
                 thread = admitted(tx, tree, above)
+                thread.best_of = best_of
                 thread.restricted = any(each and each.restricted for each in (parent, fresh, destination.sandbox))
                 crosses = who.thread and thread.project_id in who.projects
                 thread.delegated = bool(crosses or (parent and parent.delegated))
@@ -139,7 +165,7 @@ async def _spawn(
                 messages.hold(tree, thread, messages.EXPECTED, messages.HOLD_SECONDS)
         return [thread.id, "reused"] if reused else [thread.id]
 
-    return await parts.store.write(lambda tx: _outcome(tx, idempotency.once(tx, key, lambda: commit(tx))))
+    return Prepared(thread_id, user, parent, fresh, commit)
 
 
 def _outcome(tx: Tx, result: list[str]) -> tuple[Thread, bool]:

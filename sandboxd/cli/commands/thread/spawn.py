@@ -7,6 +7,7 @@ goes to standard error at once: if the command is cut off, --run STEM waits agai
 Example:
   sandboxd thread spawn --provider codex --title "billing tests" --prompt "Test src/billing"
   sandboxd thread spawn --agent reviewer --slug review --prompt-file task.md --wait
+  sandboxd thread spawn --best-of claude,codex,pi --check "make test" --prompt "Fix the flaky test"
   sandboxd thread spawn --run 20270102T103000-review
 """
 
@@ -41,6 +42,11 @@ def arguments(parser: ArgumentParser) -> None:
     for name, meaning in _CONTRACT_FIELDS.items():
         task.add_argument(f"--{name}", metavar="TEXT", help=f"the contract as fields: {meaning}")
     task.add_argument("--slug", help="names the run; a live child with this slug is returned instead")
+    task.add_argument(
+        "--best-of",
+        metavar="ENTRY,ENTRY",
+        help="give it to each provider[:model], on a copy of your files; prints each id, and one notice compares them",
+    )
     _spawning.add_options(parser)
 
     family = parser.add_argument_group("whose it is").add_mutually_exclusive_group()
@@ -65,6 +71,10 @@ def run(args: Namespace) -> int | None:
     waits = bool(args.wait or args.run or args.wait_timeout is not None)
     thread = _start(client, args, waits=waits) if args.run is None else _find_run(client, args.run)
     terminal.note(f"run {thread.run} ({thread.id})")
+    if thread.best_of:
+        from sandboxd.cli.output import comparing
+
+        return comparing.report(client, thread, args.wait_timeout, waits=waits, as_json=args.json)
     if not waits:
         terminal.show(args, thread.raw, thread.id)
         return None
@@ -92,6 +102,7 @@ def _start(client: Client, args: Namespace, *, waits: bool) -> Thread:
         as_child=args.parent_self,
         contract=text or fields or None,
         slug=args.slug,
+        best_of=args.best_of.replace(",", " ").split() if args.best_of is not None else None,
         parent_id=args.parent,
         side_of=args.side_of,
         wait=waits or None,
