@@ -29,8 +29,9 @@ def boot(options: "Options", first_environment: dict[str, str], bundle: str, unr
     )
     credential = first_environment["SANDBOXD_CREDENTIAL"]
     if isolated:
-        # The kernel drops a signal to PID 1 that has no handler, so no agent can interrupt the runner.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # Linux drops a signal to PID 1 that has no handler, but gVisor may deliver it. No agent should end the runner.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, lambda *_: None)
 
     async def run(links: AsyncIterator[Link]) -> None:
         task = asyncio.create_task(runner.run(links, settings))

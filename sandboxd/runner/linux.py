@@ -12,6 +12,7 @@ from sandboxd.runner.system import LiveProcess, Started, System
 
 RLIMIT_LOCKS = 10
 PR_SET_DUMPABLE = 4
+PR_SET_NAME = 15
 PR_SET_NO_NEW_PRIVS = 38
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # the same on amd64 and arm64
 WRITE_FILE, TRUNCATE = 1 << 1, 1 << 14
@@ -97,6 +98,8 @@ class Linux(System):
 
     def protect(self) -> None:
         _call(_libc.prctl, PR_SET_DUMPABLE, 0, 0, 0, 0)
+        if self._isolated:  # Under gVisor, `pkill -9 python` would reach even PID 1.
+            _call(_libc.prctl, PR_SET_NAME, b"sandboxd-runner", 0, 0, 0)
 
     def mark_of(self, name: str) -> int:
         ours = resource.getrlimit(self._marker)[1]  # finite if this runner is itself some thread's process

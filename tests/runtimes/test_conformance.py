@@ -191,10 +191,13 @@ async def test_sleep_and_loss_keep_the_volume_and_removal_does_not(site):
     assert len({first["boot"], second["boot"], third["boot"]}) == 3
     assert first["spool"] == second["spool"] == third["spool"]
 
+    other = await Sandbox(site).start()
+    await site.runtime.sleep(other.id)
     await site.runtime.remove(box.id)
     await box.link.wait_closed()
     await box.becomes("missing", has_volume=False)
     assert box.id not in await site.runtime.list()
+    assert (await site.runtime.list())[other.id].has_volume
 
 
 @in_containers
@@ -205,16 +208,24 @@ async def test_connecting_to_nothing_says_so(site):
 
 
 @in_containers
-async def test_a_container_has_no_privilege_and_one_place_to_write(shared):
+async def test_a_container_has_no_privilege_and_one_place_to_write(site, shared):
     status = dict(line.split(":\t") for line in (await shared.sh("cat /proc/self/status")).splitlines())
     assert status["Uid"].split() == ["1000"] * 4
-    assert (int(status["CapBnd"], 16), status["NoNewPrivs"], status["Seccomp"]) == (0, "1", "2")
+    assert int(status["CapBnd"], 16) == 0
+    assert (
+        await shared.sh("python3 -c 'import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'") == "1"
+    )  # no_new_privs
+    assert status["Seccomp"] == "2" if site.on_linux else "gVisor" in await shared.sh("dmesg")
     assert (await shared.sh("awk '$2 == \"/\" { print $4 }' /proc/mounts")).startswith("ro,")
-    assert len(set((await shared.sh('stat -Lc %d /workspace /tmp "$HOME" /sandbox/bundle')).split())) == 1
-    assert await shared.sh("cp /bin/true /tmp/mine && /tmp/mine && ls -A /workspace") == ""
+    devices = "import os, sys; print(len({os.stat(path).st_dev for path in sys.argv[1:]}))"
+    tmp = "/tmp" if site.on_linux else "/var/tmp"  # The gVisor of 2022 covers /tmp with memory.
+    assert await shared.sh(f'python3 -c "{devices}" /workspace {tmp} "$HOME" /sandbox/bundle') == "1"
+    assert await shared.sh("cp /bin/true /tmp/mine && /tmp/mine && find /workspace/ -mindepth 1") == ""
 
 
 @in_containers
-async def test_a_careless_command_does_not_end_the_runner(shared):
-    await shared.run("pkill python; pkill -INT python; kill -9 1; echo x >/proc/1/fd/1")
+async def test_a_careless_command_does_not_end_the_runner(site, shared):
+    await shared.run("pkill -9 python; kill 1; kill -INT 1; kill -HUP 1; echo x >/proc/1/fd/1")
+    if site.on_linux:
+        await shared.run("kill -9 1")
     assert (await shared.link.call("hello", {}))["boot"] == shared.hello["boot"]

@@ -8,6 +8,10 @@ from sandboxd.link import launch
 _CPU_PERIOD = 100_000
 
 
+def _volume(name: str, target: str, labels: dict[str, str]) -> dict[str, object]:
+    return {"Type": "volume", "Source": name, "Target": target, "VolumeOptions": {"Labels": labels}}
+
+
 def describe(
     name: str, image: str, labels: dict[str, str], key: str, limits: SandboxConfig, *, relayed: bool = False
 ) -> dict[str, Any]:
@@ -16,6 +20,9 @@ def describe(
     Whatever an image or the engine's defaults could loosen is set here.
     """
     env = {**launch.environment(relayed=relayed), launch.CREDENTIAL: key}
+    mounts = [_volume(name, launch.ROOT, labels)]
+    if relayed:  # Podman would cover these with memory.
+        mounts += [_volume(f"{name}.tmp", target, labels) for target in ("/tmp", "/var/tmp")]
     return {
         "Image": image,
         "Labels": labels,
@@ -46,6 +53,6 @@ def describe(
             # Unlike NanoCpus, a quota may exceed the engine's cores.
             "CpuPeriod": _CPU_PERIOD,
             "CpuQuota": max(1000, round(limits.cpus * _CPU_PERIOD)),
-            "Mounts": [{"Type": "volume", "Source": name, "Target": launch.ROOT, "VolumeOptions": {"Labels": labels}}],
+            "Mounts": mounts,
         },
     }

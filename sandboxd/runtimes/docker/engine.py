@@ -19,6 +19,7 @@ from docker.transport.unixconn import UnixHTTPAdapter
 from sandboxd.errors import Unavailable
 from sandboxd.link.wire import SocketWire
 from sandboxd.runtimes.docker import endpoint, ssh
+from sandboxd.runtimes.docker.podman_client import PodmanClient
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -201,7 +202,8 @@ class Engine:
         if tls:
             login = (cert, key) if (cert := tls.file("cert")) and (key := tls.file("key")) else None
             settings = docker.TLSConfig(login, tls.file("ca"), tls.verify)
-        api = docker.APIClient(host, version, timeout, settings, max_pool_size=_WORKERS)
+        kind = PodmanClient if self._is_podman else docker.APIClient
+        api = kind(host, version, timeout, settings, max_pool_size=_WORKERS)
         api.trust_env = False  # or a proxy or CA meant for the internet would be used for the engine
         if tls:
             api.mount("https://", _OwnTls(tls))

@@ -36,6 +36,8 @@ async def failure(attempt):
 
 class Site:
     isolated = True
+    on_linux = True
+    """Whether the sandbox's kernel is Linux itself."""
     image = "sandboxd:latest"
     workspace = "/workspace"
 

@@ -8,4 +8,5 @@ from tests.support.engines import other_engine
 async def site():
     with other_engine("gvisor") as settings:
         async with docker.site(**settings) as made:
+            made.on_linux = False
             yield made
