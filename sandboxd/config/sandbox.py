@@ -16,6 +16,9 @@ class SandboxConfig(Section):
     """The Docker engine's runtime for sandboxes, such as gVisor's `runsc`, in place of its default."""
     image: str = "sandboxd:latest"
     """The image of a sandbox whose project names none."""
+    toolbox_image: str | None = None
+    """The sandboxd image that lends its tools and harnesses to other images. The default is `image`, or on Docker
+    `sandboxd:latest` if `image` is not built from a sandboxd image."""
     memory: ByteSize = ByteSize(4 * 2**30)
     """Memory of one sandbox, shared by its threads."""
     cpus: PositiveFloat = 4

@@ -1,5 +1,6 @@
 """What the control plane asks of a place where sandboxes live."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -9,6 +10,9 @@ from sandboxd.link.session import Link
 
 SANDBOX_LABEL = "sandboxd.sandbox"
 INSTALLATION_LABEL = "sandboxd.installation"
+
+Progress = Callable[[str], Awaitable[None]]
+"""Takes a line that says how far something slow is."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class SandboxSpec:
     image: str
     credential: str = field(repr=False)
     """What a sandbox that dials out shows to the control plane. It is good for that one sandbox."""
+    anonymous: bool = field(default=False, kw_only=True)
+    """Whether the image must be pulled with no credential, since no administrator named it."""
     environment: str | None = None
     """What `freeze` has kept, of which a new volume is to be a clone. Unavailable("environment_lost") if it is gone."""
 
@@ -53,8 +59,11 @@ class Runtime(Protocol):
     tell: a failure never looks like an absence.
     """
 
-    async def check(self, image: str) -> str:
-        """The image's id, or Unavailable("missing_image") with the fix."""
+    async def check(self, image: str, *, anonymous: bool = False) -> str:
+        """The image's id, or Unavailable("missing_image") with the fix. One still to be pulled has a stand-in id."""
+
+    async def pull(self, image: str, progress: Progress, *, anonymous: bool = False) -> None:
+        """Fetch the image if it is missing. If `anonymous`, its registry gets no credential."""
 
     async def check_limits(self) -> str:
         """Which of a sandbox's limits are enforced, or Unavailable("limits_unenforced") with the fix."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from sandboxd.errors import Unavailable
 from sandboxd.link import dial
 from sandboxd.link.session import Link, LinkClosed
-from sandboxd.runtimes.base import Observed, SandboxSpec, Stats
+from sandboxd.runtimes.base import Observed, Progress, SandboxSpec, Stats
 from sandboxd.runtimes.dialin import DialIns
 
 _REDIAL_SECONDS = 2
@@ -24,8 +24,11 @@ class HostRuntime:
         self._met: set[str] = set()
         self._asleep: set[str] = set()
 
-    async def check(self, image: str) -> str:
+    async def check(self, image: str, *, anonymous: bool = False) -> str:
         return "host"
+
+    async def pull(self, image: str, progress: Progress, *, anonymous: bool = False) -> None:
+        """Do nothing: a machine runs no image."""
 
     async def check_limits(self) -> str:
         return "none enforced"

@@ -71,3 +71,9 @@ def sandbox_image(docker_client):
 def opencode_image(docker_client):
     """The name of the default image with OpenCode added."""
     return find_image(docker_client, images.default_tag("opencode"))
+
+
+@pytest.fixture(scope="session")
+def bare_image(docker_client):
+    """The name of a Debian image with no Python, git or Node."""
+    return find_image(docker_client, "sandboxd-local/debian", "debian:bookworm-slim")

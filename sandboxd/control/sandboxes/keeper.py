@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from sandboxd.control.environments.choosing import Choice
 from sandboxd.control.links import turn_spec
 from sandboxd.control.links.connection import Connection
-from sandboxd.control.sandboxes import lifecycle, machines, provision
+from sandboxd.control.sandboxes import lifecycle, machines, provision, pulling
 from sandboxd.control.sandboxes.keeper_parts import KeeperParts
 from sandboxd.control.waiting import until
 from sandboxd.control.work import saved_work
@@ -20,7 +20,7 @@ from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes import capacity, sandbox_states
 from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.runtimes import SandboxSpec
-from sandboxd.store import hub, sandboxes, threads
+from sandboxd.store import hub, projects, sandboxes, threads
 from sandboxd.store.base import Tx
 from sandboxd.tasks import race
 
@@ -135,14 +135,26 @@ class Keeper:
         return True
 
     async def _start(self, sandbox: Sandbox) -> Link:
+        anonymous = await self._pull(sandbox)  # first, since the image's id decides the environment
         choice = self._choice = self._choice or await provision.choose_volume(self._parts.provision, sandbox)
         credential, environment = self._parts.signer.sign("link", sandbox.id), choice.frozen_id if choice else None
         async with (
             provision.step(self._parts.trees, sandbox, "start"),
             provision.cloning(self._parts.provision, choice),
         ):
-            await self._runtime.start(SandboxSpec(sandbox.id, sandbox.image, credential, environment))
+            await self._runtime.start(
+                SandboxSpec(sandbox.id, sandbox.image, credential, environment, anonymous=anonymous)
+            )
             return await self._runtime.connect(sandbox.id)
+
+    async def _pull(self, sandbox: Sandbox) -> bool:
+        """Fetch the sandbox's image. Returns whether it gets no credential, since no administrator named it."""
+        anonymous = sandbox.image != self._parts.config.sandbox.image
+        if anonymous and (project := await self._store.read(projects.find, sandbox.project_id)):
+            anonymous = sandbox.image != project.image
+        async with provision.step(self._parts.trees, sandbox, "pull", quiet=True):
+            await pulling.pull(self._parts.trees, self._runtime, sandbox, sandbox.image, anonymous=anonymous)
+        return anonymous
 
     async def _unless_discarded(self, work: Awaitable[Link | None]) -> Link | None:
         """Await `work`, or cancel it and return None once the sandbox is to go with nothing to save.

@@ -11,6 +11,7 @@ from docker.errors import NotFound
 from sandboxd.errors import Problem, Unavailable
 from sandboxd.link import launch
 from sandboxd.rules.sandboxes.environment import PRIVATE_FOLDERS
+from sandboxd.runtimes import toolbox
 from sandboxd.runtimes.docker.engine import Engine
 from sandboxd.runtimes.docker.volumes import PARTS, Mount, Volumes, give_to_user, mount
 
@@ -20,6 +21,7 @@ _FROZEN = f"{PARTS}/frozen"
 _SHARED = " ".join(f"! -name {name}" for name in PRIVATE_FOLDERS)
 # One `cp` keeps hard links. Git knows a file by its inode, so it looks at each now, and not in every clone.
 _COPY = f"""
+PATH=$PATH:{toolbox.PATH}/bin
 find {launch.ROOT} -mindepth 1 -maxdepth 1 {_SHARED} -exec cp -a -t {_FROZEN} {{}} +
 git -C {_FROZEN}/workspace update-index -q --refresh || true
 """

@@ -15,8 +15,9 @@ from sandboxd.config.sandbox import SandboxConfig
 from sandboxd.errors import Unavailable
 from sandboxd.link import bundle, exec_relay, handshake, launch, loader
 from sandboxd.link.session import Link, LinkClosed
-from sandboxd.runtimes.base import INSTALLATION_LABEL, SANDBOX_LABEL, Observed, SandboxSpec, Stats
-from sandboxd.runtimes.docker import container, limits, oci_runtime, podman
+from sandboxd.runtimes import toolbox
+from sandboxd.runtimes.base import INSTALLATION_LABEL, SANDBOX_LABEL, Observed, Progress, SandboxSpec, Stats
+from sandboxd.runtimes.docker import container, images, limits, oci_runtime, podman, pulls
 from sandboxd.runtimes.docker.engine import Attachment, Engine
 from sandboxd.runtimes.docker.freezing import Freezer
 from sandboxd.runtimes.docker.volumes import Volumes
@@ -42,6 +43,7 @@ class DockerRuntime:
     def __init__(self, config: SandboxConfig, installation: str) -> None:
         self._config, self._installation = config, installation
         self._engine = Engine()
+        self._images = images.Images(self._engine, config)
         self._volumes = Volumes(installation)
         self._freezer = Freezer(self._engine, self._volumes)
         self._wires: WeakValueDictionary[str, Attachment] = WeakValueDictionary()
@@ -50,16 +52,11 @@ class DockerRuntime:
         """The sandboxes whose containers this process has started, and to which it has yet to attach."""
         bundle.version()  # fixes what this server hands out
 
-    async def check(self, image: str) -> str:
-        def work(api: APIClient) -> str:
-            try:
-                return str(api.inspect_image(image)["Id"])  # type: ignore[no-untyped-call]
-            except APIError as error:
-                if error.is_client_error():
-                    raise _missing(image) from None
-                raise
+    async def check(self, image: str, *, anonymous: bool = False) -> str:
+        return await self._images.check(image, anonymous)
 
-        return await self._engine.run(work)
+    async def pull(self, image: str, progress: Progress, *, anonymous: bool = False) -> None:
+        await self._images.pull(image, progress, anonymous)
 
     async def check_limits(self) -> str:
         await oci_runtime.require(self._engine, self._config.docker_runtime)
@@ -73,6 +70,7 @@ class DockerRuntime:
         await oci_runtime.require(self._engine, self._config.docker_runtime)
         on_podman = await self._engine.is_podman()
         wanted = container.describe(name, spec.image, labels, handshake.new_key(), self._config, relayed=on_podman)
+        wanted = await self._images.fit(wanted)
 
         def create(api: APIClient) -> None:
             if clone := self._volumes.mounts(api, spec.id, spec.environment):
@@ -95,7 +93,8 @@ class DockerRuntime:
             except ImageNotFound:
                 if _running(self._inspect(api, spec.id)):
                     return
-                raise _missing(spec.image) from None
+                self._images.forget(spec.image)
+                raise pulls.missing(spec.image) from None
             except APIError as error:
                 if not _conflict(error):
                     raise
@@ -108,7 +107,7 @@ class DockerRuntime:
             except APIError as error:
                 self._discard(api, spec.id)
                 if "executable file not found" in str(error.explanation):
-                    raise _unfit(spec.image, "it has no python3") from None
+                    raise toolbox.unfit(spec.image, "it has no python3 on its PATH") from None
                 raise
             self._unattached.add(spec.id)
 
@@ -132,7 +131,7 @@ class DockerRuntime:
             except (OSError, EOFError) as error:
                 if loader.BAD_IMAGE in wire.last_words:
                     why = wire.last_words.partition(loader.BAD_IMAGE)[2].strip()
-                    raise _unfit(found["Config"]["Image"], why) from None
+                    raise toolbox.unfit(images.name_of(found), why) from None
                 if exec_relay.NO_RUNNER in wire.last_words:  # Its one attach ended before the loader had the bundle.
                     raise handshake.OldRunner from None
                 raise LinkClosed(wire.last_words or str(error) or "the runner did not answer") from error
@@ -147,7 +146,10 @@ class DockerRuntime:
         if first or not await self._engine.is_podman():
             return await self._engine.attach(self._name(id))
         found = await self._engine.run(lambda api: self._inspect(api, id))
-        return await podman.relay(self._engine, self._name(id), found["Path"]) if _running(found) else None
+        if not _running(found):
+            return None
+        python = toolbox.PYTHON if found["Path"] == toolbox.COMMAND[0] else found["Path"]
+        return await podman.relay(self._engine, self._name(id), python)
 
     async def require_isolation(self, id: str, link: Link) -> None:
         """Do nothing: a container has no network to be cut off from."""
@@ -283,12 +285,3 @@ def _observed(state: dict[str, Any]) -> Observed:
         return Observed("exited", "disk", True)
     # The flag is also set when the kernel killed only a child, long before.
     return Observed("exited", "oom" if state["OOMKilled"] and state["ExitCode"] == _KILLED else "exit", True)
-
-
-def _missing(image: str) -> Unavailable:
-    fix = "build the default one with `sandboxd images build`, or fetch yours with `docker pull`"
-    return Unavailable("missing_image", f"the Docker engine has no image {image!r}; {fix}")
-
-
-def _unfit(image: str, why: str) -> Unavailable:
-    return Unavailable("bad_image", f"the image {image!r} cannot run a sandbox: {why}; build it FROM a sandboxd image")

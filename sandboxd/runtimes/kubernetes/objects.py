@@ -51,7 +51,8 @@ def sandbox_pod(config: Config, metadata: Json, image: str, url: str, aliases: l
 
 def probe_pod(config: Config, metadata: Json, script: str, arguments: Sequence[str], aliases: list[Json]) -> Json:
     """A pod that runs a Python script under the labels, class and template that a sandbox would have."""
-    container = describe_container(config, config.sandbox.image, ["python3", "-IS", "-c", script, *arguments], {})
+    image = config.sandbox.toolbox_image or config.sandbox.image
+    container = describe_container(config, image, ["python3", "-IS", "-c", script, *arguments], {})
     container["resources"] = {kind: {"cpu": "100m", "memory": "128Mi"} for kind in ("requests", "limits")}
     # A template may mount the workspace in a container of its own.
     volume = {"name": "workspace", "emptyDir": {}}

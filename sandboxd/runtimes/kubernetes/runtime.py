@@ -10,9 +10,9 @@ from sandboxd.config import Config
 from sandboxd.errors import Unavailable
 from sandboxd.link import bundle, launch
 from sandboxd.link.session import Link, LinkClosed
-from sandboxd.runtimes.base import SANDBOX_LABEL, Observed, SandboxSpec, Stats
+from sandboxd.runtimes.base import SANDBOX_LABEL, Observed, Progress, SandboxSpec, Stats
 from sandboxd.runtimes.dialin import DialIns
-from sandboxd.runtimes.kubernetes import canary, objects, status
+from sandboxd.runtimes.kubernetes import canary, objects, status, toolbox_pod
 from sandboxd.runtimes.kubernetes.api import Json
 from sandboxd.runtimes.kubernetes.pods import Pods
 from sandboxd.runtimes.kubernetes.tripwire import Tripwire
@@ -33,9 +33,11 @@ class KubernetesRuntime:
         self._tripwire = Tripwire(config.kubernetes)
         self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._changes = TaskSet()
+        self._starting: dict[str, SandboxSpec] = {}
+        self._need_toolbox: set[tuple[str, bool]] = set()  # images, with whether they were pulled anonymously
         bundle.version()  # fixes what this server hands out
 
-    async def check(self, image: str) -> str:
+    async def check(self, image: str, *, anonymous: bool = False) -> str:
         """Check the cluster, and return the image's name.
 
         Only a node can tell what an image's name stands for, so the name is its id.
@@ -44,17 +46,31 @@ class KubernetesRuntime:
         self._canary.check()
         return image
 
+    async def pull(self, image: str, progress: Progress, *, anonymous: bool = False) -> None:
+        """Do nothing: the kubelet pulls."""
+
     async def check_limits(self) -> str:
         """Say which limits are enforced. It needs no check: a kubelet does not start without their controllers."""
         return "memory, cpus enforced; for pids, set the kubelet's podPidsLimit"
 
     async def start(self, spec: SandboxSpec) -> None:
+        self._starting[spec.id] = spec
         if not _alive(await self._pod(spec.id)):
             await self._canary.require()
             await self._change(spec.id, lambda: self._make(spec))
 
     async def connect(self, id: str) -> Link:
-        return await race(self.dialins.connect(id, _NEVER), self._failure(id))
+        spec = self._starting.pop(id, None)
+        try:
+            return await race(self.dialins.connect(id, _NEVER), self._failure(id))
+        except Unavailable as problem:
+            pod = await self._pod(id) if problem.code == "bad_image" else None
+            if spec is None or pod is None or toolbox_pod.has_toolbox(pod):
+                raise
+        # Only a node can look into an image, so each is first tried as it is. Ours then pay for no copy.
+        self._need_toolbox.add((spec.image, spec.anonymous))
+        await self._change(id, lambda: self._make(spec))
+        return await self.connect(id)
 
     async def require_isolation(self, id: str, link: Link) -> None:
         await self._tripwire.require_isolation(id, link)
@@ -154,9 +170,16 @@ class KubernetesRuntime:
             await self._api.call("DELETE", f"secrets/{name}")
             await pods.create("secrets", secret)
         url = launch.dial_url(str(pods.control_url), spec.id)
-        await pods.create("pods", objects.sandbox_pod(self._config, metadata, spec.image, url, await pods.aliases()))
+        wanted = objects.sandbox_pod(self._config, metadata, spec.image, url, await pods.aliases())
+        if (spec.image, spec.anonymous) in self._need_toolbox:
+            # Our image may need the pull secrets. The sandbox's has been pulled before, without them if it had to be.
+            wanted = toolbox_pod.with_toolbox(self._config, wanted)
+        elif spec.anonymous:
+            wanted = toolbox_pod.without_pull_secrets(wanted)
+        await pods.create("pods", wanted)
 
     async def _end(self, id: str) -> None:
+        self._starting.pop(id, None)
         if pod := await self._pod(id):
             await self._pods.end(pod)
         await self.dialins.hang_up(id)  # last, or the runner would dial again

@@ -31,7 +31,7 @@ def with_toolbox(config: Config, pod: Json) -> Json:
     accounts = {"name": "accounts", "mountPath": _ACCOUNTS}
     reader = objects.describe_container(config, sandbox["image"], ["/bin/sh", "-ec", _READ], {})
     reader |= {"name": READER, "volumeMounts": [accounts, {"name": "workspace", "mountPath": launch.ROOT}]}
-    source = config.sandbox.image
+    source = config.sandbox.toolbox_image or config.sandbox.image
     filler = objects.describe_container(config, source, [*toolbox.fill_command(), _ACCOUNTS], {})
     filler |= {"name": FILLER, "volumeMounts": [accounts, tools]}
 

@@ -11,10 +11,11 @@ from sandboxd.errors import Unavailable
 from sandboxd.link import launch
 from sandboxd.runtimes.toolbox.fill import PATH
 
-__all__ = ["COMMAND", "NO_SHELL", "PATH", "fill_command", "unfit", "version"]
+__all__ = ["COMMAND", "NO_SHELL", "PATH", "PYTHON", "fill_command", "unfit", "version"]
 
 COMMAND = ("/bin/sh", f"{PATH}/enter", *launch.COMMAND[1:])
 """What starts the loader in an image that has the toolbox mounted."""
+PYTHON = f"{PATH}/bin/python3"
 NO_SHELL = "it has no shell at /bin/sh; use a variant of it that is not distroless"
 
 
