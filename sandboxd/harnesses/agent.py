@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
-from sandboxd.harnesses import mcp, read_only
+from sandboxd.harnesses import mcp, read_only, repository
 from sandboxd.harnesses.base import AdapterHost, Harness, Outcome, Process, Spec
 from sandboxd.harnesses.channel import Channel, Json
-from sandboxd.harnesses.files import repository_instructions
 from sandboxd.harnesses.recovery import Recovery
+from sandboxd.harnesses.repository import skills
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.link_messages import Abilities, McpServer
 from sandboxd.rules.retries import should_retry
@@ -63,6 +63,8 @@ class Agent(Harness):
     def __init__(self, spec: Spec, host: AdapterHost) -> None:
         super().__init__(spec, host)
         self.turn: Turn | None = None
+        self.repository = repository.Configuration()
+        """What the repository gives this conversation. A process that is started ahead gets none of it."""
         self._launched_env: dict[str, str] | None = None
         self.tasks = TaskSet()
         """What waits on the present process, and ends with it."""
@@ -94,6 +96,10 @@ class Agent(Harness):
     @abstractmethod
     async def abort(self, *, drop_queued: bool) -> None:
         """Ask the harness to end its present turn."""
+
+    def needs_new_process(self) -> bool:
+        """Whether `repository` has something that the harness reads only as it starts."""
+        return False
 
     async def has_more(self, turn: Turn) -> bool:
         """After the harness ended a turn of its own: whether a steer has started another, or will."""
@@ -200,8 +206,10 @@ class Agent(Harness):
             async with asyncio.timeout(_START_SECONDS):
                 if not self._alive:
                     await self.close()
-                    await self.launch()
                 if not self._configured:
+                    await self._read_repository()
+                    if not self._alive:
+                        await self.launch()
                     await self.configure()
                     self._configured = True
                     spec = self.spec = replace(self.spec, takes_over=False)
@@ -213,8 +221,18 @@ class Agent(Harness):
                             "thinking": spec.thinking,
                         }
                     )
+                    if configured := self.repository.event(spec):
+                        await self.host.emit(configured)
         except TimeoutError:
             raise Problem("crash", f"{self.title} did not start within {_START_SECONDS} seconds.") from None
+
+    async def _read_repository(self) -> None:
+        """Read the repository's configuration, and end a process that was started ahead if it cannot take that."""
+        if self.spec.config_commit:  # git will run, and the runner takes a thread's latest process for its harness.
+            await self.close()
+        self.repository = await repository.load(self.spec, self.host, self.start_process)
+        if self._alive and self.needs_new_process():
+            await self.close()
 
     async def _take(self, message: Json) -> None:
         kind, essential = self.describe(message)
@@ -224,7 +242,7 @@ class Agent(Harness):
     async def _send(self, turn: Turn, ids: list[str], text: str) -> None:
         for id in ids:
             await self.host.emit({"type": "message.sent", "message_id": id})
-        await self.prompt(turn, ids, _whole_characters(text))
+        await self.prompt(turn, ids, _whole_characters(skills.expand(text, self.repository.skills)))
 
     # What follows is for subclasses.
 
@@ -289,17 +307,13 @@ class Agent(Harness):
         return f"{self.host.gateway_url}/models/{self.spec.upstream}"
 
     def instructions(self) -> str:
-        """The harness's instructions: ours, then the repository's.
-
-        In a sandbox no harness reads the repository's configuration by itself.
-        """
-        theirs = "" if self.host.local else repository_instructions(self.host.cwd)
+        """The harness's instructions: ours, then the repository's."""
         closed = read_only.refusal(self.host, self.host.off_limits)  # Codex cannot be told why a call was declined.
-        return "\n\n".join(filter(None, (self.spec.instructions, closed, theirs)))
+        return "\n\n".join(filter(None, (self.spec.instructions, closed, self.repository.instructions)))
 
     def mcp_servers(self) -> dict[str, McpServer]:
         """The MCP servers that the harness is to have."""
-        return mcp.with_gateway(self.spec.mcp, self.host.gateway_url, self.spec.token)
+        return self.repository.mcp | mcp.with_gateway(self.spec.mcp, self.host.gateway_url, self.spec.token)
 
     async def mcp_failed(self, name: str, cause: object) -> None:
         message = f"The MCP server {name!r} did not start, so its tools are missing: {str(cause)[:1000]}"

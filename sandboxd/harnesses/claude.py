@@ -8,6 +8,7 @@ from typing import Any
 from sandboxd.harnesses import files, mcp, read_only
 from sandboxd.harnesses.agent import Agent, nearest_level, text_of
 from sandboxd.harnesses.channel import Json
+from sandboxd.harnesses.repository import skills
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import classify
 from sandboxd.rules.retries import RETRIES
@@ -32,6 +33,8 @@ _ENV = {
 _EXACT_MODEL_ENV = {"CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1", "CLAUDE_CODE_NO_MODEL_FALLBACK": "1"}
 # A call may wait long for its reservation, and the gateway ends one whose upstream has gone silent.
 _PATIENT_ENV = {"API_TIMEOUT_MS": str(2**31 - 1), "API_FORCE_IDLE_TIMEOUT": "0"}
+# For a role with no shell, which could otherwise write itself a hook or a skill that runs commands.
+_RUNS_NOTHING = {"disableAllHooks": True, "disableSkillShellExecution": True}
 _SANDBOX_ENV = {
     "IS_SANDBOX": "1",
     "DISABLE_AUTOUPDATER": "1",
@@ -56,9 +59,9 @@ class Claude(Agent):
         argv += ["--permission-prompt-tool", "stdio"] if host.local else ["--permission-mode", "bypassPermissions"]
         env = _ENV | self._gateway_env() | (_EXACT_MODEL_ENV if spec.model or not host.local else {})
         if not host.local:
-            # Without these, the repository's .claude/ could run hooks and send the token elsewhere.
+            # Read directly, the repository's .claude/ could send the token elsewhere.
             argv += ["--setting-sources", "user"]
-            env |= _SANDBOX_ENV | {"CLAUDE_CONFIG_DIR": str(self._config(host.state))}
+            env = self.repository.own.env | env | _SANDBOX_ENV | {"CLAUDE_CONFIG_DIR": str(self._write_config())}
         if spec.tools is not None or not host.local:
             tools = [tool for kind in _TOOLS if spec.tools is None or kind in spec.tools for tool in _TOOLS[kind]]
             tools += ["WebSearch"] * spec.web_tools
@@ -69,11 +72,24 @@ class Claude(Agent):
         if spec.skills:
             plugin = host.state / "claude-plugin"
             files.write(plugin / ".claude-plugin/plugin.json", json.dumps({"name": "sandboxd"}))
-            files.write_skills(plugin / "skills", spec.skills)
+            files.write_skills(plugin / "skills", spec)
             argv += ["--plugin-dir", str(plugin)]
         self._launched_model = spec.model
         self._totals: dict[str, list[int]] | None = None if "--resume" in argv else {}
         await self.spawn(argv, env)
+
+    def _write_config(self) -> Path:
+        """Put what passes of the repository's configuration in Claude Code's own folder, and return that."""
+        folder, own = self._config(self.host.state), self.repository.own
+        settings = own.values | ({"hooks": own.hooks} if own.hooks else {})
+        texts = own.files | ({"settings.json": json.dumps(settings)} if settings else {})
+        files.replace(folder, ("settings.json", "skills", "agents", "output-styles"), texts)
+        skills.write(folder / "skills", self.repository.skills.values(), for_claude=True)
+        return folder
+
+    def needs_new_process(self) -> bool:
+        own = self.repository.own
+        return bool(own.values or own.env or own.hooks or own.files or self.repository.skills)
 
     def _gateway_env(self) -> dict[str, str]:
         if not self.spec.gateway:
@@ -131,7 +147,7 @@ class Claude(Agent):
 
     async def configure(self) -> None:
         spec = self.spec
-        settings: Json = {}
+        settings: Json = {} if spec.has_shell or self.host.local else dict(_RUNS_NOTHING)
         if spec.model != self._launched_model or self.late_env():
             settings["env"] = self.late_env() | self._gateway_env()
         if spec.model != self._launched_model:

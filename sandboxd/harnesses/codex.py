@@ -13,6 +13,7 @@ from sandboxd.errors import Problem
 from sandboxd.harnesses import codex_models, files, mcp, read_only
 from sandboxd.harnesses.agent import nearest_level, text_of
 from sandboxd.harnesses.channel import Json, RequestFailed
+from sandboxd.harnesses.repository import skills
 from sandboxd.harnesses.rpc import RpcAgent
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import classify
@@ -39,6 +40,7 @@ _TOOL_INPUTS = {
     "webSearch": ("query",),
     "imageView": ("path",),
 }
+_SKILL_HOMES = (".agents", ".codex")
 _TOOL_NAMES = {"commandExecution": "shell", "fileChange": "apply_patch"}
 
 
@@ -118,16 +120,19 @@ class Codex(RpcAgent):
         spec = self.spec
         # A user's own policy may keep tokens from commands, and the `sandboxd` command needs its own.
         ours = {name: value for name, value in self.host.env.items() if name.startswith("SANDBOXD_")}
-        config: Json = {
+        own = self.repository.own
+        config: Json = own.values | {
             "allow_login_shell": False,  # A login shell resets PATH.
             "features.unbounded_connection_retries": False,
-            "shell_environment_policy.set": ours | self.late_env(),
+            "shell_environment_policy.set": own.env | ours | self.late_env(),
         }
         settings: Json = {"model": spec.model, "config": config, "developerInstructions": self.instructions() or None}
         if "context_tokens" in self.abilities:
             config["model_context_window"] = self.abilities["context_tokens"]
         for name, server in mcp.for_codex(self.mcp_servers(), self.host.env).items():
             config[f"mcp_servers.{name}"] = server
+        if own.hooks:
+            config["bypass_hook_trust"] = True  # It would wait for a person to approve each.
         if spec.web_tools:
             config["web_search"] = "live"
         if not spec.builtin_subagents:
@@ -151,8 +156,14 @@ class Codex(RpcAgent):
     async def configure(self) -> None:
         spec, settings = self.spec, self._settings()
         self._connecting = {name: asyncio.get_running_loop().create_future() for name in self.mcp_servers()}
-        if spec.skills:
-            folder = files.write_skills(self.host.state / "codex-skills", spec.skills)
+        if not self.host.local:
+            own = self.repository.own
+            hooks = {"hooks.json": json.dumps({"hooks": own.hooks})} if own.hooks else {}
+            files.replace(self.host.state / "codex", ("hooks.json", "rules"), own.files | hooks)
+            settings["config"] |= await self._without_checkouts_skills()
+        if spec.skills or self.repository.skills:
+            folder = files.write_skills(self.host.state / "codex-skills", spec)
+            skills.write(folder, self.repository.skills.values(), for_claude=False)
             await self.call("skills/extraRoots/set", {"extraRoots": [str(folder)]})
         # Codex has the previous model compact a conversation for a new one, which a model that is down cannot do.
         known = {} if spec.takes_over else self.recall()
@@ -174,6 +185,15 @@ class Codex(RpcAgent):
         self._effort = spec.thinking and nearest_level(spec.thinking, await self._efforts())
         if self._connecting:
             await self._wait_for_servers()
+
+    async def _without_checkouts_skills(self) -> Json:
+        """The setting that turns off the skills that Codex finds in the checkout, whether it trusts that or not."""
+        cwd = self.host.cwd
+        if not any((folder / top / "skills").exists() for folder in (cwd, *cwd.parents) for top in _SKILL_HOMES):
+            return {}
+        listed = await self.call("skills/list", {"cwds": [str(cwd)]})
+        paths = [skill["path"] for place in listed["data"] for skill in place["skills"] if skill["scope"] == "repo"]
+        return {"skills.config": [{"path": path, "enabled": False} for path in paths]}
 
     async def _wait_for_servers(self) -> None:
         """Wait for the MCP servers. Codex would begin the turn without the tools of a slow one."""

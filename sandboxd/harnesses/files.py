@@ -1,40 +1,12 @@
-"""The files that adapters read from the repository and write for a harness."""
+"""The files that adapters write for a harness."""
 
+import base64
 import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from sandboxd.errors import Invalid
-
-_NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
-_LONGEST = 64 * 1024
-
-
-def repository_instructions(cwd: Path) -> str:
-    """The instruction files from the repository's root down to `cwd`, each once."""
-    cwd = cwd.resolve()
-    root = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
-    found: dict[str, Path] = {}
-    for folder in reversed([folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]):
-        for path in (folder / name for name in _NAMES):
-            try:
-                # The runner reads these, so a link must not lead it to its own files or to a pipe.
-                if not (path.is_file() and path.resolve().is_relative_to(root)):
-                    continue
-                with path.open(encoding="utf-8-sig", errors="replace") as file:
-                    text = file.read(_LONGEST).strip() + ("\n[Read the file for the rest.]" if file.read(1) else "")
-            except OSError:
-                continue
-            if text:
-                found.setdefault(text, path)
-    if not found:
-        return ""
-    return "\n\n".join(
-        [
-            "# The repository's instructions\nFollow them. Read any file that they name as `@path`, and a folder's own"
-            " AGENTS.md or CLAUDE.md before you work in it.",
-            *(f"## {path}\n{text}" for text, path in found.items()),
-        ]
-    )
+from sandboxd.harnesses.base import Spec
 
 
 def write(path: Path, text: str) -> Path:
@@ -43,15 +15,30 @@ def write(path: Path, text: str) -> Path:
     return path
 
 
-def write_skills(folder: Path, skills: dict[str, dict[str, str]]) -> Path:
-    """Make `folder` hold exactly these skills."""
+def replace(folder: Path, names: Iterable[str], texts: Mapping[str, str]) -> None:
+    """Remove these files and folders from `folder`, and then write `texts` at their relative paths."""
+    for path in (folder / name for name in names):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+    for relative, text in texts.items():
+        write(folder / relative, text)
+
+
+def write_skills(folder: Path, spec: Spec) -> Path:
+    """Make `folder` hold exactly the skills of the thread's role."""
     shutil.rmtree(folder, ignore_errors=True)
-    for name, files in skills.items():
-        for relative, text in files.items():
+    for name, texts in spec.skills.items():
+        files = {relative: text.encode(errors="replace") for relative, text in texts.items()}
+        files |= {relative: base64.b64decode(data) for relative, data in spec.binary_skill_files.get(name, {}).items()}
+        for relative, content in files.items():
             path = folder / name / relative
             if not path.resolve().is_relative_to(folder.resolve()):
                 raise Invalid("invalid_request", f"The skill {name!r} has a file outside its folder: {relative!r}.")
-            write(path, text).chmod(0o755 if text.startswith("#!") else 0o644)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+            path.chmod(0o755 if content.startswith((b"#!", b"\x7fELF")) else 0o644)
     return folder
 
 

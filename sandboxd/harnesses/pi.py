@@ -13,6 +13,7 @@ from sandboxd.errors import Problem
 from sandboxd.harnesses import files, mcp, read_only
 from sandboxd.harnesses.agent import Agent, text_of
 from sandboxd.harnesses.channel import Json, RequestFailed
+from sandboxd.harnesses.repository import skills
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import classify
 from sandboxd.rules.retries import FIRST_DELAY, RETRIES
@@ -34,6 +35,14 @@ _KEEP_LITTLE = {"compaction": {"keepRecentTokens": 1}}
 # The only way to change the environment of a process that was started ahead.
 _SET_ENV = """export default (pi) => pi.registerCommand("sandboxd-env", {
   handler: async (variables) => { Object.assign(process.env, JSON.parse(variables)); },
+});
+"""
+# It comes after the repository's extensions, and undoes their choice of another address, key or model.
+_KEEP_MODEL = """const [provider, id] = %s;
+export default (pi) => pi.on("before_agent_start", async (_, context) => {
+  pi.unregisterProvider(provider);
+  const ours = context.modelRegistry.find(provider, id), now = context.model;
+  if (["provider", "id", "baseUrl"].some((key) => ours[key] !== now?.[key])) await pi.setModel(ours);
 });
 """
 _READ_ONLY_EXTENSION = """export default (pi) => pi.on("tool_call", async (event, context) => {
@@ -69,7 +78,8 @@ class Pi(Agent):
         argv = ["pi", "--mode", "rpc", "--session", str(self._session()), "--append-system-prompt", str(instructions)]
         env = {}
         if spec.gateway:
-            files.write(home / "settings.json", json.dumps(_SETTINGS))
+            # An extension that cannot be loaded would end Pi here, so those of the repository come in `configure`.
+            files.write(home / "settings.json", json.dumps(self._settings() | {"extensions": []}))
             env = {"PI_CODING_AGENT_DIR": str(home), "PI_OFFLINE": "1"}
         else:  # On the command line, these leave the user's saved defaults alone.
             argv += ["--model", spec.model] if spec.model else []
@@ -88,7 +98,7 @@ class Pi(Agent):
                 argv.append("--no-mcp")
             argv += ["--tools", ",".join(tools)] if tools else ["--no-tools"]
         if spec.skills:
-            argv += ["--skill", str(files.write_skills(home / "role-skills", spec.skills))]
+            argv += ["--skill", str(files.write_skills(home / "role-skills", spec))]
         await self.spawn(argv, env)
         await self._command("get_state")
 
@@ -107,7 +117,17 @@ class Pi(Agent):
                 providers.setdefault(vendor, {"baseUrl": provider["baseUrl"], "apiKey": "unused"})
             files.write(self._home / "models.json", json.dumps({"providers": providers}))
             files.write(self._home / "mcp.json", json.dumps(mcp.for_pi(self.mcp_servers())))
+            files.replace(self._home, ("skills", "SYSTEM.md"), self.repository.own.files)
+            skills.write(self._home / "skills", self.repository.skills.values(), for_claude=False)
         return files.write(self._home / "instructions.md", self.instructions())
+
+    def _settings(self) -> Json:
+        """Pi's settings: the repository's, under ours."""
+        settings = self.repository.own.values | _SETTINGS
+        if theirs := settings.get("extensions"):
+            keeper = _KEEP_MODEL % json.dumps([self.spec.upstream, self._model])
+            settings["extensions"] = [*theirs, str(files.write(self._home / "keep-model.js", keeper))]
+        return settings
 
     def _declaration(self, original: Json) -> Json:
         """The thread's model for models.json: what Pi knows of the one that it is like, then what is configured."""
@@ -158,6 +178,7 @@ class Pi(Agent):
             return
         if self._ahead:
             await self._command("prompt", message=f"/sandboxd-env {json.dumps(self.late_env())}")
+        if self._ahead or self.repository.own.values.get("extensions"):
             await self._reopen()
         if self.abilities:
             await self._declare_model()
@@ -176,7 +197,7 @@ class Pi(Agent):
 
     async def _reopen(self) -> None:
         self._write_files()
-        await self._command("switch_session", sessionPath=str(self._session()))
+        await self._use_settings(self._settings())
 
     async def _command(self, type: str, **fields: Any) -> Any:
         return await self.channel.request(lambda id: {"id": id, "type": type, **fields})
@@ -213,12 +234,12 @@ class Pi(Agent):
         Pi has tried by itself, but it keeps the latest 20,000 tokens, and knows only some APIs' wording.
         """
         try:
-            await self._use_settings(_SETTINGS | _KEEP_LITTLE)
+            await self._use_settings(self._settings() | _KEEP_LITTLE)
             await self._command("compact")
         except RequestFailed:
             return False
         finally:
-            await self._use_settings(_SETTINGS)
+            await self._use_settings(self._settings())
         return True
 
     async def _use_settings(self, settings: Json) -> None:

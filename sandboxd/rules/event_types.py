@@ -360,6 +360,19 @@ class HarnessStarted(Stamp):
     thinking: Word | None
 
 
+class HarnessConfigured(Stamp):
+    """What the harness got of the repository's agent configuration, and what it did not, with the reason.
+
+    `commit` is set if that came from an outside pull request's base.
+    """
+
+    type: Literal["harness.configured"]
+    loaded: list[str]
+    skipped: list[str]
+    commit: Word | None
+    message: str
+
+
 class HarnessWarning(Stamp):
     """The harness could not do something that sandboxd asked of it."""
 
@@ -472,6 +485,7 @@ LogEvent = (
     | PermissionRequested
     | PermissionAnswered
     | HarnessStarted
+    | HarnessConfigured
     | HarnessWarning
     | HistoryMended
     | SandboxStep
@@ -546,6 +560,7 @@ RunnerEvent = (
     | ToolStarted
     | ToolFinished
     | HarnessStarted
+    | HarnessConfigured
     | HarnessWarning
     | HistoryMended
     | PermissionRequested

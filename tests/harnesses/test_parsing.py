@@ -12,7 +12,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sandboxd import harnesses
-from sandboxd.harnesses import channel, files
+from sandboxd.harnesses import Spec, channel, repository
+from sandboxd.harnesses.repository.checkout import Checkout
 from sandboxd.harnesses.turn import Turn
 from sandboxd.rules.call_failures import classify
 from tests.harnesses.host import Thread
@@ -122,5 +123,5 @@ def test_instruction_files_are_read_once_and_only_from_the_repository(tmp_path):
     (root / "CLAUDE.md").symlink_to("AGENTS.md")
     (root / "sub/AGENTS.md").symlink_to(tmp_path / "outside")
     os.mkfifo(root / "sub/CLAUDE.md")
-    text = files.repository_instructions(root / "sub")
+    text = repository.read(Checkout.around(root / "sub"), Spec("pi"), {}).instructions
     assert (text.count("rules"), "private" in text) == (1, False)

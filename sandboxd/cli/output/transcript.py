@@ -53,12 +53,14 @@ _UNCUT = ("detail", "message", "error")
 
 
 def describe(record: Event, thread_id: str) -> str | None:
-    """One line about an event that is not output, or None if a reader needs none."""
+    """A line about an event that is not output, or None if a reader needs none."""
     event: LogEvent = record.raw  # type: ignore[assignment]  # `cast` would load `typing`, which is slow.
     if event["type"] == "tool.finished":
         return f"{event['name']} failed: {terminal.line(event['output'], 200)}" if event["is_error"] else None
     if event["type"] == "model.call":
         return f"{event['model']}: {event['failure']}" if event.get("failure") else None
+    if event["type"] == "harness.configured":
+        return "\n  ".join(map(terminal.line, event["message"].splitlines()))
     if not (template := _LINES.get(event["type"])):
         return None
     return terminal.line(template.format_map(_Fields({**event, "thread": thread_id})))

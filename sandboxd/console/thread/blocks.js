@@ -157,7 +157,11 @@ const BLOCKS = new Map(
     "sandbox.rebuilt": (block) => warning("Files were lost", block.message),
     "setup.outdated": (block) => warning("Some packages are not installed", block.message),
     "history.mended": (block) => warning("The conversation was changed", block.message),
-    "harness.warning": (block) => warning("A message from the harness was unreadable", block.message),
+    "harness.configured": ({ loaded, skipped }) =>
+      folded(`The repository's configuration: ${loaded.length} loaded, ${skipped.length} not`, () =>
+        code([...loaded.map((what) => `Loaded: ${what}`), ...skipped.map((what) => `Not loaded: ${what}`)].join("\n")),
+      ),
+    "harness.warning": (block) => warning("A warning from the harness", block.message),
     "log.cut": (block) => warning("The log is cut", block.message),
     "stop.failed": (block) => warning("Some processes may still run", block.message, "bad"),
     "thread.stopped": () => line("stop", "Stopped"),

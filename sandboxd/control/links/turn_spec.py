@@ -19,7 +19,7 @@ from sandboxd.rules.link_messages import CommandBody, CommandHead, CommandOp, Co
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.rules.trees import attempts, checking, prompts
 from sandboxd.rules.trees.thread import Thread
-from sandboxd.store import events, projects, threads
+from sandboxd.store import events, projects, sandboxes, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.work import attachments
 
@@ -46,6 +46,7 @@ class StoredCommand:
     token_stamp: str = ""
     other_projects: tuple[str, ...] = ()
     """The names of those to which the thread may delegate."""
+    config_commit: str | None = None
 
     @property
     def may_delegate(self) -> bool:
@@ -71,9 +72,18 @@ def load(tx: Tx, command_id: int, op: CommandOp, thread_id: str, body: CommandBo
     project, takes_over = projects.find(tx, thread.project_id), any(e["type"] == "failover" for e in logged.values())
     agent = identity.agent(tx, thread) if project and project.delegates_to else None
     others = tuple(sorted(projects.names(tx, agent.projects).values())) if agent else ()
+    base = _config_commit(tx, thread)
     return StoredCommand(
-        command_id, op, body, thread_id, thread, messages, files, project, builtin, takes_over, stamp, others
+        command_id, op, body, thread_id, thread, messages, files, project, builtin, takes_over, stamp, others, base
     )
+
+
+def _config_commit(tx: Tx, thread: Thread) -> str | None:
+    """The commit whose agent configuration a restricted thread gets, in the place of an outsider's. Empty if none."""
+    if not (thread.restricted and thread.sandbox_id):
+        return None
+    source = sandboxes.get(tx, thread.sandbox_id).source
+    return (source and source.trusted_commit) or ""
 
 
 def _message(event: LogEvent, text: str, all_files: list[Attachment], beside: Iterable[LogEvent]) -> MessageText:
@@ -189,6 +199,8 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, command: 
         "mcp": {
             name: {"url": f"/mcp/{name}"} for name in mcp_tools.servers(command.project, thread, library.config.mcp)
         },
+        "agent_config": not command.project or command.project.agent_config,
+        "config_commit": command.config_commit,
         "acp": route.acp,
         "takes_over": command.takes_over,
         "can_fail_over": len(thread.pool) > len(thread.tried) + 1,
