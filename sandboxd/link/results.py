@@ -4,7 +4,7 @@ from functools import cache
 from typing import get_args, get_origin, get_type_hints
 
 from sandboxd.errors import Problem
-from sandboxd.rules.link_messages import CommandResult, ExecResult, HelloResult, StatusResult, WarmResult
+from sandboxd.rules.link_messages import CommandResult, ExecResult, HelloResult, StartResult, StatusResult, WarmResult
 
 RESULTS: dict[str, type] = {
     "hello": HelloResult,
@@ -12,6 +12,7 @@ RESULTS: dict[str, type] = {
     "exec": ExecResult,
     "status": StatusResult,
     "warm": WarmResult,
+    "start": StartResult,
     "reaches": bool,
 }
 _fields = cache(get_type_hints)

@@ -55,6 +55,7 @@ class Calls(TypedDict, total=False):
     exec: Callable[[m.ExecParams], Awaitable[m.ExecResult]]
     status: Callable[[m.NoParams], Awaitable[m.StatusResult]]
     warm: Callable[[m.WarmParams], Awaitable[m.WarmResult]]
+    start: Callable[[m.StartParams], Awaitable[m.StartResult]]
     reaches: Callable[[m.ReachesParams], Awaitable[bool]]
     events: Callable[[Unchecked], Awaitable[None]]
 
@@ -117,6 +118,8 @@ class Link:
     async def call(self, method: Literal["status"], params: m.NoParams) -> m.StatusResult: ...
     @overload
     async def call(self, method: Literal["warm"], params: m.WarmParams) -> m.WarmResult: ...
+    @overload
+    async def call(self, method: Literal["start"], params: m.StartParams) -> m.StartResult: ...
     @overload
     async def call(self, method: Literal["reaches"], params: m.ReachesParams) -> bool: ...
     @overload

@@ -5,7 +5,7 @@ without. `link/session.py` says which call or stream takes which type.
 """
 
 from collections.abc import Sequence
-from typing import Literal, NotRequired, TypedDict, final
+from typing import Literal, NotRequired, Required, TypedDict, final
 
 from sandboxd.rules.event_types import Attachment
 
@@ -44,6 +44,10 @@ class HelloParams(TypedDict, total=False):
     git: GitSettings
     env: dict[str, str]
     """The project's secrets."""
+    variables: dict[str, str]
+    """The project's plain variables."""
+    services: list[str]
+    """The host names of the project's services."""
 
 
 class HelloResult(TypedDict):
@@ -257,6 +261,21 @@ class ProcessParams(JobParams, total=False):
 class StatusResult(TypedDict):
     busy: bool
     disk_bytes: int
+
+
+class StartParams(TypedDict, total=False):
+    """Runs the project's start command, unless this runner has. With neither field it only asks how that went."""
+
+    command: str
+    wait: float
+    """Most seconds to wait for it."""
+
+
+class StartResult(TypedDict, total=False):
+    waiting: Required[bool]
+    """It has neither ended nor become a server."""
+    output: Required[str]
+    exit_code: int
 
 
 class WarmParams(TypedDict):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from sandboxd.rules.variables import expand
 from sandboxd.runner.exports import Exports
 from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.settings import Settings
@@ -34,6 +35,7 @@ class Environment:
         self._settings = settings
         self._tunnels = tunnels
         self._project: dict[str, str] = {}
+        self._path: str | None = None
         self.secrets = Secrets()
         self.exports = Exports(settings.exports)
         self._base = dict(os.environ)
@@ -62,8 +64,13 @@ class Environment:
     def configure(self, hello: HelloParams) -> None:
         secrets = hello.get("env") or {}
         self.secrets = Secrets([*self.secrets.values, *secrets.values()])  # live processes still hold the old ones
-        self._project = {**secrets, "SANDBOXD_PROJECT_ID": hello.get("project_id") or ""}
+        known = {**self._base, "HOME": str(self._settings.home)}
+        plain = {name: expand(value, known) for name, value in (hello.get("variables") or {}).items()}
+        self._path = plain.pop("PATH", None)  # Set-up may add to it, so it does not win over what set-up exported.
+        self._project = {**plain, **secrets, "SANDBOXD_PROJECT_ID": hello.get("project_id") or ""}
         if self._settings.isolated:
+            direct = ",".join([LOOPBACK, *(hello.get("services") or ())])
+            self._base |= {"NO_PROXY": direct, "no_proxy": direct}
             path = Path(self._base["GIT_CONFIG_SYSTEM"])
             with suppress(OSError):  # a full disk must not keep the link down
                 path.with_suffix(".new").write_text(_gitconfig(hello.get("git") or {}, self._tunnels.url("gateway")))
@@ -74,7 +81,7 @@ class Environment:
         env = {**self._base, "PWD": str(cwd)} | ({} if attended else UNATTENDED)
         if self._settings.isolated:
             home, ours = self._settings.home, f"{self._settings.bundle / 'bin'}:"
-            env |= {"HOME": str(home), "PATH": f"{env['PATH']}:{home}/.local/bin"}
+            env |= {"HOME": str(home), "PATH": f"{self._path or env['PATH']}:{home}/.local/bin"}
             if exported:
                 env |= self.exports.over(env)
             env["PATH"] = env["SANDBOXD_PATH"] = ours + env["PATH"].replace(ours, "")

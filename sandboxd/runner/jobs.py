@@ -24,6 +24,7 @@ from sandboxd.runner.log.masking import OutputMasker
 from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.pipes import Pipe
 from sandboxd.runner.processes import Child
+from sandboxd.runner.services.sockets import USED_BY_SETUP, ServiceUse
 from sandboxd.tasks import TaskSet, failure_of, race
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class Jobs:
         self.marks: set[int] = set()  # of those that are running
 
     @asynccontextmanager
-    async def _job(self, params: JobParams, stdin: bool, tty: Sequence[int] | None = None) -> AsyncIterator[Job]:
+    async def job(self, params: JobParams, stdin: bool, tty: Sequence[int] | None = None) -> AsyncIterator[Job]:
         """Start a command for the length of the block. Leaving by an exception kills all that it started."""
         context = self._context
         cwd = context.settings.folder(params.get("cwd"))
@@ -150,7 +151,7 @@ class Jobs:
 
         note, kills = "", self._context.system.oom_kills()
         try:
-            async with asyncio.timeout(params.get("timeout")), self._job(params, bool(text)) as job:
+            async with asyncio.timeout(params.get("timeout")), self.job(params, bool(text)) as job:
                 if job.stdin:
                     self._context.background(feed(job.stdin))
                 code = await job.finish(partial(keep, stdout), partial(keep, stderr))
@@ -175,11 +176,15 @@ class Jobs:
         sinks: list[Sink] = [partial(pass_on, Frame.STDOUT), partial(pass_on, Frame.STDERR)]
         setup = params.get("proxy") == "setup"  # its output goes into a thread's log
         kills = self._context.system.oom_kills()
+        services = ServiceUse() if setup else None
         try:
-            async with self._job(params, bool(params.get("stdin")), params.get("tty")) as job:
+            async with self.job(params, bool(params.get("stdin")), params.get("tty")) as job:
                 if setup:
                     sinks = _masking(self._context.environment.secrets, sinks)
-                code = await race(failure_of(_listen(stream, job)), job.finish(*sinks))
+                watching = [failure_of(services.watch())] if services else []
+                code = await race(failure_of(_listen(stream, job)), job.finish(*sinks), *watching)
+                if services and services.happened() and not code:
+                    await sinks[0](f"sandboxd: {USED_BY_SETUP}\n".encode())
                 if setup and (names := await self._end_leftovers(job)):
                     advice = "What must keep running belongs in the project's --start, or in a --service."
                     await sinks[0](f"sandboxd: ended what set-up left running: {', '.join(names)}. {advice}\n".encode())

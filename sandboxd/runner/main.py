@@ -17,6 +17,7 @@ from sandboxd.runner.context import Context
 from sandboxd.runner.disk import Disk
 from sandboxd.runner.isolation import reaches
 from sandboxd.runner.jobs import Jobs
+from sandboxd.runner.services.start_command import StartCommand
 from sandboxd.runner.settings import Settings
 from sandboxd.runner.tunnels import Tunnels
 
@@ -52,6 +53,7 @@ class Runner:
         self._context = context
         self._boot = os.urandom(12).hex()
         self._jobs = Jobs(context)
+        self._start_command = StartCommand(context, self._jobs)
         self._disk = Disk(context)
         self._threads: dict[str, Thread] = {}
         self._results: dict[int, asyncio.Task[CommandResult]] = {}
@@ -75,6 +77,7 @@ class Runner:
         calls: Calls = {"hello": hello, "command": self._command, "exec": self._exec, "status": self._status}
         streams: Streams = {"process": self._jobs.process}
         if self._context.settings.isolated:
+            calls["start"] = self._start_command.call
             streams["connect"] = self._context.tunnels.connect
         link.serve({**calls, "warm": self._warm, "reaches": reaches}, streams)
 
@@ -157,7 +160,10 @@ class Runner:
         live = {entry.pid for entry in context.system.processes(marks)}
         live -= {os.getpid(), *context.processes.tools}
         live -= {entry.pid for host in hosts for entry in host.harness_processes()[0]}
-        return bool(live and live - {entry.pid for entry in context.system.processes(self._warm_harnesses.marks)})
+        if not live:
+            return False
+        in_background = [*self._warm_harnesses.marks, *self._start_command.marks]
+        return bool(live - {entry.pid for entry in context.system.processes(in_background)})
 
     async def _abort_all(self, detail: str) -> None:
         await asyncio.gather(*(thread.abort("disk", detail) for thread in self._threads.values()))

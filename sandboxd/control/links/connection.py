@@ -24,6 +24,7 @@ from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.store import projects
 from sandboxd.store.accounts import users
 from sandboxd.store.accounts.storage import record_volume
+from sandboxd.store.base import Tx
 from sandboxd.tasks import TaskSet
 
 _HELLO_SECONDS = 30
@@ -68,8 +69,7 @@ class Connection:
         }
         try:
             async with asyncio.timeout(_HELLO_SECONDS), self._telling:
-                env = await self._parts.store.read(secrets.environment, self._parts.vault, sandbox) if project else {}
-                self._told = {**params, "env": env}
+                self._told = params | await self._parts.store.read(self._variables, sandbox)
                 hello = await self.link.call("hello", self._told)
         except (TimeoutError, Malformed) as error:
             raise Unavailable("link_closed", _NO_GREETING) from error
@@ -82,17 +82,26 @@ class Connection:
             )
         self._greeted.set()
         if project and self._following is None:
-            self._following = self._tasks.start(self._follow_secrets(project.id))
+            self._following = self._tasks.start(self._follow_variables(project.id))
         return sandbox, project
 
-    async def _follow_secrets(self, project_id: str) -> None:
+    def _variables(self, tx: Tx, sandbox: Sandbox) -> HelloParams:
+        """The part of the greeting that follows the project's settings while the sandbox is awake."""
+        project = projects.effective(tx, sandbox.project_id) if sandbox.kind == "cloud" else None
+        return {
+            "env": secrets.environment(tx, self._parts.vault, sandbox),
+            "variables": project.env if project else {},
+            "services": list(project.services) if project else [],
+        }
+
+    async def _follow_variables(self, project_id: str) -> None:
         with self._parts.store.hub.watch(secrets.topic(project_id), users.CHANGED) as watch:
             try:
                 while self.greeted_as:
                     async with self._telling:
-                        env = await self._parts.store.read(secrets.environment, self._parts.vault, self.greeted_as)
-                        if env != self._told["env"]:
-                            self._told |= {"env": env, "acked": None}
+                        told = self._told | await self._parts.store.read(self._variables, self.greeted_as)
+                        if told != self._told:
+                            self._told = told | {"acked": None}
                             await self.link.call("hello", self._told)
                     await watch.wait()
             except Problem as problem:
