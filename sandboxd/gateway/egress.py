@@ -47,9 +47,12 @@ class EgressProxy:
             closing(HttpPeer(h11.SERVER, reader, writer)) as client,
             self._open_calls.track(None),
         ):
+            credentials = None
             while isinstance(request := await client.receive(), h11.Request):
+                # The runner logs a JVM in with the first request of a connection only.
+                credentials = _credentials(request) or credentials
                 try:
-                    await self._answer(sandbox_id, client, request)
+                    await self._answer(sandbox_id, client, request, credentials)
                 except Problem as problem:
                     status = 502 if isinstance(problem, Unavailable) else 400 if isinstance(problem, Invalid) else 403
                     await client.refuse(status, f"sandboxd: {problem.message}")
@@ -61,8 +64,9 @@ class EgressProxy:
         grant, target = await self._policy.egress(sandbox_id, "", ""), URL(url)
         return self.setup_runs.is_running(sandbox_id) or destinations.allows(grant, target.host or "", target.port or 0)
 
-    async def _answer(self, sandbox_id: str, client: HttpPeer, request: h11.Request) -> None:
-        credentials = _credentials(request)
+    async def _answer(
+        self, sandbox_id: str, client: HttpPeer, request: h11.Request, credentials: tuple[str, str] | None
+    ) -> None:
         if credentials is None:
             # Some clients send their credentials only when asked.
             challenge = ("proxy-authenticate", 'Basic realm="sandboxd"')

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import pwd
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from sandboxd.rules.variables import expand
+from sandboxd.runner import java
 from sandboxd.runner.exports import Exports
 from sandboxd.runner.log.scrub import Secrets
 from sandboxd.runner.settings import Settings
@@ -50,6 +52,7 @@ class Environment:
                 "npm_config_cache": str(cache / "npm"),
                 "COREPACK_ENABLE_DOWNLOAD_PROMPT": "0",
                 **self._base,
+                **_account(),
                 "GIT_CONFIG_SYSTEM": str(settings.spool / "gitconfig"),
                 "GIT_HTTP_PROXY_AUTHMETHOD": "basic",  # or git's first request goes without its credential
                 "NODE_USE_ENV_PROXY": "1",
@@ -87,6 +90,10 @@ class Environment:
             env["PATH"] = env["SANDBOXD_PATH"] = ours + env["PATH"].replace(ours, "")
         return env
 
+    def for_java(self, env: dict[str, str]) -> dict[str, str]:
+        """What a JVM needs on top of this finished environment."""
+        return java.variables(env, self._tunnels.port("java")) if self._settings.isolated else {}
+
     def identity(self, user: str, token: str) -> dict[str, str]:
         """The project's variables, and the proxy under this credential."""
         if not self._settings.isolated:
@@ -94,6 +101,14 @@ class Environment:
         proxy = self._tunnels.url("proxy", f"{user}:{quote(token or 'none', safe='')}@")
         names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
         return self._project | dict.fromkeys(names, proxy)
+
+
+def _account() -> dict[str, str]:
+    """What a login would set."""
+    with suppress(KeyError):
+        user = pwd.getpwuid(os.getuid())
+        return {"USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": os.environ.get("SHELL") or user.pw_shell}
+    return {}
 
 
 def _quoted(text: str) -> str:

@@ -78,6 +78,7 @@ class Jobs:
             env |= own_secrets
         env |= {"SANDBOXD_GATEWAY_URL": context.tunnels.url("gateway"), "SANDBOXD_BUNDLE": str(context.settings.bundle)}
         env |= given | context.system.mark_env(mark)
+        env |= context.environment.for_java(env)
         dump = context.settings.spool / "exported"
         if setup:
             env["SANDBOXD_EXPORTS"] = str(dump)

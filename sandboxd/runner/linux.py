@@ -177,7 +177,8 @@ class Linux(System):
         return found
 
     def oom_kills(self) -> int:
-        return _counter(b"oom_kill", "memory.events", "memory/memory.oom_control") if self._isolated else 0
+        kernels = _counter(b"oom_kill", "memory.events", "memory/memory.oom_control") if self._isolated else 0
+        return kernels + self.own_oom_kills
 
     def refused_forks(self) -> int:
         return _counter(b"max", "pids.events", "pids/pids.events") if self._isolated else 0

@@ -15,6 +15,7 @@ from sandboxd.link.session import Calls, Link, Streams
 from sandboxd.runner import home
 from sandboxd.runner.context import Context
 from sandboxd.runner.disk import Disk
+from sandboxd.runner.guards import memory_limit
 from sandboxd.runner.isolation import reaches
 from sandboxd.runner.jobs import Jobs
 from sandboxd.runner.services.start_command import StartCommand
@@ -63,6 +64,8 @@ class Runner:
         if context.settings.isolated:
             context.system.protect()
             context.background(self._disk.watch(self._abort_all))
+            if memory_limit.is_needed():
+                context.background(memory_limit.watch(context.system))
 
     @cached_property
     def _warm_harnesses(self) -> WarmHarnesses:
@@ -198,6 +201,7 @@ async def run(links: AsyncIterator[Link], settings: Settings) -> None:
     await tunnels.listen("api", "gateway")
     if settings.isolated:
         await tunnels.listen("proxy")
+        await tunnels.listen_for_java()
     context = Context(settings, tunnels)
     # Confined processes cannot add to the root, only to what it holds when they start.
     for folder in (settings.homes, settings.copies, settings.spool / "sent", "cache", "local"):

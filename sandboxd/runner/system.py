@@ -32,6 +32,7 @@ class System:
 
     def __init__(self) -> None:
         self._known: dict[Identity, int] = {}
+        self.own_oom_kills = 0  # processes that the runner itself ended at the memory limit
 
     def protect(self) -> None:
         """Put this process out of its children's reach."""

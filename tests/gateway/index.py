@@ -81,6 +81,7 @@ class Index(ExitStack):
         work = self.root.parent / name
         work.mkdir()
         for path, text in files.items():
+            (work / path).parent.mkdir(parents=True, exist_ok=True)
             (work / path).write_text(text)
         bare = self.file(name)
         commands = f"""

@@ -26,6 +26,7 @@ def sandbox_options():
 async def box(sandbox_options, docker_client, sandbox_image):
     limits = dict(sandbox_options)
     landlock, volume = limits.pop("landlock", "on"), limits.pop("volume", None)
+    variables = {"SANDBOXD_LANDLOCK": landlock, **limits.pop("env", {})}
     installation = f"test{uuid.uuid4().hex[:8]}"
     box = Box(env={"API_SECRET": "hunter2-xyz"})
     box.id = "s1"
@@ -39,7 +40,7 @@ async def box(sandbox_options, docker_client, sandbox_image):
         )
     try:
         with pytest.MonkeyPatch.context() as patch:
-            environment = {**launch.environment(), "SANDBOXD_LANDLOCK": landlock}
+            environment = launch.environment() | variables
             patch.setattr(launch, "environment", lambda **_: environment)
             await box.runtime.start(box.spec)
         await box.reattach()

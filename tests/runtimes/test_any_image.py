@@ -21,10 +21,11 @@ from tests.support.registry import PASSWORD, USER, Registry
 
 MACHINE = r"""
 set -e
-test "$(getent passwd "$(id -u)" | cut -d: -f1,7)" = "$USER:$SHELL" && test "$USER:$(id -gn)" = agent:agent
+test "$(getent passwd "$(id -u)" | cut -d: -f1,7)" = "$USER:$SHELL"
+test "$USER:$(id -gn)" = agent:agent
 getent hosts "$(hostname)" localhost >/dev/null
 for folder in /tmp /var/tmp /dev/shm "$HOME" /workspace; do rm "$(mktemp -p "$folder")"; done
-printf '#!/bin/sh\n' >/tmp/program && chmod +x /tmp/program && /tmp/program
+printf '#!/bin/sh\n' >/tmp/program; chmod +x /tmp/program; /tmp/program
 test "$(df -k /dev/shm | awk 'NR == 2 { print $2 }')" -gt 65536
 test "$(printf é | wc -m)" = 1
 python3 -c 'import ctypes, os, pty, sqlite3, ssl; os.close(pty.openpty()[0])'

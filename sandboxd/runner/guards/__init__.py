@@ -1,0 +1,1 @@
+"""What the runner enforces itself, where the kernel would not or would overdo it."""
