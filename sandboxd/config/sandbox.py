@@ -45,3 +45,9 @@ class SandboxConfig(Section):
     """If set, a sandbox that has slept this long has its work saved and its volume released."""
     setup_timeout_seconds: PositiveFloat = 1800
     """Longest run of a project's set-up command."""
+    ready_timeout_seconds: PositiveFloat = 120
+    """Longest wait for a service to be ready, and for a project's start command."""
+    service_memory: ByteSize = ByteSize(2**30)
+    """Memory of one service that sets no limit of its own."""
+    service_cpus: PositiveFloat = 2
+    """Most cores that such a service may use."""

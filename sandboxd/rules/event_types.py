@@ -168,7 +168,7 @@ class Output(Stamp):
 
 
 class SetupOutput(Stamp):
-    """A piece of what the project's set-up command wrote."""
+    """A piece of what the project's set-up or start command wrote."""
 
     type: Literal["output"]
     stream: Literal["setup"]
@@ -418,6 +418,15 @@ class SetupOutdated(_Posted):
     text: str
 
 
+class ServiceFailed(_Posted):
+    """A service did not become ready or has died, or the start command has failed; `service` is then `start`."""
+
+    type: Literal["service.failed"]
+    service: str
+    message: str
+    text: str
+
+
 class EgressRefused(Stamp):
     """The gateway refused a connection."""
 
@@ -451,7 +460,9 @@ class StopFailed(Stamp):
     message: str
 
 
-PostedEvent = MessageAccepted | Notice | ChildAsked | Failover | LimitWarning | SandboxRebuilt | SetupOutdated
+PostedEvent = (
+    MessageAccepted | Notice | ChildAsked | Failover | LimitWarning | SandboxRebuilt | SetupOutdated | ServiceFailed
+)
 """The events that are also messages to their thread."""
 
 LogEvent = (
@@ -492,6 +503,7 @@ LogEvent = (
     | SandboxProgress
     | SandboxRebuilt
     | SetupOutdated
+    | ServiceFailed
     | EgressRefused
     | LimitWarning
     | LogCut

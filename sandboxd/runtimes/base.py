@@ -1,15 +1,19 @@
 """What the control plane asks of a place where sandboxes live."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from typing_extensions import TypedDict
 
 from sandboxd.link.session import Link
+from sandboxd.rules.sandboxes.services import Service, ServiceState
 
 SANDBOX_LABEL = "sandboxd.sandbox"
 INSTALLATION_LABEL = "sandboxd.installation"
+STOP_SECONDS = 10
+"""How long a service has to write its data when its sandbox goes to sleep."""
+LARGEST_LOG = 2**20
 
 Progress = Callable[[str], Awaitable[None]]
 """Takes a line that says how far something slow is."""
@@ -30,6 +34,10 @@ class SandboxSpec:
     """Whether the image must be pulled with no credential, since no administrator named it."""
     environment: str | None = None
     """What `freeze` has kept, of which a new volume is to be a clone. Unavailable("environment_lost") if it is gone."""
+    services: Mapping[str, Service] = field(default_factory=dict)
+    """Their names must lead to the sandbox's loopback. `Runtime.services` sees to the rest."""
+    anonymous_services: Collection[str] = ()
+    """Those whose images may be pulled only with no credential."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,31 @@ class Stats(TypedDict, total=False):
     pids: int
 
 
+class ServiceContainers(Protocol):
+    """The services beside a runtime's sandboxes. They end at `sleep`, and their data goes at `remove`."""
+
+    async def check(self, *, anonymous: bool = False) -> None:
+        """Invalid("service") if a service cannot run here, or one whose image gets no credential."""
+
+    async def start(self, id: str, name: str, service: Service) -> None:
+        """Run it beside a running sandbox, unless that has been done. Invalid("service") if it cannot be run."""
+
+    async def restart(self, id: str, name: str) -> bool:
+        """Run one that has ended again, if this runtime can."""
+
+    async def states(self, id: str) -> dict[str, ServiceState]:
+        """Those that the sandbox has now, by name."""
+
+    async def passes(self, id: str, name: str, command: list[str]) -> bool:
+        """Whether its `ready` command passes."""
+
+    async def log(self, id: str, name: str, lines: int) -> str:
+        """The last lines that it has written."""
+
+    async def end_if_larger(self, id: str, name: str, limit: int) -> bool:
+        """End it if it has written more bytes than this outside the sandbox's volume, and say whether it had."""
+
+
 class Runtime(Protocol):
     """Starts, connects to and removes sandboxes.
 
@@ -58,6 +91,10 @@ class Runtime(Protocol):
     Each touches only what carries this installation's label, and raises Unavailable("engine_down") when it cannot
     tell: a failure never looks like an absence.
     """
+
+    @property
+    def services(self) -> ServiceContainers | None:
+        """None where sandboxes never have any."""
 
     async def check(self, image: str, *, anonymous: bool = False) -> str:
         """The image's id, or Unavailable("missing_image") with the fix. One still to be pulled has a stand-in id."""

@@ -17,6 +17,8 @@ class HostRuntime:
     A machine that is not connected may be asleep, or dialling another replica: its absence proves nothing.
     """
 
+    services = None
+
     def __init__(self, patience: float = 8) -> None:
         """`patience` covers a machine's longest pause between two dials."""
         self.dialins = DialIns()

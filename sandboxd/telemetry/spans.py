@@ -119,7 +119,7 @@ class _Builder:
             case "message.consumed":
                 if text := self._texts.pop(fields["message_id"], None):
                     self._prompts[event.turn].append(text)
-            case "message" | "notice" | "question" | "limit.warning" | "setup.outdated":
+            case "message" | "notice" | "question" | "limit.warning" | "setup.outdated" | "service.failed":
                 self._texts[fields["message_id"]] = fields["text"]
 
     def _add(self, event: Event, kind: Kind, name: str, attributes: _MaybeAttributes, duration: float = 0) -> Span:

@@ -26,6 +26,7 @@ NEEDS_ATTENTION = (
     "history.mended",
     "harness.warning",
     "setup.outdated",
+    "service.failed",
     "sandbox.rebuilt",
     "sandbox.progress",
 )

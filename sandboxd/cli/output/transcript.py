@@ -44,6 +44,7 @@ _LINES = {
     "history.mended": "{message}",
     "harness.warning": "{message}",
     "setup.outdated": "{message}",
+    "service.failed": "{message}",
     "sandbox.progress": "{message}",
     "sandbox.rebuilt": "{message}",
     "thread.stopped": "stopped",

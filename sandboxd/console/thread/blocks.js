@@ -155,6 +155,7 @@ const BLOCKS = new Map(
     "egress.refused": (block) => warning(`Refused a connection to ${block.host}:${block.port}`, block.message),
     "limit.warning": (block) => warning("Near a limit", block.message),
     "sandbox.rebuilt": (block) => warning("Files were lost", block.message),
+    "service.failed": (block) => warning(`${block.service} failed`, block.message),
     "setup.outdated": (block) => warning("Some packages are not installed", block.message),
     "history.mended": (block) => warning("The conversation was changed", block.message),
     "harness.configured": ({ loaded, skipped }) =>

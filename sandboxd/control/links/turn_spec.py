@@ -16,6 +16,7 @@ from sandboxd.rules import mcp_tools
 from sandboxd.rules.event_types import Attachment, LogEvent
 from sandboxd.rules.ids import span_id
 from sandboxd.rules.link_messages import CommandBody, CommandHead, CommandOp, CommandParams, MessageText, SpecFields
+from sandboxd.rules.sandboxes import services
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.rules.trees import attempts, checking, prompts
 from sandboxd.rules.trees.thread import Thread
@@ -107,7 +108,7 @@ def _text(tx: Tx, thread: Thread, event: LogEvent, beside: list[int]) -> str:
             return prompts.handover(history)
         case "sandbox.rebuilt":
             return prompts.rebuilt(event["message"], history)
-        case "message" | "notice" | "question" | "limit.warning" | "setup.outdated":
+        case "message" | "notice" | "question" | "limit.warning" | "setup.outdated" | "service.failed":
             return event["text"]
     raise AssertionError(f"a {event['type']} event is not a message")
 
@@ -178,6 +179,8 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, command: 
         other_projects=command.other_projects,
     )
     told = "\n\n".join([told, *prompts.held_to(thread.check, thread.answer_schema)])
+    if command.project and command.project.effective.services and not local:
+        told += "\n\n" + services.instructions(command.project.effective.services)
     if thread.side:
         told += "\n\n" + prompts.SIDE_CHAT.format(main=thread.parent_id)
     return spec | {

@@ -59,7 +59,11 @@ async def put(
     if variables.is_reserved(name):
         raise Invalid("reserved_name", f"sandboxd sets {name} itself; choose another name")
     if len(value.strip()) < SHORTEST:
-        raise Invalid("short_secret", f"a secret needs {SHORTEST} characters, or masking it would garble every log")
+        raise Invalid(
+            "short_secret",
+            f"a secret needs {SHORTEST} characters, or masking it would garble every log; for a plain variable, use "
+            f"`sandboxd project set {project.name} --env {name}=VALUE`",
+        )
     if len(value.encode()) > LARGEST:
         raise TooLarge("too_large", f"a secret may have at most {LARGEST} bytes")
     sealed = seal(_own_key(_key(vault), project.id, name), value)

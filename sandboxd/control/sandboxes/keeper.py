@@ -12,6 +12,8 @@ from sandboxd.control.links import turn_spec
 from sandboxd.control.links.connection import Connection
 from sandboxd.control.sandboxes import lifecycle, machines, provision, pulling
 from sandboxd.control.sandboxes.keeper_parts import KeeperParts
+from sandboxd.control.services import starting
+from sandboxd.control.services.supervising import ServiceSupervisor, services_of
 from sandboxd.control.waiting import until
 from sandboxd.control.work import saved_work
 from sandboxd.errors import Problem, internal_fault
@@ -22,7 +24,7 @@ from sandboxd.rules.sandboxes.sandbox import AWAKE, OFFLINE, Sandbox
 from sandboxd.runtimes import SandboxSpec
 from sandboxd.store import hub, projects, sandboxes, threads
 from sandboxd.store.base import Tx
-from sandboxd.tasks import race
+from sandboxd.tasks import background, race
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,7 @@ class Keeper:
         self._crowded = False
         self._parts, self._store = parts, parts.store
         self._runtime = parts.runtimes.of(sandbox)
+        self._services = ServiceSupervisor(parts.provision, self._runtime, sandbox)
         self._topic = hub.sandbox(sandbox.id)
         self._committing = asyncio.Lock()
         self._failures = 0
@@ -125,7 +128,8 @@ class Keeper:
             connection = Connection(self._parts.connection, sandbox, link, self._committing)
             began = time.monotonic()
             try:
-                await self._serve(connection)
+                async with background(self._services.watch(lambda: self.sandbox, self.ask_to_sleep)):
+                    await self._serve(connection)
                 broke = link.closed
             finally:
                 self.link = None
@@ -138,13 +142,23 @@ class Keeper:
         anonymous = await self._pull(sandbox)  # first, since the image's id decides the environment
         choice = self._choice = self._choice or await provision.choose_volume(self._parts.provision, sandbox)
         credential, environment = self._parts.signer.sign("link", sandbox.id), choice.frozen_id if choice else None
+        project = await self._store.read(projects.find, sandbox.project_id)
+        services = services_of(sandbox, project)
+        unnamed = {name for name, service in services.items() if project and project.repository_names(service.image)}
+        spec = SandboxSpec(
+            sandbox.id,
+            sandbox.image,
+            credential,
+            environment,
+            anonymous=anonymous,
+            services=services,
+            anonymous_services=unnamed,
+        )
         async with (
             provision.step(self._parts.trees, sandbox, "start"),
             provision.cloning(self._parts.provision, choice),
         ):
-            await self._runtime.start(
-                SandboxSpec(sandbox.id, sandbox.image, credential, environment, anonymous=anonymous)
-            )
+            await self._runtime.start(spec)
             return await self._runtime.connect(sandbox.id)
 
     async def _pull(self, sandbox: Sandbox) -> bool:
@@ -198,7 +212,7 @@ class Keeper:
                     await self._mark_busy(sandbox.user is not None)
                     choice, self._choice = self._choice, None
                     await self._unless_discarded(
-                        provision.prepare(self._parts.provision, link, sandbox, project, choice)
+                        starting.make_ready(self._parts.provision, self._services, link, sandbox, project, choice)
                     )
                     await self._store.write(lifecycle.become_ready, self._parts.trees, sandbox)
                     self.used_at = time.monotonic()

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from sandboxd.control.trees import Trees
 from sandboxd.control.waiting import until
 from sandboxd.errors import Problem
-from sandboxd.rules.event_types import SandboxProgress, SandboxStep, SetupOutput
+from sandboxd.rules.event_types import PostedEvent, SandboxProgress, SandboxStep, SetupOutput
 from sandboxd.rules.sandboxes import capacity, sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Removal, Sandbox
 from sandboxd.rules.trees.settling import fail_sandbox, lose_sandbox, lose_volume
@@ -65,6 +65,17 @@ def log_to_waiting(tx: Tx, trees: Trees, sandbox_id: str, event: SandboxStep | S
         with trees.locked(tx, waiting.root_id, [waiting.id]) as tree:
             thread = tree.threads[waiting.id]
             tree.log_reported(thread, event, tree.now, thread.turn, size)
+
+
+def warn_active(tx: Tx, trees: Trees, sandbox_id: str, warning: PostedEvent) -> None:
+    """Tell the threads that work in a sandbox, or wait for it, of something that went wrong there."""
+
+    def post(tree: Tree) -> None:
+        for thread in tree.threads.values():
+            if thread.sandbox_id == sandbox_id and thread.active:
+                tree.post(thread, "warning", None, warning)
+
+    in_trees(tx, trees, sandbox_id, post)
 
 
 def record_runner(tx: Tx, trees: Trees, kept: Sandbox, boot: str, spool: str) -> Sandbox:

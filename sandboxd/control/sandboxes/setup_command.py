@@ -10,7 +10,6 @@ from sandboxd.errors import Invalid, Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.event_types import SetupOutdated, SetupOutput
 from sandboxd.rules.sandboxes.sandbox import Sandbox
-from sandboxd.rules.trees.tree import Tree
 from sandboxd.workspaces import setup
 
 _TRUST = "A person who has read the code can start a new thread on it with --trust"
@@ -91,10 +90,4 @@ class SetUp:
 
     async def _warn(self, message: str) -> None:
         warning = SetupOutdated(type="setup.outdated", message=message, text=f"[sandboxd] {message}")
-
-        def post(tree: Tree) -> None:
-            for thread in tree.threads.values():
-                if thread.sandbox_id == self._sandbox.id and thread.active:
-                    tree.post(thread, "warning", None, warning)
-
-        await self._parts.store.write(lifecycle.in_trees, self._parts.trees, self._sandbox.id, post)
+        await self._parts.store.write(lifecycle.warn_active, self._parts.trees, self._sandbox.id, warning)

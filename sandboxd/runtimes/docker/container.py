@@ -1,5 +1,6 @@
 """What a sandbox's container is, as the engine's API takes it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from sandboxd.config.sandbox import SandboxConfig
@@ -12,8 +13,31 @@ def _volume(name: str, target: str, labels: dict[str, str]) -> dict[str, object]
     return {"Type": "volume", "Source": name, "Target": target, "VolumeOptions": {"Labels": labels}}
 
 
+def confinement(config: SandboxConfig, memory: int, cpus: float) -> dict[str, object]:
+    """The part of `HostConfig` that holds in a sandbox, and each of its services."""
+    return {
+        "Runtime": config.docker_runtime or "",
+        "IpcMode": "private",
+        "CapDrop": ["ALL"],
+        "SecurityOpt": ["no-new-privileges"],
+        "Memory": memory,
+        "MemorySwap": memory,
+        "PidsLimit": config.pids,
+        # Unlike NanoCpus, a quota may exceed the engine's cores.
+        "CpuPeriod": _CPU_PERIOD,
+        "CpuQuota": max(1000, round(cpus * _CPU_PERIOD)),
+    }
+
+
 def describe(
-    name: str, image: str, labels: dict[str, str], key: str, limits: SandboxConfig, *, relayed: bool = False
+    name: str,
+    image: str,
+    labels: dict[str, str],
+    key: str,
+    limits: SandboxConfig,
+    *,
+    relayed: bool = False,
+    services: Iterable[str] = (),
 ) -> dict[str, Any]:
     """The engine's description of a sandbox's container.
 
@@ -37,22 +61,13 @@ def describe(
         "StdinOnce": False,
         "Tty": False,
         "HostConfig": {
-            "Runtime": limits.docker_runtime or "",
+            **confinement(limits, int(limits.memory), limits.cpus),
             "LogConfig": {"Type": "none"},
             "Init": False,  # the runner is PID 1, which no process in the container can kill
             "NetworkMode": "none",
-            "ExtraHosts": ["sandbox:127.0.0.1"],
-            "IpcMode": "private",
+            "ExtraHosts": [f"{host}:127.0.0.1" for host in ("sandbox", *services)],
             "ShmSize": int(limits.memory) // 2,  # as on a Linux machine; it counts towards the memory limit
             "ReadonlyRootfs": True,
-            "CapDrop": ["ALL"],
-            "SecurityOpt": ["no-new-privileges"],
-            "Memory": int(limits.memory),
-            "MemorySwap": int(limits.memory),
-            "PidsLimit": limits.pids,
-            # Unlike NanoCpus, a quota may exceed the engine's cores.
-            "CpuPeriod": _CPU_PERIOD,
-            "CpuQuota": max(1000, round(limits.cpus * _CPU_PERIOD)),
             "Mounts": mounts,
         },
     }

@@ -20,6 +20,7 @@ from sandboxd.runtimes.base import INSTALLATION_LABEL, SANDBOX_LABEL, Observed, 
 from sandboxd.runtimes.docker import container, images, limits, oci_runtime, podman, pulls
 from sandboxd.runtimes.docker.engine import Attachment, Engine
 from sandboxd.runtimes.docker.freezing import Freezer
+from sandboxd.runtimes.docker.services import SERVICE_LABEL, DockerServices
 from sandboxd.runtimes.docker.volumes import Volumes
 
 _GREETING_SECONDS = 60
@@ -50,6 +51,7 @@ class DockerRuntime:
         self._changing: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._unattached: set[str] = set()
         """The sandboxes whose containers this process has started, and to which it has yet to attach."""
+        self.services = DockerServices(self._engine, config, installation, self._name, self._change)
         bundle.version()  # fixes what this server hands out
 
     async def check(self, image: str, *, anonymous: bool = False) -> str:
@@ -69,7 +71,9 @@ class DockerRuntime:
         labels = {SANDBOX_LABEL: spec.id, INSTALLATION_LABEL: self._installation}
         await oci_runtime.require(self._engine, self._config.docker_runtime)
         on_podman = await self._engine.is_podman()
-        wanted = container.describe(name, spec.image, labels, handshake.new_key(), self._config, relayed=on_podman)
+        wanted = container.describe(
+            name, spec.image, labels, handshake.new_key(), self._config, services=spec.services, relayed=on_podman
+        )
         wanted = await self._images.fit(wanted)
 
         def create(api: APIClient) -> None:
@@ -167,7 +171,8 @@ class DockerRuntime:
             ours = self._labelled()
             volumes = api.volumes(ours)["Volumes"] or []
             seen = {volume["Labels"][SANDBOX_LABEL]: Observed("missing", has_volume=True) for volume in volumes}
-            for entry in api.containers(all=True, filters=ours):
+            # Services come first, so that they speak for a sandbox only if its own container is gone.
+            for entry in sorted(api.containers(all=True, filters=ours), key=lambda e: SERVICE_LABEL not in e["Labels"]):
                 id = entry["Labels"][SANDBOX_LABEL]
                 if entry["State"] == "running":
                     seen[id] = Observed("running", has_volume=True)
@@ -180,7 +185,7 @@ class DockerRuntime:
 
     async def sleep(self, id: str) -> None:
         self._detach(id)
-        await self._change(id, lambda api: self._discard(api, id))
+        await self._change(id, lambda api: self._discard(api, id, gently=True))
 
     async def remove(self, id: str) -> None:
         def work(api: APIClient) -> None:
@@ -264,8 +269,9 @@ class DockerRuntime:
             return self._ours(api.inspect_volume(self._name(id))["Labels"])
         return False
 
-    def _discard(self, api: APIClient, id: str) -> None:
+    def _discard(self, api: APIClient, id: str, *, gently: bool = False) -> None:
         """Remove the sandbox's containers, found by label as in `list`: one may have been renamed, or copied."""
+        self.services.discard(api, id, gently=gently)  # Podman removes no container whose network another has joined.
         self._unattached.discard(id)
         for found in api.containers(all=True, quiet=True, filters=self._labelled(id)):
             with suppress(NotFound):

@@ -34,10 +34,10 @@ def mount(name: str, target: str, *, read_only: bool = False) -> Mount:
     return {"Type": "volume", "Source": name, "Target": target, "ReadOnly": read_only, "VolumeOptions": options}
 
 
-def give_to_user(api: APIClient, container: str, path: str) -> None:
-    """Make the sandbox's user the owner of a volume's top folder, in a container that need not have started."""
+def give_to_user(api: APIClient, container: str, path: str, uid: int = launch.USER, gid: int = launch.USER) -> None:
+    """Make a user the owner of a volume's top folder, in a container that need not have started."""
     folder = tarfile.TarInfo("/")  # The engine skips an entry that is named ".".
-    folder.type, folder.mode, folder.uid, folder.gid = tarfile.DIRTYPE, 0o755, launch.USER, launch.USER
+    folder.type, folder.mode, folder.uid, folder.gid = tarfile.DIRTYPE, 0o755, uid, gid
     api.put_archive(container, path, folder.tobuf() + bytes(2 * tarfile.BLOCKSIZE))
 
 

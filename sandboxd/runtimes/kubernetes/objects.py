@@ -5,9 +5,12 @@ from typing import Any
 
 from sandboxd.config import Config
 from sandboxd.link import launch
+from sandboxd.rules.sandboxes.services import Service, folder_key
+from sandboxd.runtimes.base import STOP_SECONDS
 from sandboxd.runtimes.kubernetes.api import Json
 
 CONTAINER = "sandbox"
+SERVICES_ANNOTATION = "sandboxd/services"
 _SHARED_MEMORY = {"name": "shared-memory", "mountPath": "/dev/shm"}
 
 
@@ -38,7 +41,14 @@ def secret(metadata: Json, credential: str, owner: Json) -> Json:
     return {"metadata": {**metadata, "ownerReferences": [reference]}, "stringData": {"credential": credential}}
 
 
-def sandbox_pod(config: Config, metadata: Json, image: str, url: str, aliases: list[Json]) -> Json:
+def sandbox_pod(
+    config: Config,
+    metadata: Json,
+    image: str,
+    url: str,
+    aliases: list[Json],
+    services: Mapping[str, Service] | None = None,
+) -> Json:
     name = metadata["name"]
     credential = {"name": launch.CREDENTIAL, "valueFrom": {"secretKeyRef": {"name": name, "key": "credential"}}}
     container = describe_container(config, image, launch.COMMAND, launch.environment(url=url))
@@ -46,7 +56,49 @@ def sandbox_pod(config: Config, metadata: Json, image: str, url: str, aliases: l
     container["volumeMounts"] = [{"name": "workspace", "mountPath": launch.ROOT}, _SHARED_MEMORY]
     volume = {"name": "workspace", "persistentVolumeClaim": {"claimName": name}}
     memory = {"name": _SHARED_MEMORY["name"], "emptyDir": {"medium": "Memory"}}  # it counts towards the limit
-    return _pod(config, metadata, {"containers": [container], "volumes": [volume, memory]}, aliases)
+    spec: Json = {"containers": [container], "volumes": [volume, memory]}
+    if beside := {name: service for name, service in (services or {}).items() if is_host_name(name)}:
+        spec["containers"] += [_describe_service(config, *entry) for entry in beside.items()]
+        spec["terminationGracePeriodSeconds"] = STOP_SECONDS
+        metadata = {**metadata, "annotations": {SERVICES_ANNOTATION: " ".join(beside)}}
+        aliases = [*aliases, {"ip": "127.0.0.1", "hostnames": list(beside)}]
+    return _pod(config, metadata, spec, aliases)
+
+
+def is_host_name(service: str) -> bool:
+    return "_" not in service
+
+
+def service_container(name: str) -> str:
+    return f"service-{name}"
+
+
+def _describe_service(config: Config, name: str, service: Service) -> Json:
+    """A service's container. It is as confined as the sandbox's, but for a writable root."""
+    settings, memory = config.kubernetes, service.memory or config.sandbox.service_memory
+    cpus = service.cpus or config.sandbox.service_cpus
+    container = describe_container(config, service.image, service.entrypoint or (), service.env)
+    del container["workingDir"]
+    container["securityContext"]["readOnlyRootFilesystem"] = False
+    if service.user:
+        uid, _, gid = service.user.partition(":")
+        container["securityContext"] |= {"runAsUser": int(uid), "runAsGroup": int(gid or uid)}
+    if service.ready:  # The server decides how long to wait, so the probe never gives up.
+        probe = {"periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 10**6}
+        container["startupProbe"] = {"exec": {"command": [_literal(word) for word in service.ready]}, **probe}
+    requests = _amounts(min(settings.cpu_request, cpus), min(settings.memory_request, memory) // 2)
+    return container | {
+        "name": service_container(name),
+        "args": [_literal(word) for word in service.command or ()],
+        "resources": {
+            "requests": requests | {"ephemeral-storage": "0"},
+            "limits": _amounts(cpus, memory) | {"ephemeral-storage": str(int(config.sandbox.disk))},
+        },
+        "volumeMounts": [
+            {"name": "workspace", "mountPath": folder, "subPath": f"services/{name}/{folder_key(folder)}"}
+            for folder in service.data
+        ],
+    }
 
 
 def probe_pod(config: Config, metadata: Json, script: str, arguments: Sequence[str], aliases: list[Json]) -> Json:
@@ -86,7 +138,7 @@ def _pod(config: Config, metadata: Json, spec: Json, aliases: list[Json]) -> Jso
     spec |= {
         "restartPolicy": "Never",
         # The runner ignores SIGTERM. With 0 the pod would leave the API while its processes still ran.
-        "terminationGracePeriodSeconds": 1,
+        "terminationGracePeriodSeconds": spec.get("terminationGracePeriodSeconds", 1),
         "hostname": "sandbox",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,

@@ -15,6 +15,7 @@ from sandboxd.runtimes.dialin import DialIns
 from sandboxd.runtimes.kubernetes import canary, objects, status, toolbox_pod
 from sandboxd.runtimes.kubernetes.api import Json
 from sandboxd.runtimes.kubernetes.pods import Pods
+from sandboxd.runtimes.kubernetes.services import KubernetesServices
 from sandboxd.runtimes.kubernetes.tripwire import Tripwire
 from sandboxd.tasks import TaskSet, race
 
@@ -29,6 +30,7 @@ class KubernetesRuntime:
         self._config = config
         self._pods = Pods(config.kubernetes, installation)
         self._api = self._pods.api
+        self.services = KubernetesServices(self._api, config.kubernetes, self._name)
         self._canary = canary.Canary(config, self._pods)
         self._tripwire = Tripwire(config.kubernetes)
         self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -170,7 +172,9 @@ class KubernetesRuntime:
             await self._api.call("DELETE", f"secrets/{name}")
             await pods.create("secrets", secret)
         url = launch.dial_url(str(pods.control_url), spec.id)
-        wanted = objects.sandbox_pod(self._config, metadata, spec.image, url, await pods.aliases())
+        wanted = objects.sandbox_pod(
+            self._config, metadata, spec.image, url, await pods.aliases(), self.services.in_pod(spec)
+        )
         if (spec.image, spec.anonymous) in self._need_toolbox:
             # Our image may need the pull secrets. The sandbox's has been pulled before, without them if it had to be.
             wanted = toolbox_pod.with_toolbox(self._config, wanted)

@@ -65,6 +65,12 @@ def ending(pod: Json) -> str | None:
     return "oom" if (ended.get("reason"), ended.get("exitCode")) == ("OOMKilled", _KILLED) else "exit"
 
 
+def cannot_be_pulled(waiting: Json) -> bool:
+    """Whether a container waits for an image that no further try will bring."""
+    reason, said = waiting.get("reason"), waiting.get("message", "")
+    return reason in _PULL_FAILURES[2:] or (reason in _PULL_FAILURES and bool(_NO_SUCH_IMAGE.search(said)))
+
+
 def trouble(pod: Json) -> Trouble | None:
     """What keeps the pod from running, if anything but time."""
     name = pod["metadata"]["name"]
@@ -84,10 +90,9 @@ def trouble(pod: Json) -> Trouble | None:
             break
     reason, said = waiting.get("reason", ""), waiting.get("message", "")
     if reason in _PULL_FAILURES:
-        final = reason in _PULL_FAILURES[2:] or _NO_SUCH_IMAGE.search(said)
         fix = "check its name and the pull secret; `make push` publishes the default one"
         message = f"the cluster cannot pull the image {image!r} ({said or reason}); {fix}"
-        return Trouble("image_pull", message, 0 if final else _PATIENCE_SECONDS)
+        return Trouble("image_pull", message, 0 if cannot_be_pulled(waiting) else _PATIENCE_SECONDS)
     if reason.startswith("CreateContainer"):
         message = f"the pod {name} cannot start ({said}); check kubernetes.pod_template"
         return Trouble("pod_config", message, _PATIENCE_SECONDS)

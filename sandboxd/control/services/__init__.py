@@ -1,0 +1,1 @@
+"""What runs in and beside a sandbox apart from its threads: the project's services and its start command."""
