@@ -22,6 +22,8 @@ _ASK = """\
 If a decision that is not yours blocks you, run `sandboxd thread ask "QUESTION"`, which prints the answer. If that \
 command is cut off, end your turn: the answer arrives as a message."""
 
+_SERVERS = "Your shell waits until a command ends, so start a server in the background: `COMMAND >LOG 2>&1 &`."
+
 _READ_ONLY = "You are read-only: changes to the workspace are refused or thrown away. Put scratch files in $TMPDIR."
 
 _DELEGATE = """\
@@ -95,6 +97,8 @@ def instructions(
 ) -> str:
     """What a thread is told beside its harness's own prompt and the repository's AGENTS.md or CLAUDE.md."""
     parts = [_EXTERNAL if external else _LOCAL if local else _SANDBOX]
+    if provider in ("claude", "pi") and not external and (role is None or role.tools is None or "shell" in role.tools):
+        parts[0] += f" {_SERVERS}"
     if is_child:
         has_shell = role is None or role.tools is None or "shell" in role.tools
         parts.append(f"{_CHILD} {_ASK}" if has_shell else _CHILD)

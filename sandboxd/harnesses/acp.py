@@ -58,6 +58,7 @@ class Acp(RpcAgent):
         hello = await self.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})
         abilities = hello.get("agentCapabilities") or {}
         self._can_load = abilities.get("loadSession")
+        self._takes_images = (abilities.get("promptCapabilities") or {}).get("image")
         self._speaks_http = (abilities.get("mcpCapabilities") or {}).get("http")
 
     async def configure(self) -> None:
@@ -140,20 +141,21 @@ class Acp(RpcAgent):
             self._earlier_turns = self.recall().get("session") == self._session
         self._record("user", text)
         text, self._preface = self._preface + text, ""
-        self.tasks.start(self._prompt(turn, text))
+        shown = [image.block() for image in self.images_of(ids) if self._takes_images]
+        self.tasks.start(self._prompt(turn, [*shown, {"type": "text", "text": text}]))
 
-    async def _prompt(self, turn: Turn, text: str) -> None:
+    async def _prompt(self, turn: Turn, blocks: list[Json]) -> None:
         """Send a prompt and wait for its answer, which is the end of the turn.
 
         The answer to this request is the end of the turn.
         """
         async with self.reading("session/prompt", essential=True):
-            await self._converse(turn, text)
+            await self._converse(turn, blocks)
             turn.idle.set()
 
-    async def _converse(self, turn: Turn, text: str) -> None:
+    async def _converse(self, turn: Turn, blocks: list[Json]) -> None:
         try:
-            params = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}]}
+            params = {"sessionId": self._session, "prompt": blocks}
             result = await self.call("session/prompt", params)
             await turn.consumed("prompt")
             if reason := _STOPS.get(result.get("stopReason", "")):
@@ -207,8 +209,8 @@ class Acp(RpcAgent):
             await turn.tool_started(id, call["name"], call.get("rawInput") or {})
         if call.get("status") in ("completed", "failed"):
             del self._calls[id]
-            output = text_of([block.get("content", block) for block in call.get("content", [])])
-            await turn.tool_finished(id, output, call["status"] == "failed")
+            content = [block.get("content", block) for block in call.get("content", [])]
+            await turn.tool_finished(id, text_of(content), call["status"] == "failed", content)
 
     async def asked(self, method: str, params: Json, reply: Callable[[Json], Json]) -> bool:
         if method != "session/request_permission":

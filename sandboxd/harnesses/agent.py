@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
@@ -11,18 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
-from sandboxd.harnesses import mcp, read_only, repository
+from sandboxd.harnesses import long_commands, mcp, read_only, repository
 from sandboxd.harnesses.base import AdapterHost, Harness, Outcome, Process, Spec
 from sandboxd.harnesses.channel import Channel, Json
+from sandboxd.harnesses.images import Image
 from sandboxd.harnesses.recovery import Recovery
-from sandboxd.harnesses.repository import skills
+from sandboxd.harnesses.repository import mcp_files, skills
 from sandboxd.harnesses.turn import Turn
-from sandboxd.rules.link_messages import Abilities, McpServer
+from sandboxd.rules.link_messages import Abilities, McpServer, Urgency
 from sandboxd.rules.retries import should_retry
 from sandboxd.rules.thinking import THINKING_LEVELS
 from sandboxd.tasks import TaskSet
 
 _START_SECONDS = 120
+_CUT_IN_SECONDS = 10
+_RECHECK_SECONDS = 0.5
 
 
 def nearest_level(level: str, offered: list[str]) -> str:
@@ -55,6 +59,8 @@ class Agent(Harness):
     title: str
     can_warm = True
     can_steer = True
+    can_move_commands = False
+    """In a sandbox, its shell tool obeys `long_commands.SIGNAL`."""
     hides_statuses = False
     """Its errors may lack the API's status, so that a refused request looks like an outage."""
     fixed_at_launch: tuple[str, ...] = ("provider", "gateway", "read_only", "tools", "skills", "fork_of", "acp")
@@ -71,6 +77,7 @@ class Agent(Harness):
         self._configured = False
         self._sending = asyncio.Lock()
         self._unreadable: set[str] = set()
+        self._images: dict[str, list[Image]] = {}
         self._permissions: dict[str, Callable[[bool, str], Json]] = {}
 
     @abstractmethod
@@ -100,6 +107,10 @@ class Agent(Harness):
     def needs_new_process(self) -> bool:
         """Whether `repository` has something that the harness reads only as it starts."""
         return False
+
+    async def cut_short(self, turn: Turn) -> None:
+        """End the harness's present turn and the tool that it waits for, and drop what it has not read."""
+        await self.abort(drop_queued=True)
 
     async def has_more(self, turn: Turn) -> bool:
         """After the harness ended a turn of its own: whether a steer has started another, or will."""
@@ -137,6 +148,9 @@ class Agent(Harness):
                     turn.idle.clear()
                     if await self.has_more(turn):
                         continue
+                    if turn.cut_in and not turn.interrupted:
+                        await self._go_on_with_steers(turn)
+                        continue
                     if (nudge := await recovery.next_prompt()) and not turn.interrupted:
                         turn.failure = turn.given_up = None
                         turn.idle.clear()
@@ -154,16 +168,54 @@ class Agent(Harness):
         finally:
             self.turn = None
             self._permissions.clear()
+            self._images.clear()
         return await turn.end()
 
-    async def steer(self, id: str, text: str) -> bool:
+    def attach(self, id: str, images: list[Image]) -> None:
+        if self.abilities.get("images", True):
+            self._images[id] = images
+
+    async def steer(self, id: str, text: str, urgency: Urgency | None = None) -> bool:
+        if urgency == "now":
+            async with self._sending:
+                turn = self.turn
+            if turn:  # An interruption would drop a prompt that the harness has not taken yet.
+                await turn.begun.wait()
         async with self._sending:
-            if not (self.can_steer and self.turn) or self.turn.given_up or not self.channel.is_open:
+            if not (turn := self.turn) or turn.given_up or not self.channel.is_open:
                 return False
-            self.turn.steers[id] = _whole_characters(text)
-            with contextlib.suppress(Problem):  # It stays sent and unconsumed, which the control plane reports.
-                await self._send(self.turn, [id], text)
+            if not (self.can_steer or urgency == "now" or turn.cut_in):
+                return False
+            turn.steers[id] = _whole_characters(text)
+            if turn.cut_in:
+                return True
+            # After a failure here it stays unconsumed, which the control plane reports.
+            with contextlib.suppress(Problem, TimeoutError):
+                if urgency == "now":
+                    turn.cut_in = True
+                    await asyncio.wait_for(self.cut_short(turn), _CUT_IN_SECONDS)
+                else:
+                    await self._send(turn, [id], text)
+            if urgency == "soon" and self.can_move_commands and not self.host.local:
+                self.tasks.start(self._make_way(turn, id))
             return True
+
+    async def _go_on_with_steers(self, turn: Turn) -> None:
+        """After an interruption for a message, send that message and all others that the harness has not taken."""
+        steers, turn.steers = turn.steers, {}
+        turn.cut_in, turn.failure, turn.given_up = False, None, None
+        turn.unread.clear()
+        turn.begun.clear()
+        turn.idle.clear()
+        self._permissions.clear()
+        await self._send(turn, list(steers), "\n\n".join(steers.values()))
+
+    async def _make_way(self, turn: Turn, id: str) -> None:
+        """Until the harness has taken this message, move the long commands that keep it waiting to the background."""
+        while self.turn is turn and id in turn.steers:
+            if long_commands.should_move(turn.tools.values(), self.spec.foreground_seconds, time.monotonic()):
+                self.host.signal_commands(long_commands.SIGNAL)
+            await asyncio.sleep(_RECHECK_SECONDS)
 
     async def interrupt(self) -> None:
         if turn := self.turn:
@@ -278,6 +330,8 @@ class Agent(Harness):
 
     async def resend_steers(self, turn: Turn) -> bool:
         """Send again, once, the steers that an idle harness has dropped unread. False if there are none."""
+        if turn.cut_in:  # They go with the message that cut in.
+            return False
         dropped = [(key, ids) for key, ids in turn.unread.items() if turn.steers.keys() & ids and not turn.interrupted]
         for key, ids in dropped:
             del turn.unread[key]
@@ -288,6 +342,9 @@ class Agent(Harness):
     def live_turn(self) -> Turn | None:
         """The turn that the harness's messages belong to. What it replays as it resumes belongs to none."""
         return self.turn if self._configured else None
+
+    def images_of(self, ids: list[str]) -> list[Image]:
+        return [image for id in ids for image in self._images.get(id, ())]
 
     def late_env(self) -> dict[str, str]:
         """The thread's variables that a process started ahead does not have."""
@@ -313,7 +370,8 @@ class Agent(Harness):
 
     def mcp_servers(self) -> dict[str, McpServer]:
         """The MCP servers that the harness is to have."""
-        return self.repository.mcp | mcp.with_gateway(self.spec.mcp, self.host.gateway_url, self.spec.token)
+        own = ({} if self.host.local else mcp_files.of_image(self.spec)) | self.repository.mcp
+        return own | mcp.with_gateway(self.spec.mcp, self.host.gateway_url, self.spec.token)
 
     async def mcp_failed(self, name: str, cause: object) -> None:
         message = f"The MCP server {name!r} did not start, so its tools are missing: {str(cause)[:1000]}"

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from sandboxd.rules.event_types import RunnerEvent, TurnEnded
 
 if TYPE_CHECKING:
-    from sandboxd.rules.link_messages import Abilities, AcpAgent, McpServer, SpecFields
+    from sandboxd.harnesses.images import Image
+    from sandboxd.rules.link_messages import Abilities, AcpAgent, McpServer, SpecFields, Urgency
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,9 @@ class AdapterHost(Protocol):
     async def spawn(self, argv: list[str], env: dict[str, str]) -> Process:
         """Start a process of this thread in `cwd`. Raises FileNotFoundError if there is no such program."""
 
+    def signal_commands(self, number: int) -> None:
+        """Send a signal to the harness, and to the commands that it has started itself."""
+
     async def emit(self, event: RunnerEvent) -> None:
         """Add an event to the thread's log. It waits while the log is behind."""
 
@@ -151,7 +155,10 @@ class Harness(ABC):
     async def run(self, ids: list[str], text: str) -> Outcome:
         """Run one turn, until the harness is idle and has answered every steer that it took."""
 
-    async def steer(self, id: str, text: str) -> bool:
+    def attach(self, id: str, images: list[Image]) -> None:  # noqa: B027
+        """Show the model these images with the message that is about to be given to `run` or `steer`."""
+
+    async def steer(self, id: str, text: str, urgency: Urgency | None = None) -> bool:
         """Add a message to the running turn. False means that nothing was sent or emitted."""
         return False
 

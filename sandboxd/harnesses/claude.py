@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from sandboxd.harnesses import files, mcp, read_only
+from sandboxd.harnesses import files, long_commands, mcp, read_only
 from sandboxd.harnesses.agent import Agent, nearest_level, text_of
 from sandboxd.harnesses.channel import Json
 from sandboxd.harnesses.repository import skills
@@ -47,6 +47,7 @@ _SANDBOX_ENV = {
 
 class Claude(Agent):
     title = "Claude Code"
+    can_move_commands = True
     fixed_at_launch = (*Agent.fixed_at_launch, "builtin_subagents", "web_tools")
 
     async def launch(self) -> None:
@@ -62,6 +63,7 @@ class Claude(Agent):
             # Read directly, the repository's .claude/ could send the token elsewhere.
             argv += ["--setting-sources", "user"]
             env = self.repository.own.env | env | _SANDBOX_ENV | {"CLAUDE_CONFIG_DIR": str(self._write_config())}
+            env |= long_commands.CLAUDE_ENV
         if spec.tools is not None or not host.local:
             tools = [tool for kind in _TOOLS if spec.tools is None or kind in spec.tools for tool in _TOOLS[kind]]
             tools += ["WebSearch"] * spec.web_tools
@@ -185,8 +187,12 @@ class Claude(Agent):
     async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
         key = str(uuid.uuid4())
         turn.unread[key] = ids
+        shown = [
+            {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64()}}
+            for image in self.images_of(ids)
+        ]
+        message = {"role": "user", "content": [*shown, {"type": "text", "text": text}] if shown else text}
         # `client_composed` keeps "/clear" and "@file" from being commands.
-        message = {"role": "user", "content": text}
         self.channel.send({"type": "user", "uuid": key, "client_composed": True, "message": message})
 
     async def has_more(self, turn: Turn) -> bool:
@@ -273,8 +279,8 @@ class Claude(Agent):
             if block["type"] == "tool_use":
                 await turn.tool_started(block["id"], block["name"], block["input"])
             elif block["type"] == "tool_result":
-                output = text_of(block.get("content"))
-                await turn.tool_finished(block["tool_use_id"], output, bool(block.get("is_error")))
+                content = block.get("content")
+                await turn.tool_finished(block["tool_use_id"], text_of(content), bool(block.get("is_error")), content)
             elif block["type"] == "text" and own_reply and body["id"] != self._streamed:
                 turn.next_message()  # After a broken stream, Claude Code asks again without streaming.
                 await turn.say(block["text"])

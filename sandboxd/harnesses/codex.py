@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandboxd import __version__
 from sandboxd.errors import Problem
-from sandboxd.harnesses import codex_models, files, mcp, read_only
+from sandboxd.harnesses import codex_models, files, images, mcp, read_only
 from sandboxd.harnesses.agent import nearest_level, text_of
 from sandboxd.harnesses.channel import Json, RequestFailed
 from sandboxd.harnesses.repository import skills
@@ -70,6 +70,7 @@ class Codex(RpcAgent):
         self._thread = self._turn_id = self._ended_id = self._streamed = ""
         self._items: dict[str, Json] = {}
         self._running: set[str] = set()
+        self._latest_tool: Json = {}
         self._last_usage: Json = {}
         self._connecting: dict[str, asyncio.Future[str | None]] = {}
         env = {}
@@ -226,8 +227,9 @@ class Codex(RpcAgent):
         key = str(uuid.uuid4())
         turn.unread[key] = ids
         params = {"threadId": self._thread, "clientUserMessageId": key, "effort": self._effort}
+        shown = [{"type": "localImage", "path": str(image.path)} for image in self.images_of(ids)]
         # While Codex is busy this steers, and names the running turn.
-        started = await self.call("turn/start", {**params, "input": [{"type": "text", "text": text}]})
+        started = await self.call("turn/start", {**params, "input": [*shown, {"type": "text", "text": text}]})
         self._turn_id = started["turn"]["id"]
         self.remember(thread=self._thread, told=self._told)  # A thread can be resumed only once it has a turn.
 
@@ -250,6 +252,12 @@ class Codex(RpcAgent):
         await self.call("turn/interrupt", {"threadId": self._thread, "turnId": self._turn_id})
         if drop_queued:
             await self.call("thread/backgroundTerminals/clean", {"threadId": self._thread})
+
+    async def cut_short(self, turn: Turn) -> None:
+        """An interruption leaves commands running. Only the latest is ended: an earlier one may be a server."""
+        await self.abort(drop_queued=False)
+        if self._latest_tool.get("id") in turn.tools and (process := self._latest_tool.get("processId")):
+            await self.call("thread/backgroundTerminals/terminate", {"threadId": self._thread, "processId": process})
 
     async def notified(self, turn: Turn, method: str, params: Json) -> None:
         if method == "turn/started":
@@ -311,13 +319,15 @@ class Codex(RpcAgent):
     async def _tool(self, turn: Turn, item: Json, finished: bool) -> None:
         id, kind = item["id"], item["type"]
         if not finished:
+            self._latest_tool = item
             self._items[id] = {name: item.get(name) for name in _TOOL_INPUTS[kind]}
             await turn.tool_started(id, _TOOL_NAMES.get(kind) or kind, self._items[id])
             return
         self._items.pop(id, None)
         output = item.get("aggregatedOutput") or (item.get("result") or {}).get("content")
         failed = item.get("status", "completed") != "completed" or bool(item.get("exitCode"))
-        await turn.tool_finished(id, text_of(output or (item.get("error") or {}).get("message")), failed)
+        content = images.as_result(self.host.cwd / item["path"]) if kind == "imageView" else output
+        await turn.tool_finished(id, text_of(output or (item.get("error") or {}).get("message")), failed, content)
 
     async def asked(self, method: str, params: Json, reply: Callable[[Json], Json]) -> bool:
         answers: dict[str, tuple[str, Json, Json]] = {  # the tool, then the answers for yes and no

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sandboxd.errors import Problem
-from sandboxd.harnesses import files, mcp, read_only
+from sandboxd.harnesses import files, long_commands, mcp, read_only
 from sandboxd.harnesses.agent import Agent, text_of
 from sandboxd.harnesses.channel import Json, RequestFailed
 from sandboxd.harnesses.repository import skills
@@ -60,6 +60,7 @@ def _status(error: str) -> int | None:
 
 class Pi(Agent):
     title = "Pi"
+    can_move_commands = True
 
     @property
     def _home(self) -> Path:
@@ -88,6 +89,9 @@ class Pi(Agent):
             argv += ["--no-approve", "--no-context-files"]
         if self._ahead:
             argv += ["--extension", str(files.write(home / "env.js", _SET_ENV))]
+        if not self.host.local and (spec.tools is None or "shell" in spec.tools):
+            argv += ["--extension", str(long_commands.PI_EXTENSION)]
+            env |= long_commands.PI_ENV
         if self.host.off_limits:
             argv += ["--extension", str(files.write(home / "guard.js", _READ_ONLY_EXTENSION))]
         if spec.tools is not None:
@@ -205,8 +209,9 @@ class Pi(Agent):
     async def prompt(self, turn: Turn, ids: list[str], text: str) -> None:
         text = " " + text if text.startswith("/") else text  # or Pi would take it for a command
         turn.unread[str(uuid.uuid4())] = ids
+        shown = [image.block() for image in self.images_of(ids)]
         try:
-            sent = await self._command("prompt", message=text, streamingBehavior="steer")
+            sent = await self._command("prompt", message=text, images=shown, streamingBehavior="steer")
         except RequestFailed as refused:  # such as for want of a login
             raise Problem(classify(None, refused.message), refused.message) from None
         if sent.get("disposition") == "handled":  # One of the user's extensions took it, and no turn starts.
@@ -274,8 +279,8 @@ class Pi(Agent):
         elif kind == "tool_execution_start":
             await turn.tool_started(message["toolCallId"], message["toolName"], message["args"])
         elif kind == "tool_execution_end":
-            output = text_of(message["result"].get("content"))
-            await turn.tool_finished(message["toolCallId"], output, bool(message["isError"]))
+            content = message["result"].get("content")
+            await turn.tool_finished(message["toolCallId"], text_of(content), bool(message["isError"]), content)
         elif kind == "auto_retry_start":
             error = message["errorMessage"]
             if (reason := classify(_status(error), error)) != "outage" or _status(error):

@@ -2,9 +2,16 @@
 
 import asyncio
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
+from sandboxd.harnesses import images
 from sandboxd.harnesses.base import AdapterHost, Outcome
+
+
+class RunningTool(NamedTuple):
+    name: str
+    input: object
+    since: float
 
 
 class Turn:
@@ -15,6 +22,8 @@ class Turn:
         self.unread: dict[str, list[str]] = {}  # the harness's name for a prompt -> our message ids
         self.steers: dict[str, str] = {}  # message id -> text, in case the harness drops one
         self.idle = asyncio.Event()
+        self.begun = asyncio.Event()  # The harness has taken the prompt.
+        self.cut_in = False  # The harness was interrupted for a message, and `steers` is what it gets next.
         self.answer = ""
         self.failure: tuple[str, str] | None = None
         self.given_up: tuple[str, str] | None = None
@@ -23,7 +32,7 @@ class Turn:
         self.cuts = 0  # replies in a row that met the output limit
         self.forgotten = ""  # the text of a cut reply, if the harness has left it out of the conversation
         self.progress = 0  # grows with whatever the model says or does
-        self._tools: dict[str, tuple[str, float]] = {}
+        self.tools: dict[str, RunningTool] = {}
         self._line_open = False
         self._new_message = True
         self._cut_part = ""  # The start of the answer, if it met the output limit.
@@ -34,6 +43,8 @@ class Turn:
 
     async def consumed(self, key: str) -> None:
         for id in self.unread.pop(key, []):
+            self.begun.set()
+            self.steers.pop(id, None)
             self._cut_part = ""  # The reply to a steer is a new one.
             await self._host.emit({"type": "message.consumed", "message_id": id})
 
@@ -68,15 +79,16 @@ class Turn:
 
     async def tool_started(self, id: str, name: str, input: Any) -> None:
         self.next_message()
-        if id not in self._tools:
+        if id not in self.tools:
             self.progress += 1
             self.cuts, self._cut_part = 0, ""
-            self._tools[id] = name, time.monotonic()
+            self.tools[id] = RunningTool(name, input, time.monotonic())
             await self._host.emit({"type": "tool.started", "call_id": id, "name": name, "input": input})
 
-    async def tool_finished(self, id: str, output: str, is_error: bool) -> None:
-        if id in self._tools:
-            name, since = self._tools.pop(id)
+    async def tool_finished(self, id: str, output: str, is_error: bool, content: object = None) -> None:
+        """Log a call's end, and the images among the blocks in `content`."""
+        if id in self.tools:
+            name, _, since = self.tools.pop(id)
             await self._host.emit(
                 {
                     "type": "tool.finished",
@@ -87,9 +99,11 @@ class Turn:
                     "duration": time.monotonic() - since,
                 }
             )
+            for data in images.in_result(content):
+                await self._host.emit({"type": "tool.image", "call_id": id, "base64": data})
 
     async def end(self) -> Outcome:
-        for id in list(self._tools):
+        for id in list(self.tools):
             await self.tool_finished(id, "The turn ended before this call did.", self.failure is not None)
         if self.failure:
             reason, detail = self.given_up or self.failure

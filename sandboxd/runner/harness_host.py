@@ -11,7 +11,7 @@ from sandboxd.rules.event_types import RunnerEvent
 from sandboxd.runner import home, memory
 from sandboxd.runner.context import Context
 from sandboxd.runner.log.journal import Journal
-from sandboxd.runner.processes import Child, Piped
+from sandboxd.runner.processes import Child, Piped, send
 from sandboxd.runner.system import LiveProcess
 
 
@@ -134,6 +134,11 @@ class HarnessHost:
         harness = self.child.pid
         family = [entry for entry in entries.values() if under_harness(entry.pid)]
         return [e for e in family if e.session == harness], [e for e in family if e.session != harness]
+
+    def signal_commands(self, number: int) -> None:
+        if self.child and self.live:
+            harness = self.child.pid
+            send([harness, *(entry.pid for entry in self.harness_processes()[1] if entry.parent == harness)], number)
 
     def give_to(self, thread_id: str) -> None:
         """Make this folder the thread's home, by a symlink. Harnesses record absolute paths, so it cannot move."""

@@ -26,5 +26,9 @@ if [ -n "${BASH_EXECUTION_STRING-}" ]; then
     if [ -n "$_sandboxd_own_env" ]; then BASH_ENV=$_sandboxd_own_env; else unset BASH_ENV; fi
     _sandboxd_count_kills
     trap '{ set +x; } 2>/dev/null; _sandboxd_tell_kills' EXIT
+    # Claude Code's adapter names a script here, which then runs the command.
+    _sandboxd_detachable=${SANDBOXD_DETACHABLE-}
+    unset SANDBOXD_DETACHABLE
+    if [ -n "$_sandboxd_detachable" ] && [ -f /dev/stdout ]; then . "$_sandboxd_detachable"; fi
 fi
 if [ -r "$_sandboxd_own_env" ]; then . "$_sandboxd_own_env"; fi

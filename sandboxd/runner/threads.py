@@ -7,16 +7,17 @@ from collections.abc import Awaitable
 from contextlib import suppress
 
 from sandboxd import harnesses
-from sandboxd.errors import Invalid
+from sandboxd.errors import Invalid, Problem
 from sandboxd.harnesses import Harness, Outcome, Spec
 from sandboxd.rules.event_types import CheckEnded
 from sandboxd.rules.link_messages import CheckCommand, CommandParams, CommandResult, MessageText, TurnCommand
-from sandboxd.runner.check import run_check
 from sandboxd.runner.context import Context
 from sandboxd.runner.harness_host import HarnessHost
-from sandboxd.runner.limit_failures import LimitFailures, failure
 from sandboxd.runner.log.journal import Journal
 from sandboxd.runner.memory import ToolWatch
+from sandboxd.runner.turns.attachments import Attachments
+from sandboxd.runner.turns.check import run_check
+from sandboxd.runner.turns.limit_failures import LimitFailures, failure
 from sandboxd.runner.warm_harnesses import WarmHarnesses
 
 POLITE = 1.5  # seconds that a stop gives the harness for each of interrupting and closing
@@ -37,6 +38,7 @@ class Thread:
         self._journal = Journal(context, id)
         self.host = HarnessHost(context, id)
         self._harness: Harness | None = None
+        self._attachments: Attachments | None = None
         self._project: dict[str, str] | None = None  # the project's variables as the harness got them
         self._turn: asyncio.Task[None] | None = None
         self._steers: list[asyncio.Task[None]] = []
@@ -142,9 +144,16 @@ class Thread:
         if not (self._harness and host.live):
             self._harness = harnesses.create(spec, host)
         await host.prepare(spec.cwd, spec.read_only, own_home=spec.acp is not None)
+        harness, messages = self._harness, command["messages"]
+        self._attachments = Attachments(self._context, self._id, spec.token)
+        await self._attachments.fetch(command.get("attachments", ()))
+        if spec.provider == "shell":
+            host.variables |= self._attachments.variables(messages)
+            texts = [message["text"] for message in messages]
+        else:
+            texts = [await self._attachments.hand_over(harness, message) for message in messages]
         self._prompted.set()
-        messages = command["messages"]
-        return await self._harness.run([m["id"] for m in messages], "\n\n".join(m["text"] for m in messages))
+        return await harness.run([message["id"] for message in messages], "\n\n".join(texts))
 
     async def _drop_outdated_harness(self) -> None:
         """End a harness whose environment has a secret that has since changed. The next resumes its conversation."""
@@ -167,8 +176,10 @@ class Thread:
         await self._prompted.wait()
         if earlier:
             await asyncio.wait(earlier)
-        if self._harness and not self._stopping:
-            await self._harness.steer(message["id"], message["text"])
+        if (harness := self._harness) and self._attachments and not self._stopping:
+            with suppress(Problem, OSError):  # It then opens the next turn, which says why its files did not come.
+                text = await self._attachments.hand_over(harness, message)
+                await harness.steer(message["id"], text, message.get("urgency"))
 
     async def _stop(self) -> list[int]:
         self._stopping = True

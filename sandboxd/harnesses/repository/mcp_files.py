@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from sandboxd.harnesses.base import Spec
@@ -10,6 +11,7 @@ from sandboxd.harnesses.repository.checkout import NO_SHELL, Checkout, subtable,
 from sandboxd.rules.link_messages import McpServer
 
 FILES = {"pi": ".pi/mcp.json", "codex": ".codex/config.toml", "claude": ".mcp.json"}
+_BROWSER = Path("/usr/local/bin/sandboxd-browser-mcp")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _PI_VARIABLE = re.compile(r"\$([$!])|\$([A-Za-z_]\w*)|(\$\{\w+\})")
 _TRANSPORTS = (None, "stdio", "http", "streamable-http", "sse")
@@ -45,6 +47,14 @@ def read(checkout: Checkout, spec: Spec, env: Mapping[str, str], denied: list[st
             except _Unusable as why:
                 checkout.skip(path, str(why), f"MCP server {name}")
     return servers
+
+
+def of_image(spec: Spec) -> dict[str, McpServer]:
+    """The server that the `browser` image brings, if this is one and the thread may use it."""
+    if _BROWSER.exists():
+        with suppress(_Unusable):
+            return {"browser": _allowed("browser", McpServer(command=str(_BROWSER)), spec, [])}
+    return {}
 
 
 def _server(entry: object, dialect: str, env: Mapping[str, str], folder: Path, checkout: Checkout) -> McpServer:

@@ -11,6 +11,7 @@ MASK = "***"
 LARGEST_EVENT = 8 * 2**20  # characters of text in one event
 # The runner's own vocabulary, which a short secret such as "1" or "true" must not garble.
 _NAMES = {"type", "thread", "stream", "status", "reason", "message_id", "request_id", "call_id", "provider", "model"}
+_NAMES |= {"base64"}  # An image, which masking or a cut would ruin.
 _SHORTEST_LINE = 16  # A shorter line of a secret, such as a brace, is ordinary text too.
 # `env` prints a thread's token, and whoever may only read its log must not get to act as the thread.
 _TOKEN_HEAD = r"sbx_[a-z]{4,7}_(?:[a-z]{2}-[0-9a-f]{14}(?:\.[0-9a-z.-]{1,80})?_)?"

@@ -1,0 +1,1 @@
+"""What a runner does around the turns of a thread."""
