@@ -1,5 +1,6 @@
-# Sandbox images. Targets: base (tools only), claude, codex, pi, default (all three) and opencode (default plus an ACP
-# agent). `sandboxd images build` builds them. They use no BuildKit feature, so the classic builder works too.
+# Sandbox images. Targets: base (tools only), claude, codex, pi, default (all three), opencode (default plus an ACP
+# agent) and browser (default plus Chromium). `sandboxd images build` builds them. They use no BuildKit feature, so the
+# classic builder works too.
 #
 # Packages are fetched in stages that are thrown away, so nothing in settings/ reaches a finished image or its history.
 
@@ -88,6 +89,23 @@ RUN sh /build/with-settings sh /build/install-harness opencode "$OPENCODE_VERSIO
 
 FROM default AS opencode
 COPY --from=fetch-opencode /out /
+
+FROM fetch AS fetch-browser
+ARG PLAYWRIGHT_MCP_VERSION=0.0.88
+# Only what these commands add or change goes to /out.
+RUN touch /build/began && sh /build/with-settings sh -ec ' \
+        apt-get update -q; \
+        apt-get install -qy --no-install-recommends chromium fonts-liberation fonts-noto-color-emoji; \
+        npm install --prefix /opt/browser --ignore-scripts --no-audit --no-fund \
+            "@playwright/mcp@$PLAYWRIGHT_MCP_VERSION"' \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt /var/log/apt && mkdir /out \
+    && find /etc/ /usr /var /opt/browser -xdev -cnewer /build/began -print0 \
+        | grep -zvE '^/etc/(hosts|hostname|resolv.conf)$' | tar -c --null --no-recursion -T - | tar -x -C /out
+COPY browser-mcp /out/usr/local/bin/sandboxd-browser-mcp
+RUN chmod 755 /out/usr/local/bin/sandboxd-browser-mcp
+
+FROM default AS browser
+COPY --from=fetch-browser /out /
 
 # What a plain `docker build` makes.
 FROM default

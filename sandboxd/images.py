@@ -15,7 +15,7 @@ from pathlib import Path
 
 from sandboxd.errors import Invalid, Unavailable
 
-TARGETS = ("default", "base", "claude", "codex", "pi", "opencode", "server")
+TARGETS = ("default", "base", "claude", "codex", "pi", "opencode", "browser", "server")
 SOURCES_LABEL = "sandboxd.sources"
 # What the project's set-up makes from packages on a machine that reaches no image registry.
 LOCAL_PARENTS = {"BASE_IMAGE": "sandboxd-local/debian", "NODE_IMAGE": "sandboxd-local/node"}
@@ -110,7 +110,8 @@ def _read(path: Path) -> str:
 def _sources(dockerfile: str) -> dict[str, bytes]:
     """The files that decide what an image holds, by their names in the build context."""
     folder = _PACKAGE / "_images" if (_PACKAGE / "_images").is_dir() else _PACKAGE.parent / "images"
-    files = {name: (folder / name).read_bytes() for name in (dockerfile, "with-settings", "install-harness")}
+    names = (dockerfile, "with-settings", "install-harness", "browser-mcp")
+    files = {name: (folder / name).read_bytes() for name in names}
     if dockerfile == "server.Dockerfile":
         required = [line for line in importlib.metadata.requires("sandboxd") or () if "extra ==" not in line]
         files["requirements.txt"] = "\n".join(required).encode()

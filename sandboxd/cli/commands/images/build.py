@@ -29,7 +29,7 @@ def arguments(parser: ArgumentParser) -> None:
         nargs="?",
         default="default",
         metavar="TARGET",
-        help="default (all three harnesses), base, claude, codex, pi, opencode, or server (the control plane)",
+        help="default (all three harnesses), base, claude, codex, pi, opencode, browser, or server (the control plane)",
     )
     add("--tag", metavar="NAME", help="default: sandboxd:latest, sandboxd:TARGET or sandboxd-server:latest")
     add("--base-image", metavar="IMAGE", help="a Debian image to start from")
