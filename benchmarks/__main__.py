@@ -18,7 +18,7 @@ GROUPS = {
     "table": "starts.start starts.burst checkouts.fresh checkouts.tests delegation.shared delegation.delegate "
     "overheads.command overheads.logs overheads.gateway overheads.cli footprints.memory",
     "width": "history.history searches.search crowd.crowd checkouts.repositories",
-    "interfaces": "interfaces.sdk interfaces.mcp interfaces.transfers",
+    "interfaces": "interfaces.sdk interfaces.mcp interfaces.transfers mcp_calls.mcp_call",
     "cluster": "cluster.kubernetes",
 }
 _USUAL = ("table", "width", "interfaces")

@@ -27,7 +27,7 @@ def _docker_exec(rig, rounds):
         return interleave(rig.rounds(rounds), {"": partial(timed, rig.docker, "exec", container, "true")}, None)[""]
 
 
-def _probe(*args):
+def probe(*args):
     return ["python3", "-c", _PROBE, *map(str, args)]
 
 
@@ -90,9 +90,9 @@ def gateway(rig):
         url = server.exec(sandbox_id, 'printf %s "$SANDBOXD_GATEWAY_URL"')["stdout"] + "/models/anthropic"
         for _ in range(rig.rounds(3)):
             rest()
-            through += json.loads(server.shell(shlex.join(_probe("first_byte", 40, url)), sandbox_id))
+            through += json.loads(server.shell(shlex.join(probe("first_byte", 40, url)), sandbox_id))
             rest()
-            direct += json.loads(rig.docker("exec", container, *_probe("first_byte", 40, rig.model.url)))
+            direct += json.loads(rig.docker("exec", container, *probe("first_byte", 40, rig.model.url)))
     beside = "a direct call and a tenth of a docker exec"
     yield Row("first byte through the gateway", through, beside, [each + allowance for each in direct], NO_SLOWER)
 
@@ -107,6 +107,6 @@ def cli(rig):
         server.wait(lead)
         server.await_spares()
         rest()
-        server.tell(lead, shlex.join(_probe("commands", rig.rounds(30))))
+        server.tell(lead, shlex.join(probe("commands", rig.rounds(30))))
         ours, python = json.loads(server.output(server.wait(lead))["text"])
     yield Row("thread list inside a sandbox", ours, "python -c pass", python, within(4))

@@ -27,6 +27,32 @@ def first_byte(count, url):
     return times[1:]
 
 
+def mcp_call(count, url, key=""):
+    """Calls of a tool, in one session and on one connection."""
+    target = urlsplit(url)
+    headers = {"content-type": "application/json", "accept": "application/json, text/event-stream", "x-key": key}
+    headers["authorization"] = f"Bearer {os.environ.get('SANDBOXD_TOKEN')}"
+    connection, times = http.client.HTTPConnection(target.netloc), []
+
+    def send(**message):
+        connection.request("POST", target.path, json.dumps({"jsonrpc": "2.0", **message}).encode(), headers)
+        response = connection.getresponse()
+        if session := response.getheader("mcp-session-id"):
+            headers["mcp-session-id"] = session
+        return response.read()
+
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "probe", "version": "0"}}
+    send(id=0, method="initialize", params=hello)
+    headers["mcp-protocol-version"] = hello["protocolVersion"]
+    send(method="notifications/initialized")
+    for number in range(1, count + 2):
+        began = time.perf_counter()
+        answer = send(id=number, method="tools/call", params={"name": "echo", "arguments": {"message": "hello"}})
+        times.append(time.perf_counter() - began)
+        assert b"Echo: hello" in answer, answer
+    return times[1:]
+
+
 def commands(count):
     def run(*argv):
         began = time.perf_counter()

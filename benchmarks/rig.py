@@ -76,11 +76,11 @@ class Rig(ExitStack):
         return max(1, round(usual * self._effort))
 
     @contextmanager
-    def serve(self, sandbox=DEFAULTS, prepare=None):
+    def serve(self, sandbox=DEFAULTS, prepare=None, config=None, env=None):
         """A server whose only other settings are the addresses of the scripted model and the package index."""
         egress = {"hosts": {INDEX_HOST: "127.0.0.1"}, "allow_private": [f"{INDEX_HOST}:{self.origin.port}"]}
-        config = {"sandbox": sandbox, "upstreams": upstreams(self.model), "egress": egress}
-        with closing(Sandboxd(tempfile.mkdtemp(dir=self.folder), config, KEY_ENV)) as server:
+        config = {"sandbox": sandbox, "upstreams": upstreams(self.model), "egress": egress, **(config or {})}
+        with closing(Sandboxd(tempfile.mkdtemp(dir=self.folder), config, KEY_ENV | (env or {}))) as server:
             if prepare:
                 prepare(server.data_dir)
             yield server.start()
