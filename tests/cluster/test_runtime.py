@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from tests.cluster.enforcer import enforcing
 from tests.cluster.forwarder import Forwarder
 from tests.runtimes.sites import kubernetes
 from tests.runtimes.sites.base import failure, new_id, until, up
+from tests.runtimes.test_any_image import MACHINE
 from tests.support.cluster import MACHINE_IP, NODE_IP
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
@@ -106,6 +108,15 @@ async def test_a_pod_that_cannot_start_says_why(site, settings, image, code, wor
     site.image = image or site.image
     error = await failure(up(site, new_id()))
     assert error.code == code and words in error.message
+
+
+async def test_a_bare_image_runs_from_a_copy_of_the_toolbox(site, bare_image):
+    subprocess.run([Path(__file__).parents[2] / "scripts/cluster", "load", bare_image], check=True)
+    site.image = bare_image
+    link = await up(site, new_id())
+    script = f"{MACHINE} claude --version; codex --version; pi --version; touch ~/kept; ln ~/kept .; ls /workspace"
+    result = await link.call("exec", {"argv": ["sh", "-c", script]})
+    assert result["exit_code"] == 0 and result["stdout"].split()[-1] == "kept", result
 
 
 async def test_a_pod_that_hangs_in_starting_gives_the_clusters_last_warning(site):

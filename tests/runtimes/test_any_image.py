@@ -82,7 +82,8 @@ def test_a_bare_image_is_pulled_and_runs_every_harness(plane, registry, bare_ima
         "usr/local/bin/git": b"#!/bin/sh\necho git version 2.25.1\n",
         "usr/local/bin/jq": b"#!/bin/sh\necho own\n",
     }
-    image = registry.push(make_image(old_git, bare_image))
+    image = registry.push(local := make_image(old_git, bare_image))
+    registry.client.api.remove_image(local)  # so that its layer has to be downloaded
     repo = make_repository(tmp_path / "shop")
     assert plane.cli("project", "add", repo, "--name", "bare", "--image", image).returncode == 0
 
@@ -137,6 +138,20 @@ def _for_architecture(client, image, architecture):
     client.api.remove_image(image)
     client.images.load(changed.getvalue())
     return image
+
+
+async def test_a_thin_layer_goes_once_its_image_has_gone(site, make_image, docker_client):
+    def layers(image):
+        return docker_client.api.images(filters={"label": f"sandboxd.image={image}"})
+
+    gone, kept = (make_image({"bin/sh": b""}) for _ in range(2))
+    for site.image in (gone, kept):
+        await failure(up(site, id := new_id()))  # Its shell is an empty file.
+        await site.runtime.remove(id)
+        assert layers(site.image)
+        if site.image == gone:
+            docker_client.api.remove_image(gone)
+    assert not layers(gone)
 
 
 async def test_a_private_image_is_pulled_with_the_servers_login_unless_anonymous(

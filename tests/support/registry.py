@@ -18,7 +18,7 @@ class Registry:
     """If `private`, it answers only to `login`."""
 
     def __init__(self, client, folder, private):
-        self._client, self._names = client, []
+        self.client, self._names = client, []
         self.host = f"127.0.0.1:{free_port()}"
         self.login = {"username": USER, "password": PASSWORD}
         config = {
@@ -41,10 +41,10 @@ class Registry:
     def push(self, image):
         """Publish one of the engine's images, and return a name for it that the engine does not have."""
         repository = f"{self.host}/{uuid.uuid4().hex[:12]}"
-        self._client.api.tag(image, repository, "1")
-        reports = self._client.api.push(repository, "1", stream=True, decode=True, auth_config=self.login)
+        self.client.api.tag(image, repository, "1")
+        reports = self.client.api.push(repository, "1", stream=True, decode=True, auth_config=self.login)
         errors = [report for report in reports if "error" in report]
-        self._client.api.remove_image(f"{repository}:1")
+        self.client.api.remove_image(f"{repository}:1")
         assert not errors
         self._names.append(f"{repository}:1")
         return self._names[-1]
