@@ -1,5 +1,6 @@
 """Agent definitions, their overrides, and the instructions that every harness gets."""
 
+from sandboxd.agents import claude_agents
 from sandboxd.agents.definition import Definition
 from sandboxd.agents.files import DirectoryFiles, Files, SnapshotFiles
 from sandboxd.agents.policy import enforceable
@@ -13,6 +14,7 @@ __all__ = [
     "Layer",
     "Roster",
     "SnapshotFiles",
+    "claude_agents",
     "enforceable",
     "instructions",
 ]

@@ -9,26 +9,24 @@ from typing import TypedDict, cast
 import yaml
 
 from sandboxd.agents.frontmatter import Document, broken
+from sandboxd.agents.tool_names import TOOLS, ToolList, mcp_entry, without_mcp
+from sandboxd.errors import Invalid
 from sandboxd.rules.thinking import THINKING_LEVELS
 
-TOOLS = ("read", "search", "shell", "edit")
-"""The harness-neutral vocabulary. Each adapter maps these to its harness's own tools."""
-
-# The harnesses' own names, so that a file written for one of them works here.
-_TOOL_ALIASES = {"grep": "search", "glob": "search", "find": "search", "ls": "search", "bash": "shell", "write": "edit"}
-
 # Other tools' fields that restrict an agent. To ignore one would give it more than its author meant.
-_FOREIGN_POLICY = {
-    "disallowedtools": "tools",
-    "disallowed_tools": "tools",
-    "allowed_tools": "tools",
-    "deny_tools": "tools",
-    "permission": "tools",
-    "permissionmode": "read_only",
-    "sandbox_mode": "read_only",
-    "reasoning": "thinking",
-    "effort": "thinking",
+_FOREIGN_POLICY = {"deny_tools": "tools", "permission": "tools", "sandbox_mode": "read_only", "reasoning": "thinking"}
+# Claude Code's fields that have no counterpart here, and one that it ignores itself.
+_NOT_APPLIED = {
+    "hooks": "an agent's own hooks are not run; put them in .claude/settings.json",
+    "mcpservers": "an agent starts no MCP server of its own; put it in .mcp.json",
+    "maxturns": "a thread's limits are set as it is spawned",
+    "memory": "a thread keeps no memory beyond its conversation",
+    "isolation": "spawn with `--where fresh` for a checkout of its own",
+    "allowed_tools": "it restricts nothing, as in Claude Code; use `tools`",
 }
+_READ_APART = ("name", "tools", "disallowedtools", "disallowed_tools", "permissionmode", "effort")
+_OURS_ALONE = ("check", "read_only", "delegates", "thinking", "mcp")
+"""Claude Code has no such fields, so they are not taken from its files."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,11 @@ class Definition:
     thinking: str | None = None
     tools: tuple[str, ...] | None = None
     """None means every tool."""
+    mcp: tuple[str, ...] | None = None
+    """The `SERVER` and `SERVER/TOOL` that it may use, of those that the project has; None means all."""
     skills: tuple[str, ...] = ()
+    checkout_skills: tuple[str, ...] = ()
+    """The skills that it is told to use, of those that the repository has."""
     delegates: tuple[str, ...] | None = None
     """The agents that it may spawn; None means any thread."""
     read_only: bool = False
@@ -58,6 +60,8 @@ class Definition:
     """The files that it comes from, lowest layer first."""
     origins: dict[str, str] = field(default_factory=dict)
     """For each declared field, the scope whose value counts."""
+    notes: tuple[str, ...] = ()
+    """What was left out of its files, and why."""
 
     @property
     def bundled(self) -> bool:
@@ -85,6 +89,7 @@ class Declared(TypedDict, total=False):
     model: str | None
     thinking: str | None
     tools: tuple[str, ...] | None
+    mcp: tuple[str, ...] | None
     skills: tuple[str, ...]
     delegates: tuple[str, ...] | None
     read_only: bool
@@ -105,21 +110,72 @@ def thinking_level(text: str) -> str:
     return text.lower()
 
 
+def claude_name(text: str) -> str:
+    """A name that Claude Code takes, which may be any text, as one of ours."""
+    return agent_name(re.sub(r"[^\w .-]+", "-", text.strip()).strip("-. ")[:64] or text)
+
+
 def declared_name(document: Document) -> str | None:
     _, node = document.entries.get("name", (None, None))
-    return None if node is None or _is_blank(node) else agent_name(_text("name", node))
+    return None if node is None or _is_blank(node) else claude_name(_text("name", node))
 
 
-def declared_fields(document: Document) -> Declared:
-    """The fields of `Definition` that this file sets. One left blank is not set."""
+def declared_fields(document: Document, *, for_claude: bool = False) -> tuple[Declared, list[str]]:
+    """The fields of `Definition` that this file sets, and notes on what was left out. A blank field is not set.
+
+    A file that is `for_claude` is one of Claude Code's own, and is refused for nothing that Claude Code lets pass.
+    """
     fields: dict[str, object] = {"body": document.body} if document.body else {}
-    for key, (_, node) in document.entries.items():
-        if key in _READERS:
-            if not _is_blank(node):
-                fields[key] = _READERS[key](key, node)
-        elif key != "name" and (meant := _FOREIGN_POLICY.get(key) or _misspelt(key)):
-            raise broken(f"`{key}` is not a field of a definition; use `{meant}`")
-    return cast(Declared, fields)
+    given = {key: node for key, (_, node) in document.entries.items() if not _is_blank(node)}
+    notes = []
+    for key in document.entries:
+        try:
+            if key in given and key in _NOT_APPLIED:
+                notes.append(f"`{document.entries[key][0].value}` is ignored: {_NOT_APPLIED[key]}")
+            elif key in given and for_claude and key in _OURS_ALONE:
+                notes.append(f"`{key}` is ignored, as in Claude Code; it works in .sandboxd/agents")
+            elif key in given and key in _READERS:
+                fields[key] = _READERS[key](key, given[key])
+            elif key not in FIELDS and (meant := _FOREIGN_POLICY.get(key) or _misspelt(key)):
+                raise broken(f"`{key}` is not a field of a definition; use `{meant}`")
+        except Invalid as error:
+            if not for_claude:
+                raise
+            notes.append(f"`{key}` is ignored: {error.message}")
+    if (effort := str(given["effort"].value).lower() if "effort" in given else "") in THINKING_LEVELS:
+        fields.setdefault("thinking", effort)
+    if "permissionmode" in given and given["permissionmode"].value == "plan":
+        fields.setdefault("read_only", True)
+    declared = cast(Declared, fields)
+    return declared, notes + _read_tools(given, declared, for_claude)
+
+
+def _read_tools(given: dict[str, yaml.Node], fields: Declared, for_claude: bool) -> list[str]:
+    """Set what `tools` and `disallowedTools` say. A list of tools also covers MCP and Claude Code's `Agent`."""
+    notes = []
+    if "tools" in given:
+        listed = ToolList.parse(_items("tools", given["tools"]))
+        fields["tools"] = None if listed.everything else tuple(tool for tool in TOOLS if tool in listed.kinds)
+        fields.setdefault("mcp", None if listed.everything or "*" in listed.mcp else tuple(listed.mcp))
+        if listed.delegates:
+            fields.setdefault("delegates", tuple(map(claude_name, listed.delegates)))
+        elif for_claude and not (listed.spawns or listed.everything):
+            fields["delegates"] = ()
+        if listed.lacking:
+            notes.append(f"sandboxd has no such tool, so it is left out: {', '.join(listed.lacking)}")
+        if listed.patterns:
+            notes.append(f"a pattern gives the whole tool, as in Claude Code: {', '.join(listed.patterns)}")
+    for key in sorted({"disallowedtools", "disallowed_tools"} & given.keys()):
+        denied = ToolList.parse(_items(key, given[key]))
+        if denied.kinds or denied.everything:
+            allowed = TOOLS if (tools := fields.get("tools")) is None else tools
+            fields["tools"] = tuple(tool for tool in allowed if tool not in denied.kinds and not denied.everything)
+        if denied.spawns:
+            fields["delegates"] = ()
+        if denied.mcp or denied.everything:
+            fields["mcp"] = without_mcp(fields.get("mcp"), denied.mcp or ["*"])
+            notes.append(f"with MCP tools disallowed, it gets only these: {', '.join(fields['mcp'] or ['none'])}")
+    return notes
 
 
 def _is_blank(node: yaml.Node) -> bool:
@@ -127,8 +183,9 @@ def _is_blank(node: yaml.Node) -> bool:
 
 
 def _misspelt(key: str) -> str | None:
+    known = [*_READERS, "tools", "disallowedtools"]
     # `mode` is another tool's field, and harmless.
-    return None if key == "mode" else next(iter(difflib.get_close_matches(key, _READERS, n=1, cutoff=0.8)), None)
+    return None if key == "mode" else next(iter(difflib.get_close_matches(key, known, n=1, cutoff=0.8)), None)
 
 
 def _text(key: str, node: yaml.Node) -> str:
@@ -137,21 +194,28 @@ def _text(key: str, node: yaml.Node) -> str:
     return " ".join(node.value.split())
 
 
-def _words(key: str, node: yaml.Node) -> tuple[str, ...]:
+def _items(key: str, node: yaml.Node) -> list[str]:
     if isinstance(node, yaml.MappingNode):
         raise broken(f"`{key}` must be a list, such as `{key}: [one, two]`")
-    words = [_text(key, item) for item in node.value] if isinstance(node, yaml.SequenceNode) else node.value.split(",")
-    found = tuple(dict.fromkeys(word.strip().lower() for word in words if word.strip()))
-    return () if found in {("none",), ("false",)} else found
+    return [_text(key, item) for item in node.value] if isinstance(node, yaml.SequenceNode) else [node.value]
 
 
-def _tools(key: str, node: yaml.Node) -> tuple[str, ...] | None:
-    words = {_TOOL_ALIASES.get(word, word) for word in _words(key, node)}
-    if words & {"all", "*"}:
-        return None
-    if unknown := sorted(words - {*TOOLS}):
-        raise broken(f"{unknown[0]!r} is not a tool; the tools are {', '.join(TOOLS)}")
-    return tuple(tool for tool in TOOLS if tool in words)
+def _words(key: str, node: yaml.Node, *, keep_case: bool = False) -> tuple[str, ...]:
+    words = [word.strip() for item in _items(key, node) for word in item.split(",") if word.strip()]
+    if [word.lower() for word in words] in (["none"], ["false"]):
+        return ()
+    return tuple(dict.fromkeys(word if keep_case else word.lower() for word in words))
+
+
+def _skill_name(text: str) -> str:
+    return agent_name(text.rpartition(":")[2])  # Claude Code puts a plugin's name before its skills'.
+
+
+def _mcp(key: str, node: yaml.Node) -> tuple[str, ...] | None:
+    entries = {word: mcp_entry(word) for word in _words(key, node, keep_case=True)}
+    if wrong := [word for word, entry in entries.items() if not entry]:
+        raise broken(f"{wrong[0][:80]!r} is not an MCP server or tool; write SERVER or SERVER/TOOL")
+    return None if {"all", "*"} & {word.lower() for word in entries} else tuple(filter(None, entries.values()))
 
 
 def _delegates(key: str, node: yaml.Node) -> tuple[str, ...] | None:
@@ -173,12 +237,13 @@ def _flag(key: str, node: yaml.Node) -> bool:
 
 
 _READERS: dict[str, Callable[[str, yaml.Node], object]] = {
-    "description": _text,
+    "description": lambda key, node: " ".join(_text(key, node).replace("\\n", " ").split()),  # as Claude Code does
     "model": lambda key, node: None if _text(key, node).lower() == "inherit" else _text(key, node),
     "thinking": lambda key, node: thinking_level(_text(key, node)),
-    "tools": _tools,
-    "skills": lambda key, node: tuple(map(agent_name, _words(key, node))),
+    "mcp": _mcp,
+    "skills": lambda key, node: tuple(map(_skill_name, _words(key, node))),
     "delegates": _delegates,
     "read_only": _flag,
     "check": _command,
 }
+FIELDS = (*_READERS, *_READ_APART)

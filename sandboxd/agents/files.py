@@ -9,7 +9,8 @@ from typing import Protocol
 
 from sandboxd.errors import Conflict
 
-MAX_FILE_BYTES = 256 * 1024
+MAX_DEFINITION_BYTES = 256 * 1024
+MAX_SKILL_BYTES = 8 * 2**20
 
 
 class Files(Protocol):
@@ -42,7 +43,7 @@ class DirectoryFiles:
     def read(self, name: str) -> bytes | None:
         try:
             with (self._directory / name).open("rb") as file:
-                return file.read(MAX_FILE_BYTES + 1)  # enough to see that it is too large
+                return file.read(MAX_SKILL_BYTES + 1)  # enough to see that it is too large
         except FileNotFoundError:
             return None
 

@@ -3,7 +3,9 @@
 import codecs
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import cast
 
 import yaml
 
@@ -12,6 +14,11 @@ from sandboxd.errors import Invalid
 _OPENING = re.compile(r"\s*---[ \t]*(\r\n|\n|\r)")
 _CLOSING = re.compile(r"(?<=[\r\n])---[ \t]*(?:\r\n|\n|\r|\Z)")
 _REST_OF_LINE = re.compile(r"[^\r\n]*(?:\r\n|\n|\r)")
+# A top-level value on one line that YAML may take for more than text, unless it is a whole list or is quoted.
+_LOOSE = re.compile(
+    r"""(?<![^\r\n])[\w-]+:[ \t]+(?!(?:".*"|'.*'|\[[^\]\r\n]*\]|[|>][+\d-]*)[ \t]*[\r\n])"""
+    r"(?P<value>(?=[^\r\n]*(?::[ \r\n]|[][{}*&#!|>%@`\"']))\S[^\r\n]*)"
+)
 _PLAIN = re.compile(r"[A-Za-z][\w./@+-]*(?::[\w./@+-]+)*", re.ASCII)
 
 
@@ -32,7 +39,8 @@ def broken(message: str) -> Invalid:
     return Invalid("bad_definition", message)
 
 
-def parse(data: bytes) -> Document:
+def parse(data: bytes, *, once: Collection[str] = ()) -> Document:
+    """The fields in `once` may not be given twice. Of any other the last counts, as in Claude Code."""
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -45,19 +53,38 @@ def parse(data: bytes) -> Document:
     closing = _CLOSING.search(text, opening.end())
     if not closing:
         raise broken("its frontmatter never ends; add a line `---` after the fields")
-    entries = _entries(text[opening.end() : closing.start()], first_line=len(opening[0].splitlines()) + 1)
+    entries = _entries(text[opening.end() : closing.start()], len(opening[0].splitlines()) + 1, once)
     bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
     body = re.sub(r"\r\n?", "\n", text[closing.end() :]).strip()
     return Document(bom, text, opening.end(), closing.start(), opening[1], body, entries)
 
 
-def _entries(source: str, first_line: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+def _compose(source: str) -> yaml.Node | None:
+    """Parse into nodes, not values: they know their place in the text, and `thinking: off` stays a word.
+
+    Like Claude Code, read what is not YAML once more, with tabs as spaces and each doubtful value as plain text. Such
+    a value is masked by as many letters, so that nothing moves.
+    """
     try:
-        # Nodes, not values: they know their place in the text, and `thinking: off` stays a word.
-        root = yaml.compose(source, yaml.BaseLoader)
+        return cast(yaml.Node | None, yaml.compose(source, yaml.BaseLoader))
+    except yaml.MarkedYAMLError:
+        loose = {found.start("value"): found["value"].rstrip() for found in _LOOSE.finditer(source)}
+    masked = source.replace("\t", " ")
+    for start, text in loose.items():
+        masked = masked[:start] + "x" * len(text) + masked[start + len(text) :]
+    root: yaml.Node | None = yaml.compose(masked, yaml.BaseLoader)
+    for _, value in root.value if isinstance(root, yaml.MappingNode) else ():
+        if (text := loose.pop(value.start_mark.index, "")) and isinstance(value, yaml.ScalarNode):
+            value.value = text + value.value[len(text) :]
+    return root
+
+
+def _entries(source: str, first_line: int, once: Collection[str]) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    try:
+        root = _compose(source)
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
-        hint = "indent with spaces, and put quotes around a value that contains `: `"
+        hint = "write each field as `name: value`, and indent the further lines of a long value"
         raise broken(f"line {line} is not valid YAML ({error.problem}); {hint}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise broken(f"its frontmatter is not valid YAML ({str(error).splitlines()[0]})") from None
@@ -68,7 +95,7 @@ def _entries(source: str, first_line: int) -> dict[str, tuple[yaml.Node, yaml.No
     entries: dict[str, tuple[yaml.Node, yaml.Node]] = {}
     for key, value in root.value:
         name = key.value.lower().replace("-", "_")
-        if name in entries:
+        if name in entries and name in once:
             raise broken(f"`{name}` is given twice; remove one (line {first_line + key.start_mark.line})")
         entries[name] = key, value
     return entries

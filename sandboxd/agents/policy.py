@@ -1,6 +1,7 @@
 """What a definition forbids, and whether a harness can be held to it."""
 
-from sandboxd.agents.definition import TOOLS, Definition
+from sandboxd.agents.definition import Definition
+from sandboxd.agents.tool_names import TOOLS
 from sandboxd.errors import Invalid
 
 _SEPARATE_TOOLS = ("claude", "pi")

@@ -5,12 +5,13 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from sandboxd.agents import frontmatter
+from sandboxd.agents import claude_agents, frontmatter
 from sandboxd.agents.definition import (
+    FIELDS,
     Declared,
     Definition,
     Source,
@@ -19,11 +20,12 @@ from sandboxd.agents.definition import (
     declared_name,
     thinking_level,
 )
-from sandboxd.agents.files import MAX_FILE_BYTES, DirectoryFiles, Files, SnapshotFiles
+from sandboxd.agents.files import MAX_DEFINITION_BYTES, MAX_SKILL_BYTES, DirectoryFiles, Files, SnapshotFiles
 from sandboxd.agents.frontmatter import broken
 from sandboxd.errors import Invalid, NotFound
 
-MAX_SKILL_BYTES = 1024 * 1024
+_MAX_ROLE_BYTES = 2 * MAX_SKILL_BYTES
+"""A role's skills travel with each of its turns."""
 _SKILL_FILE = re.compile(r"skills/\w[\w .-]{0,63}(/(?!\.)[^/\\\x00-\x1f]{1,100}){1,7}")
 _OVERRIDABLE = {"model": "model", "reasoning": "thinking", "thinking": "thinking"}
 
@@ -31,8 +33,10 @@ _OVERRIDABLE = {"model": "model", "reasoning": "thinking", "thinking": "thinking
 @dataclass(frozen=True)
 class Layer:
     scope: str
-    """`global`, `project` or `user`."""
+    """`repository`, `global`, `project` or `user`."""
     files: Files
+    unread: str | None = None
+    """Why its files could not be read."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class _File:
     name: str
     fields: Declared = field(default_factory=Declared)
     error: str | None = None
+    notes: Sequence[str] = ()
 
     @property
     def path(self) -> str:
@@ -68,17 +73,31 @@ class Roster:
     def _files(self) -> list[_File]:
         return [*_bundled(), *(file for layer in self._layers for file in _scan(layer))]
 
+    def _files_of(self, name: str) -> list[_File]:
+        """The files that make up an agent. One of `.claude/agents` gives way to a whole definition of ours.
+
+        Claude Code passes over a file that it cannot use, so such a one counts only where there is no other.
+        """
+        files = [file for file in self._files if file.name == name]
+        ours = [file for file in files if file.layer.scope != claude_agents.SCOPE]
+        if any("body" in file.fields and file.layer.scope != "bundled" for file in ours):
+            return ours
+        return [file for file in files if not file.error or file.layer.scope != claude_agents.SCOPE] or files
+
     def entries(self) -> list[Definition]:
         """The usable definitions, by name."""
-        names = {file.name for file in self._files} - {fault.name for fault in self.faults()}
-        return [self.get(name) for name in sorted(names)]
+        names = sorted({file.name for file in self._files})
+        return [self.get(name) for name in names if not any(file.error for file in self._files_of(name))]
 
     def faults(self) -> list[Fault]:
-        return [Fault(file.name, file.layer.scope, file.path, file.error) for file in self._files if file.error]
+        faults = [Fault(file.name, file.layer.scope, file.path, file.error) for file in self._files if file.error]
+        return faults + [
+            Fault("*", each.scope, each.files.path(""), each.unread) for each in self._layers if each.unread
+        ]
 
     def get(self, name: str) -> Definition:
         name = name.strip().lower()
-        files = [file for file in self._files if file.name == name]
+        files = self._files_of(name)
         if not files:
             names = sorted({file.name for file in self._files})
             near = difflib.get_close_matches(name, names, n=1)
@@ -86,24 +105,40 @@ class Roster:
             raise Invalid("unknown_agent", f"there is no agent {name[:80]!r}; {hint}")
         fields: Declared = {}
         origins: dict[str, str] = {}
+        notes: list[str] = []
         for file in files:
             if file.error:
                 raise broken(f"the agent {name!r} cannot be used until {file.path} is fixed: {file.error}")
-            fields |= file.fields
-            origins |= dict.fromkeys(file.fields, file.layer.scope)
-        if (tools := fields.get("tools")) is not None and not {"shell", "edit"} & {*tools}:
+            given = file.fields
+            if file.layer.scope == claude_agents.SCOPE:
+                if (given := claude_agents.within(fields, given)) != file.fields:
+                    notes.append(f"{file.path}: it keeps within the limits of the bundled {name}")
+            elif fields.get("read_only") and "edit" in (given.get("tools") or ()):
+                given = Declared(read_only=False) | given  # A layer that lists a way to write means the agent to write.
+            fields |= given
+            origins |= dict.fromkeys(given, file.layer.scope)
+            notes += [f"{file.path}: {note}" for note in file.notes]
+        tools = fields.get("tools")
+        if tools is not None and not {"shell", "edit"} & {*tools}:
             fields["read_only"] = True
+        elif fields.get("read_only") and (tools is None or "edit" in tools) and "tools" in origins:
+            cause = f"its {origins['read_only']} definition says so"
+            notes.append(f"{files[-1].path}: it is read-only whatever its tools, as {cause}; see `read_only`")
+        theirs = fields.pop("skills") if origins.get("skills") == claude_agents.SCOPE else ()
         sources = tuple(Source(file.layer.scope, file.path) for file in files)
-        return Definition(name=name, sources=sources, origins=origins, **fields)
+        return Definition(name, sources=sources, origins=origins, notes=tuple(notes), checkout_skills=theirs, **fields)
 
     def skill_paths(self, definition: Definition) -> dict[str, str | None]:
         """Each skill's SKILL.md, or None where no layer has it."""
         found = {skill: self._find_skill(skill) for skill in definition.skills}
         return {skill: place and place[0].path(f"{place[1]}SKILL.md") for skill, place in found.items()}
 
-    def skills(self, definition: Definition) -> dict[str, dict[str, str]]:
-        """Each skill's files, as {skill: {relative path: text}}."""
-        return {skill: self._read_skill(definition.name, skill) for skill in definition.skills}
+    def skills(self, definition: Definition) -> dict[str, dict[str, str | bytes]]:
+        """Each skill's files, as {skill: {relative path: content}}. Content that is not UTF-8 text stays bytes."""
+        skills = {skill: self._read_skill(definition.name, skill) for skill in definition.skills}
+        if sum(len(content) for files in skills.values() for content in files.values()) > _MAX_ROLE_BYTES:
+            raise broken(f"the skills of {definition.name!r} are larger than {_size(_MAX_ROLE_BYTES)} together")
+        return skills
 
     def _find_skill(self, skill: str) -> tuple[Files, str] | None:
         for layer in reversed(self._layers):
@@ -112,23 +147,25 @@ class Roster:
                     return layer.files, name.removesuffix("SKILL.md")
         return None
 
-    def _read_skill(self, agent: str, skill: str) -> dict[str, str]:
+    def _read_skill(self, agent: str, skill: str) -> dict[str, str | bytes]:
         place = self._find_skill(skill)
         if place is None:
             raise broken(f"the agent {agent!r} needs the skill {skill!r}; add skills/{skill}/SKILL.md beside its file")
         files, folder = place
-        texts: dict[str, str] = {}
+        contents: dict[str, str | bytes] = {}
+        room = MAX_SKILL_BYTES
         for name in sorted(files.list()):
             if name.startswith(folder) and _is_content(name):
                 try:
-                    texts[name.removeprefix(folder)] = _read(files, name).decode("utf-8-sig")
-                except UnicodeDecodeError:
-                    raise broken(f"{files.path(name)} is not UTF-8; a skill can hold only text files") from None
+                    data = _read(files, name, MAX_SKILL_BYTES)
                 except Invalid as error:
                     raise broken(f"{files.path(name)} cannot be used: {error}") from None
-                if sum(map(len, texts.values())) > MAX_SKILL_BYTES:
-                    raise broken(f"the skill {files.path(folder)} is larger than {MAX_SKILL_BYTES // 1024} KiB")
-        return texts
+                if (room := room - len(data)) < 0:
+                    raise broken(f"the skill {files.path(folder)} is larger than {_size(MAX_SKILL_BYTES)}")
+                contents[name.removeprefix(folder)] = _text_or_bytes(data)
+        if isinstance(contents["SKILL.md"], bytes):
+            raise broken(f"{files.path(folder)}SKILL.md is not UTF-8 text; save it as UTF-8")
+        return contents
 
     def overridable(self, name: str, field: str) -> tuple[Definition, str]:
         """The agent, and the frontmatter key for `field`, if an override may change it."""
@@ -219,29 +256,55 @@ def _free_filename(files: Files, name: str) -> str:
     return next(filename for filename in candidates if filename.lower() not in taken)
 
 
-def _read(files: Files, name: str) -> bytes:
+def _size(count: int) -> str:
+    return f"{count // 2**20} MiB" if count >= 2**20 else f"{count // 1024} KiB"
+
+
+def _text_or_bytes(data: bytes) -> str | bytes:
+    try:
+        return data if b"\0" in data else data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data
+
+
+def _read(files: Files, name: str, limit: int = MAX_DEFINITION_BYTES) -> bytes:
     try:
         data = files.read(name) or b""
     except OSError as error:
         raise broken(f"it cannot be read ({error.strerror})") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise broken(f"it is larger than {MAX_FILE_BYTES // 1024} KiB")
+    if len(data) > limit:
+        raise broken(f"it is larger than {_size(limit)}")
     return data
 
 
+@lru_cache(maxsize=1024)
+def _parse(data: bytes, for_claude: bool) -> tuple[str | None, Declared, list[str]] | str:
+    """A file's name, fields and notes, or its fault. A repository may have hundreds, and YAML is slow."""
+    try:
+        document = frontmatter.parse(data, once=() if for_claude else FIELDS)
+        return declared_name(document), *declared_fields(document, for_claude=for_claude)
+    except Invalid as error:
+        return error.message
+
+
 def _scan(layer: Layer) -> list[_File]:
+    for_claude = layer.scope == claude_agents.SCOPE
     found: list[_File] = []
+    first: dict[str, str] = {}
     for filename in sorted(layer.files.list()):
-        lower = filename.lower()
-        if not lower.endswith(".md") or "/" in lower or lower.startswith(".") or lower == "readme.md":
+        folder, _, lower = filename.lower().rpartition("/")
+        if not lower.endswith(".md") or (folder and not for_claude) or lower.startswith(".") or lower == "readme.md":
             continue
         name = unquote(lower.removesuffix(".md"))
         try:
-            document = frontmatter.parse(_read(layer.files, filename))
-            name = declared_name(document) or agent_name(name)
-            if twin := next((file for file in found if file.name == name), None):
-                raise broken(f"{twin.filename} beside it also defines {name!r}; rename or remove one")
-            found.append(_File(layer, filename, name, declared_fields(document)))
+            if isinstance(parsed := _parse(_read(layer.files, filename), for_claude), str):
+                raise broken(parsed)
+            name = parsed[0] or agent_name(name)
+            if for_claude and not (parsed[0] and parsed[1].get("description")):
+                raise broken("Claude Code takes an agent only with a `name` and a `description`")
+            if (twin := first.setdefault(name, filename)) != filename:
+                raise broken(f"{twin} beside it also defines {name!r}; rename or remove one")
+            found.append(_File(layer, filename, name, parsed[1], notes=parsed[2]))
         except Invalid as error:
             found.append(_File(layer, filename, name, error=error.message))
     return found

@@ -2,12 +2,12 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Mapping, Sequence
 from pathlib import Path
 
 from sandboxd.config.egress import EgressConfig
 from sandboxd.config.github import GitHubConfig
-from sandboxd.errors import Problem, TooLarge
+from sandboxd.errors import Problem
 from sandboxd.link.remote import Sink
 from sandboxd.link.session import Link
 from sandboxd.rules.link_messages import GitSettings
@@ -15,6 +15,7 @@ from sandboxd.rules.sandboxes.source import Source
 from sandboxd.workspaces import checking_out, in_sandbox, saving, setup
 from sandboxd.workspaces.git import Git
 from sandboxd.workspaces.remotes import resolving
+from sandboxd.workspaces.remotes.folders import Folders
 from sandboxd.workspaces.remotes.git_hosts import GitHosts
 from sandboxd.workspaces.remotes.lfs import Lfs
 from sandboxd.workspaces.remotes.mirror import Mirror
@@ -24,8 +25,6 @@ from sandboxd.workspaces.remotes.urls import normalize, repo_key
 from sandboxd.workspaces.slots import Slots
 
 _DIGESTS_KEPT = 256
-_FOLDER_FILES = 500
-_FOLDER_FILE_BYTES = 256 * 1024
 
 
 class Workspaces:
@@ -34,6 +33,7 @@ class Workspaces:
         self.git = Git(directory)
         self.reach = RepositoryAccess(self.mirror, self.normalize)
         self.lfs = Lfs()
+        self._folders = Folders()
         self.slots = Slots()
         shutil.rmtree(directory / "scratch", ignore_errors=True)  # What a killed server left.
         self._urls = [host.url for host in self.hosts.all]
@@ -90,30 +90,20 @@ class Workspaces:
     async def restore_homes(self, link: Link, saved: AsyncIterable[bytes]) -> None:
         await saving.unpack_homes(link, saved)
 
-    async def read_folder(self, repo: str, folder: str) -> dict[str, bytes]:
-        """The regular files under a folder of the default branch. One that is too large is filler of that size."""
+    async def read_folder(
+        self, repo: str, folder: str, file_bytes: int, *, most_files: int = 500, ask_remote: bool = True
+    ) -> Mapping[str, bytes]:
+        """The regular files under a folder of the default branch. One over `file_bytes` is filler of a byte more."""
         mirror = self.mirror(repo)
         try:
-            listing = await mirror.refresh()
+            listing = await mirror.refresh() if ask_remote or mirror.held is None else mirror.held
         except Problem:  # Work in a sandbox that is already there needs no remote.
             if mirror.held is None:
                 raise
             listing = mirror.held
         if listing.default is None:
             return {}
-        tree = await self.git.run(mirror.path, "ls-tree", "-rlz", listing.branches[listing.default], "--", f"{folder}/")
-        small: dict[str, str] = {}
-        large: dict[str, bytes] = {}
-        if len(entries := tree.split("\0")[:-1]) > _FOLDER_FILES:
-            raise TooLarge("too_large", f"{folder}/ in {repo} holds more than {_FOLDER_FILES} files; remove some")
-        for entry in entries:
-            facts, _, path = entry.partition("\t")
-            mode, _, sha, size = facts.split()
-            if mode.startswith("100") and int(size) <= _FOLDER_FILE_BYTES:
-                small[path.removeprefix(f"{folder}/")] = sha
-            elif mode.startswith("100"):
-                large[path.removeprefix(f"{folder}/")] = bytes(_FOLDER_FILE_BYTES + 1)
-        return large | (dict(zip(small, await mirror.read(small.values()), strict=True)) if small else {})
+        return await self._folders.read(mirror, listing.branches[listing.default], folder, file_bytes, most_files)
 
     async def close(self) -> None:
         for mirror in self._mirrors.values():

@@ -203,6 +203,7 @@ def test_definitions_usage_and_traces_on_postgresql(start_server, postgres_url, 
     server = start_server(config, env)
     (tmp_path / "sql").mkdir()
     (tmp_path / "sql/SKILL.md").write_text("Joins")
+    (tmp_path / "sql/font.ttf").write_bytes(b"\0\xff" * 300_000)
     (tmp_path / "DBA.md").write_bytes(b"\xef\xbb\xbf---\r\nskills: sql\r\n---\r\nFROM-A-ROW")
     assert out(server, "subagents", "add", tmp_path / "DBA.md", tmp_path / "sql") == "Saved dba, skill sql.\n"
     assert "no bundled default" in error(server, "subagents", "overrides", "dba", "set", "model", "haiku")
@@ -212,7 +213,9 @@ def test_definitions_usage_and_traces_on_postgresql(start_server, postgres_url, 
     assert not (server.data_dir / "agents").exists()
 
     root = server.spawn(provider="external")
-    thread = server.run(script(Run("true"), Say("done")), provider="claude", agent="dba", parent_id=root["id"])
+    size = "wc -c /sandbox/homes/$SANDBOXD_THREAD_ID/state/claude-plugin/skills/sql/font.ttf"
+    thread = server.run(script(Run(size), Say("done")), provider="claude", agent="dba", parent_id=root["id"])
+    assert "600000" in model.requests[-1].news
     assert "FROM-A-ROW" in str(model.requests[-1].body)
     cost, trace = pytest.approx(thread["usage"]["cost_usd"]), server.get(f"/threads/{thread['id']}/trace")
     assert trace["cost_usd"] == cost and "execute_tool Bash" in [span["name"] for span in trace["spans"]]

@@ -47,7 +47,7 @@ async def test_a_push_and_a_folder_of_agents(repo, tmp_path):
     workspaces = Workspaces(GitHubConfig(), tmp_path / "mirrors", EgressConfig())
     try:
         with pytest.raises(TooLarge, match="more than 500 files"):
-            await workspaces.read_folder(repo.as_uri(), "many")
+            await workspaces.read_folder(repo.as_uri(), "many", 1000)
         subprocess.run(["git", "init", "-q", "--bare", tmp_path / "empty"], check=True)
         with pytest.raises(Invalid, match="exceeds maximum allowed size"):
             await pushing.take_pack(workspaces.git, tmp_path / "empty", pack(), 100)
@@ -60,9 +60,9 @@ def test_a_skill():
         "dba.md": b"---\ndescription: Tunes queries\nskills: [sql]\n---\nTune.\n",
         "skills/sql/SKILL.md": b"Use it.",
     }
-    files |= {f"skills/sql/part{number}.md": b"x" * 250_000 for number in range(5)}
+    files |= {f"skills/sql/part{number}.md": b"x" * 2_000_000 for number in range(5)}
     roster = Roster([Layer("global", SnapshotFiles(files, "global/"))])
-    with pytest.raises(Invalid, match="larger than 1024 KiB"):
+    with pytest.raises(Invalid, match="larger than 8 MiB"):
         roster.skills(roster.get("dba"))
 
 

@@ -134,3 +134,12 @@ def test_a_person_vouches_for_one_commit_and_a_spare_is_moved_only_to_trusted_co
     heir = server.run("cat installed/by", parent_id=thread["id"], where="fresh")
     assert (heir["text"], heir["restricted"]) == ("outsider\n", False)
     assert shop.authors() == {"main", "outsider"}
+
+
+def test_its_agent_configuration_is_its_bases(server, gitea, shop, model):
+    base = gitea.commit(shop.repo, {".claude/skills/ship/SKILL.md": "FROM-THE-BASE"})
+    number, _, _ = shop.outside_pull_request(dict.fromkeys(["CLAUDE.md", ".claude/commands/new.md"], "AN-OUTSIDERS"))
+    thread = shop.run("hello", provider="claude", pr=number)
+    assert thread["status"] == "completed"
+    assert "FROM-THE-BASE" in model.requests[-1].text and "AN-OUTSIDERS" not in model.requests[-1].text
+    assert server.events(thread, "harness.configured")[0]["commit"] == base

@@ -4,7 +4,7 @@ import asyncio
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query
-from pydantic import Field
+from pydantic import Base64Bytes, Field
 
 from sandboxd.agents import Definition, Roster
 from sandboxd.agents.definition import Source
@@ -34,6 +34,8 @@ class AgentView(View):
     thinking: str | None
     tools: tuple[str, ...] | None
     """Null is every tool."""
+    mcp: tuple[str, ...] | None
+    """The MCP servers and tools that it may use. Null is all that the project has."""
     read_only: bool
     skills: list[Skill]
     delegates: tuple[str, ...] | None
@@ -43,6 +45,8 @@ class AgentView(View):
     sources: tuple[Source, ...]
     origins: dict[str, str]
     """The scope that each declared field comes from."""
+    notes: tuple[str, ...]
+    """What was left out of its files, and why."""
 
 
 class RosterView(View):
@@ -62,10 +66,14 @@ class Override(Request):
 class Upload(Request):
     files: dict[Line, str] = Field(min_length=1, max_length=500)
     """Text by name: `dba.md`, `skills/sql/SKILL.md`."""
+    binary_files: dict[Line, Base64Bytes] = Field(default={}, max_length=500)
+    """A skill's other files, in base64."""
 
 
 class Saved(View):
     agents: list[str]
+    notes: list[str]
+    """What was left out of them, and why."""
 
 
 def _view(roster: Roster, definition: Definition) -> AgentView:
@@ -86,7 +94,9 @@ async def list_agents(
 
 @router.post("/agents")
 async def save_agents(plane: ThePlane, who: Who, body: Upload, scope: Scope | None = None) -> Saved:
-    return Saved(agents=await agent_definitions.save(plane.library, who, body.files, scope))
+    files = body.binary_files | {name: text.encode(errors="replace") for name, text in body.files.items()}
+    saved = await agent_definitions.save(plane.library, who, files, scope)
+    return Saved(agents=[each.name for each in saved], notes=[note for each in saved for note in each.notes])
 
 
 @router.delete("/agents/{name}", status_code=204)

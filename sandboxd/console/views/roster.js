@@ -40,6 +40,7 @@ export function roster(scoped) {
         `Tools: ${agent.tools?.join(", ") ?? "all"}`,
         skills.length > 0 && `Skills: ${skills.join(", ")}`,
         agent.delegates?.length > 0 && `Delegates to: ${agent.delegates.join(", ")}`,
+        ...agent.notes,
       ];
       fill(
         element,

@@ -1,5 +1,6 @@
 """Turns a stored command into what its runner is sent: the thread's spec, and the text of its messages."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -181,6 +182,8 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, command: 
     told = "\n\n".join([told, *prompts.held_to(thread.check, thread.answer_schema)])
     if command.project and command.project.effective.services and not local:
         told += "\n\n" + services.instructions(command.project.effective.services)
+    if role and role.checkout_skills:
+        told += f"\n\nBefore you start, load these skills: {', '.join(role.checkout_skills)}."
     if thread.side:
         told += "\n\n" + prompts.SIDE_CHAT.format(main=thread.parent_id)
     return spec | {
@@ -192,7 +195,13 @@ async def _spec(signer: Signer, library: AgentLibrary, thread: Thread, command: 
         "models": models,
         "aliases": aliases,
         "tools": role.tools if role else None,
-        "skills": skills,
+        "skills": {name: {k: v for k, v in files.items() if isinstance(v, str)} for name, files in skills.items()},
+        "binary_skill_files": {
+            name: {path: b64encode(data).decode() for path, data in files.items() if isinstance(data, bytes)}
+            for name, files in skills.items()
+        },
+        "role_mcp": thread.mcp,
+        "role_notes": role.notes if role else (),
         "builtin_subagents": command.builtin_subagents and not thread.leaf,
         "web_tools": bool(
             command.project and command.project.web_tools and not local and (role and role.tools) is None

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from sandboxd.agents import DirectoryFiles, Files, Layer, Roster, SnapshotFiles
+from sandboxd.agents import Definition, DirectoryFiles, Files, Layer, Roster, SnapshotFiles, claude_agents
+from sandboxd.agents.files import MAX_DEFINITION_BYTES, MAX_SKILL_BYTES
 from sandboxd.control.auth import authorize
 from sandboxd.control.projects import preferences
 from sandboxd.control.projects.preferences import Scope
 from sandboxd.control.threads.agent_library import AgentLibrary
-from sandboxd.errors import Invalid, Problem
+from sandboxd.errors import Invalid, Problem, TooLarge
 from sandboxd.models.catalog import Catalog
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
@@ -18,6 +19,8 @@ from sandboxd.store.base import Tx
 from sandboxd.store.definitions import RowFiles
 
 PROJECT_FOLDER = ".sandboxd/agents"
+_MOST_CLAUDE_FILES = 1000
+_BROKEN_BELOW = "{} cannot be used until its global file is fixed; see `sandboxd subagents agents`"
 
 
 async def roster(library: AgentLibrary, user: str, project: Project | None) -> Roster:
@@ -26,9 +29,23 @@ async def roster(library: AgentLibrary, user: str, project: Project | None) -> R
 
     layers = await library.store.read(stored)
     if project:
-        files = await library.workspaces.read_folder(project.repo, PROJECT_FOLDER)
+        files = await library.workspaces.read_folder(project.repo, PROJECT_FOLDER, MAX_SKILL_BYTES)
         layers.insert(1, Layer("project", SnapshotFiles(files, f"{project.name}:{PROJECT_FOLDER}/")))
+    if project and project.agent_config:
+        layers.insert(0, await _claude_layer(library, project))
     return Roster(layers)
+
+
+async def _claude_layer(library: AgentLibrary, project: Project) -> Layer:
+    """The repository's `.claude/agents`. A folder past the limits must not cost the project its other agents."""
+    folder = claude_agents.FOLDER
+    try:
+        files = await library.workspaces.read_folder(
+            project.repo, folder, MAX_DEFINITION_BYTES, most_files=_MOST_CLAUDE_FILES, ask_remote=False
+        )
+    except TooLarge as error:
+        return Layer(claude_agents.SCOPE, SnapshotFiles({}, f"{project.name}:{folder}/"), error.message)
+    return Layer(claude_agents.SCOPE, SnapshotFiles(files, f"{project.name}:{folder}/"))
 
 
 async def roster_for(library: AgentLibrary, who: Principal, project: str | None) -> Roster:
@@ -79,11 +96,19 @@ async def override(
     return await roster(library, who.user, None)
 
 
-async def save(library: AgentLibrary, who: Principal, files: Mapping[str, str], asked: Scope | None) -> list[str]:
-    """Add or replace definitions and skills, all or none. Returns the agents' names."""
+async def save(
+    library: AgentLibrary, who: Principal, files: Mapping[str, bytes], asked: Scope | None
+) -> list[Definition]:
+    """Add or replace definitions and skills, all or none. Returns the agents as they now are."""
     scope = preferences.scope_to_change(who, asked, "agents")
-    data = {name: text.encode(errors="replace") for name, text in files.items()}
-    return await library.store.write(lambda tx: _editable(tx, library, scope, who.user).add(data))
+
+    def commit(tx: Tx) -> list[Definition]:
+        editable = _editable(tx, library, scope, who.user)
+        names = editable.add(files)
+        usable = {definition.name: definition for definition in editable.entries()}
+        return [usable.get(name) or Definition(name, notes=(_BROKEN_BELOW.format(name),)) for name in names]
+
+    return await library.store.write(commit)
 
 
 async def remove(library: AgentLibrary, who: Principal, name: str, asked: Scope | None) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sandboxd.agents import Definition, enforceable
+from sandboxd.agents import Definition, claude_agents, enforceable
 from sandboxd.control.projects import preferences
 from sandboxd.control.requests import Spawn
 from sandboxd.control.threads import agent_definitions
@@ -34,7 +34,7 @@ async def choose_model(
         roster.skills(role)
     provider = request.provider and request.provider.strip().lower()
     names = request.pool
-    if not (names or provider or request.model or (role and role.model)):
+    if not (names or provider or request.model or (role and _model_of(library.catalog, role, None, local))):
         names = await library.store.read(preferences.pool, user)
     entries: list[PoolEntry] = []
     refusals: list[Problem] = []
@@ -69,6 +69,16 @@ def pool_entry(catalog: Catalog, name: str, *, local: bool = False) -> PoolEntry
     return _single(catalog, provider.lower(), model or None, None, local)
 
 
+def _model_of(catalog: Catalog, role: Definition, provider: str | None, local: bool) -> str | None:
+    """The role's model. One that a file in `.claude/agents` names counts only where it can run."""
+    if role.model and role.origins.get("model") == claude_agents.SCOPE:
+        try:
+            catalog.route_for(catalog.canonical(role.model), provider, need_key=not local)
+        except Problem:
+            return None
+    return role.model
+
+
 def _single(
     catalog: Catalog, provider: str | None, model: str | None, role: Definition | None, local: bool
 ) -> PoolEntry:
@@ -78,7 +88,7 @@ def _single(
         return PoolEntry(provider=provider, model=None)
     if provider and model:
         route = catalog.resolve(provider, model, need_key=not local)
-    elif named := model or (role and role.model):
+    elif named := model or (role and _model_of(catalog, role, provider, local)):
         route = catalog.route_for(catalog.canonical(named), provider, need_key=not local)
     else:
         route = catalog.resolve(

@@ -252,6 +252,7 @@ def _draft(
     if role:
         thread.agent, thread.read_only = role.name, role.read_only
         thread.leaf |= not role.can_delegate
+        thread.mcp = None if role.mcp is None else list(role.mcp)
         thread.delegates = None if role.delegates is None else list(role.delegates)
     if sandbox and destination.where == "local":
         thread.cwd = machines.folder(sandbox, request.cwd or (parent.cwd if parent else None), thread.provider)

@@ -5,6 +5,8 @@ Example:
 """
 
 from argparse import ArgumentParser, Namespace
+from base64 import b64encode
+from contextlib import suppress
 from pathlib import Path
 
 from sandboxd.cli import connect
@@ -29,15 +31,23 @@ def run(args: Namespace) -> None:
             files |= {f"skills/{path.resolve().name}/{name}": inside[name] for name in kept}
         else:
             raise Invalid("file", f"{path} has no SKILL.md; name an agent's file or one skill's folder")
-    body = {"files": {name: _text(file) for name, file in files.items()}}
+    contents = {name: _content(file) for name, file in files.items()}
+    body = {
+        "files": {name: text for name, text in contents.items() if isinstance(text, str)},
+        "binary_files": {name: b64encode(data).decode() for name, data in contents.items() if isinstance(data, bytes)},
+    }
     saved = connect().request("POST", "/agents", query={"scope": args.scope}, body=body, repeatable=True)
     skills = sorted({f"skill {name.split('/')[1]}" for name in files if "/" in name})
-    terminal.show(args, saved, f"Saved {', '.join([*saved['agents'], *skills])}.")
+    notes = [f"Note: {terminal.line(note)}" for note in saved["notes"]]
+    terminal.show(args, saved, "\n".join([f"Saved {', '.join([*saved['agents'], *skills])}.", *notes]))
 
 
-def _text(file: Path) -> str:
-    """The file with its BOM and line ends, which the server keeps."""
-    try:
-        return file.read_bytes().decode()
-    except UnicodeError:
-        raise Invalid("file", f"{file} is not UTF-8 text; save it as UTF-8") from None
+def _content(file: Path) -> str | bytes:
+    """The file's text with its BOM and line ends, which the server keeps; or its bytes, for a skill's font or PDF."""
+    data = file.read_bytes()
+    with suppress(UnicodeError):
+        if b"\0" not in data:
+            return data.decode()
+    if file.suffix.lower() == ".md":
+        raise Invalid("file", f"{file} is not UTF-8 text; save it as UTF-8")
+    return data

@@ -43,11 +43,14 @@ def _lines(agent: Any) -> Iterator[str]:
     yield _fact("model", agent["model"] or "default")
     yield _fact("thinking", agent["thinking"] or "default")
     yield _fact("tools", names(agent["tools"], "all") + (" (read-only)" if agent["read_only"] else ""))
+    yield _fact("mcp", names(agent["mcp"], "all"))
     yield _fact("skills", names([skill["name"] for skill in agent["skills"]], ""))
     yield _fact("delegates", names(agent["delegates"], "any"))
     for source in agent["sources"]:
         if source["scope"] != "bundled" and agent["kind"] != "bundled":
             yield _fact("file", source["path"])
+    for note in agent["notes"]:
+        yield _fact("note", note)
 
 
 def _fact(name: str, value: str) -> str:
