@@ -16,7 +16,8 @@ from benchmarks.rig import Rig
 
 GROUPS = {
     "table": "starts.start starts.burst checkouts.fresh checkouts.tests delegation.shared delegation.delegate "
-    "overheads.command overheads.logs overheads.gateway overheads.cli footprints.memory",
+    "overheads.command overheads.logs overheads.gateway overheads.cli footprints.memory "
+    "environments.clones",
     "width": "history.history searches.search crowd.crowd checkouts.repositories",
     "interfaces": "interfaces.sdk interfaces.mcp interfaces.transfers mcp_calls.mcp_call",
     "cluster": "cluster.kubernetes",

@@ -16,9 +16,9 @@ FILES = 3600
 
 @contextmanager
 def _project(server, name, url, **settings):
-    """A project that has been used once, so that the server has its mirror and keeps it a spare."""
+    """A project that has been used once, so that the server has its mirror and environment, and keeps it a spare."""
     project = server.post("/projects", name=name, repo=url, **settings)
-    server.discard(server.post("/sandboxes", project=name)["id"])
+    server.discard(server.run("true", project=name)["sandbox_id"])
     yield project
     server.delete(f"/projects/{name}")
 
@@ -90,7 +90,7 @@ def tests(rig):
     setup = rig.origin.setup(INDEX_HOST)
     taken = _compare(rig, "tested", FILES, partial(_shell, TEST), peers, 3, setup=setup)
     yield Row("fresh from git to passing tests", taken["spare"], name, taken[name], faster(5))
-    yield Row("the same with no spare", taken["cold"], name, taken[name])
+    yield Row("the same with no spare", taken["cold"], name, taken[name], faster(2))
     server = rig.cold_server
     with _project(server, "floor", rig.origin.repository("floor", 30), setup=setup), server.sandbox("floor") as sandbox:
         again = interleave(rig.rounds(3), {"": partial(timed, server.exec, sandbox, TEST)})[""]

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tarfile
 from collections.abc import AsyncIterator, Mapping
 from importlib.resources import files
@@ -55,10 +56,18 @@ async def place(link: Link, mirror: Mirror, source: Source, branch: str) -> None
         if not await mirror.obtain(source.commit):
             raise Problem("checkout", f"{failure}: the commit {source.commit} is no longer there.")
         wanted |= {source.commit}
-    async with mirror.pack(wanted, held) as pack:
+    async with mirror.pack(wanted, await _tips(link, mirror, held)) as pack:
         content = {f"objects/pack/{name}": file for name, file in pack.items()}
         content |= {name: io.BytesIO(data) for name, data in _texts(source.repo, listing, new=not held).items()}
         await step(link, [*argv, listing.state, "unpack"], "checkout", failure, stdin=_tar(content))
+
+
+async def _tips(link: Link, mirror: Mirror, state: str) -> frozenset[str]:
+    """The commits that a checkout in this state holds. An environment may be older than all that the mirror recalls."""
+    if (known := mirror.tips_of(state) if state else frozenset()) is not None:
+        return known
+    listed = await link.call("exec", {"argv": ["cat", ".git/sandboxd/refs"]})
+    return await mirror.present(set(re.findall(r"^[0-9a-f]{40}(?= )", listed["stdout"], re.MULTILINE)))
 
 
 def _texts(repo: str, listing: Listing, *, new: bool) -> dict[str, bytes]:

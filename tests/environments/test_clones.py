@@ -129,3 +129,14 @@ def test_a_failed_build_fails_all_who_wait_and_keeps_its_log(server, project):
     (check,) = [each for each in server.get("/doctor")["items"] if each["name"] == f"environment {shop.name}"]
     assert check["status"] == "failed" and "cat: needed" in check["detail"] and "--log" in check["detail"]
     assert server.call("PATCH", f"/projects/{shop.name}", json={"setup": "true"})["environment"] == "none"
+
+
+def test_a_clone_gets_only_new_objects_from_a_server_that_has_restarted(start_server, project):
+    server = start_server()
+    shop = project("cd .", on=server)
+    shop.run("true")
+    server.kill()
+    shop.commit({"README": "two\n"})
+    server.start()
+    counted = shop.run("cat README; git count-objects -v | grep in-pack; git rev-list --objects --all | wc -l")
+    assert counted["text"].split() == ["two", "in-pack:", "7", "7"] and len(frozen(server)) == 1

@@ -30,6 +30,7 @@ async def site(request):
     if request.param == "docker":
         request.getfixturevalue("sandbox_image")
     async with importlib.import_module(f"tests.runtimes.sites.{request.param}").site() as site:
+        site.clones = request.param == "docker"
         yield site
 
 
@@ -198,6 +199,30 @@ async def test_sleep_and_loss_keep_the_volume_and_removal_does_not(site):
     await box.becomes("missing", has_volume=False)
     assert box.id not in await site.runtime.list()
     assert (await site.runtime.list())[other.id].has_volume
+
+
+@in_containers
+async def test_a_frozen_volume_is_cloned_and_goes_after_its_last_clone(site):
+    builder, clone, environment, runtime = await Sandbox(site).start(), Sandbox(site), f"en-{new_id()}", site.runtime
+    await builder.sh("git init -q; mkdir lib; echo frozen | tee lib/a ~/b /sandbox/homes/private")
+    clones = await runtime.freeze(builder.id, environment)
+    assert clones or not site.clones
+    if clones:
+        await builder.sh("echo later > lib/a")
+        await site.start(clone.id, environment)
+        await clone.connect()
+        assert await clone.sh("mv lib moved; echo own >> ~/b; cat moved/a; find /sandbox/homes -type f") == "frozen"
+        await runtime.sleep(clone.id)
+        assert not await runtime.remove_environment(environment) and await runtime.environments() == {environment}
+        assert await (await clone.start()).sh("cat moved/a ~/b") == "frozen\nfrozen\nown"
+        await runtime.remove(clone.id)
+    await runtime.remove(builder.id)
+    assert await runtime.remove_environment(environment) and not await runtime.environments()
+    if clones:
+        with pytest.raises(Unavailable) as caught:
+            await site.start(clone.id, environment)
+        assert caught.value.code == "environment_lost"
+        await runtime.remove(clone.id)
 
 
 @in_containers

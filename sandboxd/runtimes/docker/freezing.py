@@ -27,8 +27,8 @@ git -C {_FROZEN}/workspace update-index -q --refresh || true
 """
 # Where a frozen folder cannot be renamed, `mv` copies it, and its files get new inodes.
 _PROBE = f"""
-cd {_FROZEN}; before=$(stat -c %i workspace/.git/HEAD); mkdir new; mv workspace new/
-test "$(stat -c %i new/workspace/.git/HEAD)" = "$before"
+cd {_FROZEN}; before=$(find workspace/.git/HEAD -printf %i); mkdir new; mv workspace new/
+test "$(find new/workspace/.git/HEAD -printf %i)" = "$before"
 """
 
 

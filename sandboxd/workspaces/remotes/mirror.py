@@ -127,13 +127,21 @@ class Mirror:
             output.read(1)
         return contents
 
+    def tips_of(self, state: str) -> frozenset[str] | None:
+        """What the branches and tags named in a recent state."""
+        return self._tips.get(state)
+
+    async def present(self, ids: Iterable[str]) -> frozenset[str]:
+        """Those of these objects that the mirror has."""
+        found = await self.git.run(self.path, "cat-file", "--batch-check=%(objectname)", stdin=lines(ids))
+        return frozenset(line for line in found.splitlines() if " " not in line)
+
     @asynccontextmanager
-    async def pack(self, wanted: frozenset[str], since: str) -> AsyncIterator[dict[str, IO[bytes]]]:
-        """A pack and its index, by file name, of what a checkout in the state `since` lacks.
+    async def pack(self, wanted: frozenset[str], had: frozenset[str]) -> AsyncIterator[dict[str, IO[bytes]]]:
+        """A pack and its index, by file name, of what a checkout lacks that `had` these commits.
 
         The sandbox takes both as they are. Indexing is most of what a clone costs.
         """
-        had = self._tips.get(since, frozenset())
         with ExitStack() as files:
             async with self._packing:
                 if (folder := self._packs.pop((wanted, had), None)) is None or not folder.exists():

@@ -38,6 +38,8 @@ class Site:
     isolated = True
     on_linux = True
     """Whether the sandbox's kernel is Linux itself."""
+    clones = False
+    """Whether it must be able to clone a frozen volume."""
     image = "sandboxd:latest"
     workspace = "/workspace"
 
@@ -53,8 +55,8 @@ class Site:
         """End a sandbox behind the runtime's back."""
         raise NotImplementedError
 
-    async def start(self, id):
-        await self.runtime.start(SandboxSpec(id, self.image, credential(id)))
+    async def start(self, id, environment=None):
+        await self.runtime.start(SandboxSpec(id, self.image, credential(id), environment))
 
     async def restart(self):
         await self.runtime.close()
@@ -62,4 +64,5 @@ class Site:
 
     async def clean(self):
         await asyncio.gather(*map(self.runtime.remove, await self.runtime.list()))
+        await asyncio.gather(*map(self.runtime.remove_environment, await self.runtime.environments()))
         await self.runtime.close()
