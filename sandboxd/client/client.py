@@ -190,6 +190,25 @@ class Client(Api):
         """
         return Project(self.request("PATCH", "/projects/{}", project, body=settings, repeatable=True))
 
+    def build_project(
+        self,
+        project: str,
+        /,
+        *,
+        push: str | None = None,
+        platform: str | None = None,
+        network: str | None = None,
+        proxy: bool = False,
+        fresh: bool = False,
+        progress: Callable[[str], None] = lambda line: None,
+    ) -> Project:
+        """Builds the image of a project's devcontainer.json on this machine, as `sandboxd project build` does."""
+        from sandboxd.client.building import build
+
+        return build(
+            self, project, push=push, platform=platform, network=network, proxy=proxy, fresh=fresh, progress=progress
+        )
+
     def projects(self, *, repo: str | None = None) -> Iterator[Project]:
         return map(Project, self.pages("/projects", repo=repo))
 

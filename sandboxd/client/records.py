@@ -18,6 +18,16 @@ if TYPE_CHECKING:
         memory: int | str | None
         cpus: float | None
 
+    class EffectiveSettings(TypedDict):
+        path: str
+        image: str | None
+        setup: str | None
+        start: str | None
+        env: dict[str, str]
+        services: dict[str, ServiceOptions]
+        left_out: list[str]
+        problem: str | None
+
 
 class Record:
     # Not a dataclass: importing `dataclasses` takes longer than a command may.
@@ -92,6 +102,7 @@ class Project(Record):
     start: str | None
     services: dict[str, ServiceOptions]
     devcontainer: bool
+    effective: EffectiveSettings | None
     agent_config: bool
     environment: str
 

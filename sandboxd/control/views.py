@@ -10,6 +10,7 @@ from sandboxd.rules import access
 from sandboxd.rules.access import Principal
 from sandboxd.rules.event_types import Verdict
 from sandboxd.rules.ids import timestamp
+from sandboxd.rules.sandboxes import devcontainer_notes
 from sandboxd.rules.sandboxes.environment import ProjectState
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox, SandboxState
 from sandboxd.rules.sandboxes.services import Service
@@ -188,6 +189,22 @@ def sandbox_views(tx: Tx, who: Principal, sandboxes: Sequence[Sandbox]) -> list[
     ]
 
 
+class EffectiveSettingsView(View):
+    """What a project's sandboxes get: its own settings over those of its devcontainer.json, as that was last read."""
+
+    path: str
+    """Of the devcontainer.json."""
+    image: str | None
+    setup: str | None
+    start: str | None
+    env: dict[str, str]
+    services: dict[str, Service]
+    left_out: list[str]
+    """What in the file they do not get, and why."""
+    problem: str | None
+    """Why no sandbox can be made."""
+
+
 class ProjectView(View):
     id: str
     name: str
@@ -206,12 +223,22 @@ class ProjectView(View):
     check: str | None
     services: dict[str, Service]
     devcontainer: bool
+    effective: EffectiveSettingsView | None
+    """Null unless a devcontainer.json is in use."""
     agent_config: bool
     environment: ProjectState
     """The state of the environment that was last built or cloned."""
     created_at: str
 
 
+def _effective_view(project: Project) -> EffectiveSettingsView | None:
+    if not (file := project.effective.devcontainer_file):
+        return None
+    problem = devcontainer_notes.obstacle(project)
+    notes = {"left_out": devcontainer_notes.left_out(project), "problem": problem and problem.message}
+    return EffectiveSettingsView.model_validate({**vars(project.effective), "path": file.path, **notes})
+
+
 def project_view(project: Project, environment: ProjectState) -> ProjectView:
     derived = {"created_at": timestamp(project.created_at), "environment": environment}
-    return ProjectView.model_validate(vars(project) | derived)
+    return ProjectView.model_validate(vars(project) | derived | {"effective": _effective_view(project)})

@@ -39,7 +39,7 @@ def _unwanted(tx: Tx) -> list[str]:
     found = []
     for project_id in {each.project_id for each in known}:
         own = [each for each in known if each.project_id == project_id]
-        found += rules.unwanted(own, projects.find(tx, project_id), starting, now)
+        found += rules.unwanted(own, projects.effective(tx, project_id), starting, now)
     return [each.id for each in found]
 
 

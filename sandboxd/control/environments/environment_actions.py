@@ -28,7 +28,7 @@ class EnvironmentView(View):
 
 
 def latest(tx: Tx, project: Project) -> Environment | None:
-    known = rules.current(environments.of_project(tx, project.id), project)
+    known = rules.current(environments.of_project(tx, project.id), project.effective)
     if any(each.state == "building" for each in known):
         starting = environments.live_builders(tx)
         known = [each for each in known if each.state != "building" or each.builder in starting]

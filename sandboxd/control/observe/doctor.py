@@ -11,6 +11,7 @@ from pydantic import ByteSize
 from sandboxd import runtimes
 from sandboxd.config import Config
 from sandboxd.control.environments import environment_actions
+from sandboxd.control.observe import devcontainer_check
 from sandboxd.control.observe.doctor_parts import DoctorParts
 from sandboxd.control.spend import storage
 from sandboxd.control.spend.space import StorageSpace
@@ -40,17 +41,23 @@ async def running(parts: DoctorParts, who: Principal) -> list[Check]:
     known = await parts.store.read(projects.every)
     usable = [project for project in known if who.sees_everyone or access.may_use_project(who, project.id)]
     images = [parts.config.sandbox.image, *(project.image for project in usable if project.image)]
-    engine, collector, repositories = await asyncio.gather(
+    engine, collector, repositories, files = await asyncio.gather(
         _engine(parts.config, parts.runtime, images),
         _collector(parts.config, parts.installation),
         asyncio.gather(
             *(_attempt(f"repository {project.name}", _repository(parts.workspaces, project)) for project in usable)
         ),
+        asyncio.gather(
+            *(_attempt(f"devcontainer {each.name}", devcontainer_check.examine(parts, each)) for each in usable)
+        ),
     )
     none = Check("repository", "off", "there is no project; add one with `sandboxd project add REPO`")
-    prepared = await parts.store.read(lambda tx: [_environment(tx, who, each) for each in usable if each.setup])
+    prepared = await parts.store.read(
+        lambda tx: [_environment(tx, who, each) for each in usable if each.effective.setup]
+    )
     stored = [await _attempt("disk", _disk(parts.space)), *await _unsaved(parts.store, who)]
-    return [*engine, *stored, *_keys(parts.catalog), *(repositories or [none]), *prepared, collector]
+    of_projects = [*(repositories or [none]), *(check for check in files if check.detail), *prepared]
+    return [*engine, *stored, *_keys(parts.catalog), *of_projects, collector]
 
 
 async def before_start(config: Config) -> list[Check]:

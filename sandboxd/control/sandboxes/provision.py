@@ -61,7 +61,7 @@ async def choose_volume(parts: ProvisionParts, sandbox: Sandbox) -> Choice | Non
     """Decide what a sandbox's new volume starts as, waiting for a build if need be. None if it has no set-up to run."""
     if sandbox.prepared or sandbox.touched or sandbox.kind == "host":
         return None
-    project = await parts.store.read(projects.find, sandbox.project_id)
+    project = await parts.store.read(projects.effective, sandbox.project_id)
     if not (project and project.setup):
         return None
     if sandbox.spool or sandbox.epoch > 1:  # Whatever an earlier start left half made is never built on.

@@ -15,7 +15,7 @@ from sandboxd.control.trees import Trees
 from sandboxd.errors import Problem
 from sandboxd.link import bundle
 from sandboxd.rules.ids import new_id
-from sandboxd.rules.sandboxes import capacity
+from sandboxd.rules.sandboxes import capacity, devcontainer_notes
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.runtimes import Runtime
 from sandboxd.store import hub, projects, sandboxes, settings
@@ -30,7 +30,7 @@ _START_SECONDS = 10
 
 
 def image_of(config: SandboxConfig, project: Project | None) -> str:
-    return (project and project.image) or config.image
+    return (project and project.effective.image) or config.image
 
 
 def key(config: Config, image_id: str, project: Project | None) -> str:
@@ -66,8 +66,12 @@ async def _wanted(store: Store, config: Config, runtime: Runtime) -> dict[str, P
     recent = await store.read(projects.recently_used, time.time() - RECENT_SECONDS, RECENT_PROJECTS)
     wanted: dict[str, Project | None] = {}
     for project in [None, *recent]:
+        if project and devcontainer_notes.obstacle(project):
+            continue
+        image = image_of(config.sandbox, project)
         try:
-            wanted[key(config, await runtime.check(image_of(config.sandbox, project)), project)] = project
+            image_id = await runtime.check(image, anonymous=bool(project and project.repository_names(image)))
+            wanted[key(config, image_id, project)] = project
         except Problem as problem:
             if problem.code == "engine_down":
                 return None

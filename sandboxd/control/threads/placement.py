@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sandboxd.config import Config
 from sandboxd.control import requests
 from sandboxd.control.auth import authorize
+from sandboxd.control.projects import devcontainer
 from sandboxd.control.requests import NewSandbox, Spawn
 from sandboxd.control.sandboxes import machines, spares
 from sandboxd.control.sandboxes.fleet import StoredFleet
@@ -18,7 +19,7 @@ from sandboxd.errors import Conflict, Forbidden, Invalid
 from sandboxd.rules.access import Principal
 from sandboxd.rules.ids import new_id
 from sandboxd.rules.link_messages import GitIdentity
-from sandboxd.rules.sandboxes import capacity, sandbox_states
+from sandboxd.rules.sandboxes import capacity, devcontainer_notes, sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.trees.thread import Thread, Where
 from sandboxd.rules.users import scopes
@@ -50,15 +51,23 @@ async def plan(
 ) -> FreshSandbox:
     """Check the image and find the start point of a new sandbox, before anything is made."""
     image = spares.image_of(parts.config.sandbox, project)
+    from_file = project is not None and project.effective.image != project.image  # Then it may have changed.
     git = _identity(request.git)
     if not git and parent and parent.sandbox_id:
         git = (await parts.store.read(sandboxes.get, parent.sandbox_id)).git
     # Neither goes on, perhaps packing work, once the other has refused the spawn.
     async with (
         background(start_point.origin(parts.workspaces, parts.lender, request, project, parent, carries)) as finding,
-        background(parts.runtime.check(image)) as checking,
+        background(asyncio.sleep(0, "") if from_file else parts.runtime.check(image)) as checking,
     ):
         image_id, origin = await asyncio.gather(checking, finding)
+    if project and (source := origin.source):
+        project = await devcontainer.refresh_at(parts.store, parts.workspaces, project, source.trunk, source.state)
+        if problem := devcontainer_notes.obstacle(project):
+            raise problem
+        if from_file or image != spares.image_of(parts.config.sandbox, project):
+            image = spares.image_of(parts.config.sandbox, project)
+            image_id = await parts.runtime.check(image, anonymous=project.repository_names(image))
     git = git or _identity(origin.git)
     restricted = bool((parent and parent.restricted) or (origin.source and origin.source.restricted))
     return FreshSandbox(

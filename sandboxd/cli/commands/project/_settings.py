@@ -71,6 +71,7 @@ def hosts(values: list[str]) -> list[str]:
 def describe(client: Client, project: Project) -> str:
     reach = ", ".join(project.egress) or "nothing"
     reach += "; any URL through the vendors' web tools" if project.web_tools else ""
+    project = as_used(project)
     facts = {"id": project.id, "name": project.name, "repo": project.repo, "ref": project.ref, "image": project.image}
     facts |= {"setup": project.setup, "reach": reach, "push": "own branch" if project.push else "no"}
     facts["reads"] = ", ".join(project.submodules)
@@ -78,7 +79,21 @@ def describe(client: Client, project: Project) -> str:
     facts |= {"start": project.start, "env": " ".join(f"{name}={value}" for name, value in (project.env or {}).items())}
     facts["check"] = project.check
     facts["beside"] = ", ".join(f"{name} ({service['image']})" for name, service in (project.services or {}).items())
-    return "\n".join(f"{name:<7}{value}" for name, value in facts.items() if value)
+    facts["from"] = project.effective["path"] if project.effective else None
+    return "\n".join([*(f"{name:<7}{value}" for name, value in facts.items() if value), *remarks(project)])
+
+
+def as_used(project: Project) -> Project:
+    """The project with the settings that its devcontainer.json adds."""
+    return Project({**project.raw, **(project.effective or {})})
+
+
+def remarks(project: Project) -> list[str]:
+    """What is left out of its devcontainer.json, and what is wrong with it."""
+    if not (file := project.effective):
+        return []
+    problem = [f"To fix: {file['problem']}"] if file["problem"] else []
+    return [*(f"Left out of {file['path']}: {note}" for note in file["left_out"]), *problem]
 
 
 def remote_of(here: Checkout | None) -> str | None:
