@@ -56,7 +56,7 @@ class Connection:
 
     async def greet(self, sandbox: Sandbox) -> tuple[Sandbox, Project | None]:
         """Tell the runner whose it is. A spare is greeted again when it is claimed."""
-        project = await self._parts.store.read(projects.find, sandbox.project_id) if sandbox.project_id else None
+        project = await self._parts.store.read(projects.effective, sandbox.project_id) if sandbox.project_id else None
         workspaces = self._parts.workspaces
         git = workspaces.git_settings(project.repo, project.submodules) if project else workspaces.git_settings(None)
         params: HelloParams = {

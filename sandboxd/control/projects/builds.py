@@ -3,7 +3,6 @@
 The build itself runs on the administrator's machine, since it runs a repository's steps as root.
 """
 
-import re
 import tarfile
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -17,7 +16,7 @@ from sandboxd.devcontainers.files import Entry, RepositoryFiles
 from sandboxd.errors import Conflict, Invalid, Problem
 from sandboxd.rules import access
 from sandboxd.rules.access import Principal
-from sandboxd.rules.sandboxes.devcontainer import build_name
+from sandboxd.rules.sandboxes.devcontainer import build_name, is_build_of
 from sandboxd.rules.sandboxes.sandbox import Project
 from sandboxd.runtimes import Runtime
 from sandboxd.store import projects
@@ -66,8 +65,8 @@ async def record(
 ) -> None:
     """Makes a built image the one that the project's new sandboxes get."""
     access.require_admin(who, "build images")
-    name = build_name(project.id)
-    if not re.fullmatch(rf"(\S+/)?{name}:[\w.-]+", build.image):
+    if not is_build_of(project.id, build.image):
+        name = build_name(project.id)
         raise Invalid("invalid_request", f"the image must be called {name}:TAG, so that no repository can name it")
     built = reading.built_image(build.image, build.recipe, build.metadata, devcontainer.folder_name(project.repo))
     try:

@@ -1,5 +1,6 @@
 """What a repository's devcontainer.json gives a project, and the image that was built from it."""
 
+import re
 from dataclasses import dataclass, field
 
 from sandboxd.rules.sandboxes.services import Service
@@ -47,3 +48,7 @@ def in_turn(*commands: str | None) -> str | None:
 def build_name(project_id: str) -> str:
     """The last part of the name of a project's built images, before the tag."""
     return f"{BUILD_MARK}-{project_id}"
+
+
+def is_build_of(project_id: str, image: str) -> bool:
+    return bool(re.fullmatch(rf"(\S+/)?{re.escape(build_name(project_id))}:[\w.-]+", image))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict
 
 from sandboxd.rules.link_messages import GitIdentity
-from sandboxd.rules.sandboxes.devcontainer import BuiltImage, DevContainer, in_turn
+from sandboxd.rules.sandboxes.devcontainer import BuiltImage, DevContainer, in_turn, is_build_of
 from sandboxd.rules.sandboxes.services import Service
 from sandboxd.rules.sandboxes.source import Source
 
@@ -163,6 +163,10 @@ class Project:
             services=services | self.services,
             devcontainer_file=file,
         )
+
+    def administrator_named(self, image: str) -> bool:
+        """Whether this is the stored project's own image, or one that was built for it, now or earlier."""
+        return image == self.image or is_build_of(self.id, image)
 
     def repository_names(self, image: str) -> bool:
         """Whether the repository chose this image, and no administrator. Such a one is pulled with no credential."""
