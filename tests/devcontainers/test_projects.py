@@ -102,8 +102,19 @@ def test_only_an_administrator_builds_the_image_with_its_features(server, add, t
     assert thread["text"] == "own/ on\nkept\nhello\nfeature\n"
 
 
-def test_a_build_is_pushed_for_a_cluster_and_a_failed_one_changes_nothing(server, add, tmp_path, registry):
-    files = {".devcontainer.json": {"build": {"dockerfile": "Dockerfile"}}, "Dockerfile": "FROM scratch\nCOPY a /\n"}
+@pytest.fixture
+def empty_image(docker_client):
+    name = f"sandboxd-empty:{uuid.uuid4().hex}"
+    subprocess.run(["docker", "import", "-", name], input=bytes(10240), check=True, capture_output=True)
+    yield name
+    subprocess.run(["docker", "rmi", name], capture_output=True)
+
+
+def test_a_build_is_pushed_for_a_cluster_and_a_failed_one_changes_nothing(empty_image, server, add, tmp_path, registry):
+    files = {
+        ".devcontainer.json": {"build": {"dockerfile": "Dockerfile"}},
+        "Dockerfile": f"FROM {empty_image}\nCOPY a /\n",
+    }
     project, _ = add(files | {"a": uuid.uuid4().hex})
     done = build(server, project, "--push", f"{registry.host}/acme", "--json")
     assert done.returncode == 0, done.stderr
@@ -111,7 +122,7 @@ def test_a_build_is_pushed_for_a_cluster_and_a_failed_one_changes_nothing(server
     assert image.startswith(f"{registry.host}/acme/sandboxd-build-{project['id']}:")
     subprocess.run(["sh", "-ec", 'docker rmi "$0"; docker pull "$0"', image], check=True, capture_output=True)
 
-    commit(tmp_path / "shop", {"Dockerfile": "FROM scratch\nCOPY absent /\n"})
+    commit(tmp_path / "shop", {"Dockerfile": f"FROM {empty_image}\nCOPY absent /\n"})
     failed = build(server, project)
     assert failed.returncode and "absent" in failed.stderr
     assert "since the last `sandboxd project build" in doctor(server, project)["detail"]
