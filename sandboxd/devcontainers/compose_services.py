@@ -45,10 +45,12 @@ def started(project: ComposeProject, named: Iterable[str] | None) -> list[str]:
 def convert(project: ComposeProject, names: Iterable[str], left_out: list[str]) -> dict[str, Service]:
     found: dict[str, Service] = {}
     for name in names:
-        if reason := _why_not(project, name) or _clash(project.services[name], found):
-            left_out.append(f"the service {name}, {reason}")
-        else:
-            found[name.lower()] = _service(project, name, left_out)
+        if not (reason := _why_not(project, name)):
+            service = _service(project, name, left_out)
+            if not (reason := _no_room(name, service, found)):
+                found[name.lower()] = service
+                continue
+        left_out.append(f"the service {name}, {reason}")
     return found
 
 
@@ -75,14 +77,12 @@ def _why_not(project: ComposeProject, name: str) -> str | None:
     return None
 
 
-def _clash(definition: Definition, found: dict[str, Service]) -> str | None:
+def _no_room(name: str, service: Service, found: dict[str, Service]) -> str | None:
     if len(found) == services.MOST_SERVICES:
         return f"since a project has at most {services.MOST_SERVICES}"
-    ports = [port for _, port in published(definition)][:1]
-    for name, other in found.items():
-        alike = other.image == definition.get("image") and not (other.command or definition.get("command"))
-        if ports == other.ports if ports and other.ports else alike:
-            return f"which would listen on the same port as {name}"
+    for other, earlier in found.items():
+        if services.port_clash({other: earlier, name: service}):
+            return f"which would listen on the same port as {other}"
     return None
 
 

@@ -103,7 +103,7 @@ class RepositoryFiles:
 
     def with_scripts(self, command: str) -> str:
         """A command, followed by the text of each shell script that it names."""
-        named = (self.find(word) for word in re.findall(r"[\w./-]+", command)[:200])
+        named = (self.find(word) or "" for word in re.findall(r"[\w./-]+", command)[:200])
         scripts = (self.entries[path] for path in dict.fromkeys(named) if path in self.entries and _SCRIPT.search(path))
         texts = [self.content(entry).decode(errors="replace") for entry in scripts if entry.size <= LARGEST_FILE]
         return "\n".join([command, *texts])

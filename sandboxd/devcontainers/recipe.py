@@ -49,7 +49,7 @@ class Recipe:
         self.builder_config()
         words = re.findall(r"(?im)^[ \t]*(?:COPY|ADD)[ \t]+(.*)", self.dockerfile) if self.context is not None else []
         copied = [files.find(word, self.context or "") for line in words for word in re.findall(r'[^\s",\[\]]+', line)]
-        named = {path: files.entries[path].id for path in copied if path in files.entries}
+        named = {path: files.entries[path].id for path in copied if path and path in files.entries}
         for feature in filter(is_local, self.features):
             folder = files.inside(feature, posixpath.dirname(self.config), "the feature")
             named |= {f"{folder}/{path}": entry.id for path, entry in files.under(folder).items()}

@@ -427,6 +427,13 @@ class ServiceFailed(_Posted):
     text: str
 
 
+class DevContainerLeftOut(Stamp):
+    """The project's devcontainer.json asks for things that the thread's sandbox does not get."""
+
+    type: Literal["devcontainer.left_out"]
+    message: str
+
+
 class EgressRefused(Stamp):
     """The gateway refused a connection."""
 
@@ -503,6 +510,7 @@ LogEvent = (
     | SandboxProgress
     | SandboxRebuilt
     | SetupOutdated
+    | DevContainerLeftOut
     | ServiceFailed
     | EgressRefused
     | LimitWarning

@@ -54,11 +54,13 @@ def test_sandboxes_follow_the_default_branch_and_say_what_is_left_out(server, ad
         "containerEnv": {"FILE": "file", "BOTH": "file", "SEEN": "[${localEnv:SANDBOXD_TOKEN}${localEnv:BOTH}]"},
         "remoteEnv": {"PATH": "${containerEnv:PATH}:/workspaces/shop/bin"},
         "postCreateCommand": "echo created-$FILE > /workspaces/shop/created",
+        "postStartCommand": "echo started > started",
     }
     project, printed = add({CONFIG: config, "bin/tool.sh": "#!/bin/sh\necho tool"}, "--env", "BOTH=own")
-    thread = server.run("echo $FILE $BOTH $SEEN; cat created; tool.sh", project=project["name"])
-    assert thread["text"] == "file own [own]\ncreated-file\ntool\n" and not (tmp_path / "ran").exists()
-    for told in (printed, doctor(server, project)["detail"], server.cli("project", "list").stderr):
+    thread = server.run("echo $FILE $BOTH $SEEN; cat created started; tool.sh", project=project["name"])
+    assert thread["text"] == "file own [own]\ncreated-file\nstarted\ntool\n" and not (tmp_path / "ran").exists()
+    (logged,) = server.events(thread, "devcontainer.left_out")
+    for told in (printed, logged["message"], doctor(server, project)["detail"], server.cli("project", "list").stderr):
         assert "privileged" in told and "initializeCommand" in told
 
     commit(tmp_path / "shop", {CONFIG: '{\n"image": }'})

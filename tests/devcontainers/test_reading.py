@@ -279,6 +279,8 @@ def test_a_projects_own_fields_win():
     assert (merged.setup, merged.start, merged.env, merged.services) == ("c", "d", {"A": "2", "B": "1"}, services)
     assert [merged.repository_names(image) for image in ("python", "postgres", "redis")] == [False, False, True]
     assert merged.effective == merged
+    same_port = Project("pr_1", "shop", "repo", 0, devcontainer_file=file, services={"mine": Service("postgres:18")})
+    assert set(same_port.effective.services) == {"mine", "cache"}
 
     project.devcontainer = False
     assert project.effective == Project("pr_1", "shop", "repo", 0, devcontainer=False)

@@ -156,6 +156,7 @@ const BLOCKS = new Map(
     "limit.warning": (block) => warning("Near a limit", block.message),
     "sandbox.rebuilt": (block) => warning("Files were lost", block.message),
     "service.failed": (block) => warning(`${block.service} failed`, block.message),
+    "devcontainer.left_out": (block) => warning("Parts of devcontainer.json are left out", block.message),
     "setup.outdated": (block) => warning("Some packages are not installed", block.message),
     "history.mended": (block) => warning("The conversation was changed", block.message),
     "harness.configured": ({ loaded, skipped }) =>

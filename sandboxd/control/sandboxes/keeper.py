@@ -142,7 +142,7 @@ class Keeper:
         anonymous = await self._pull(sandbox)  # first, since the image's id decides the environment
         choice = self._choice = self._choice or await provision.choose_volume(self._parts.provision, sandbox)
         credential, environment = self._parts.signer.sign("link", sandbox.id), choice.frozen_id if choice else None
-        project = await self._store.read(projects.find, sandbox.project_id)
+        project = await self._store.read(projects.effective, sandbox.project_id)
         services = services_of(sandbox, project)
         unnamed = {name for name, service in services.items() if project and project.repository_names(service.image)}
         spec = SandboxSpec(
@@ -165,7 +165,7 @@ class Keeper:
         """Fetch the sandbox's image. Returns whether it gets no credential, since no administrator named it."""
         anonymous = sandbox.image != self._parts.config.sandbox.image
         if anonymous and (project := await self._store.read(projects.find, sandbox.project_id)):
-            anonymous = sandbox.image != project.image
+            anonymous = not project.administrator_named(sandbox.image)
         async with provision.step(self._parts.trees, sandbox, "pull", quiet=True):
             await pulling.pull(self._parts.trees, self._runtime, sandbox, sandbox.image, anonymous=anonymous)
         return anonymous

@@ -15,8 +15,8 @@ from sandboxd.control.trees import Trees
 from sandboxd.control.work import carried, restoring, trust
 from sandboxd.errors import Invalid, Problem
 from sandboxd.link.session import Link
-from sandboxd.rules.event_types import SandboxStep
-from sandboxd.rules.sandboxes import sandbox_states
+from sandboxd.rules.event_types import DevContainerLeftOut, SandboxStep
+from sandboxd.rules.sandboxes import devcontainer_notes, sandbox_states
 from sandboxd.rules.sandboxes.environment import LOST, Environment, recipe
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.sandboxes.source import Source
@@ -106,6 +106,9 @@ async def prepare(
     """
     if sandbox.prepared or sandbox.kind == "host":
         return
+    if project and sandbox.user and (left_out := devcontainer_notes.summary(project)):
+        told = DevContainerLeftOut(type="devcontainer.left_out", message=left_out)
+        await parts.store.write(lambda tx: lifecycle.log_to_waiting(tx, parts.trees, sandbox.id, told))
     set_up = SetUp(parts, link, sandbox, project.setup) if project and project.setup else None
     if set_up and sandbox.touched and (not sandbox.used or await _is_empty(link)):
         raise NeedsNewVolume

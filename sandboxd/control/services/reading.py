@@ -41,7 +41,7 @@ def find(tx: Tx, who: Principal, given: str) -> tuple[Sandbox, Project | None]:
         raise Invalid("usage", "name a sandbox; only a thread inside one can leave that out")
     else:
         sandbox = authorize.sandbox(tx, who, "use", given)
-    return sandbox, projects.find(tx, sandbox.project_id)
+    return sandbox, projects.effective(tx, sandbox.project_id)
 
 
 async def listing(runtime: Runtime, sandbox: Sandbox, project: Project | None) -> list[ServiceView]:

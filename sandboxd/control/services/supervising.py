@@ -71,7 +71,7 @@ class ServiceSupervisor:
         """Start one service and wait for it. Returns what went wrong, if anything."""
         sandbox, parts, containers = self._sandbox, self._parts, self._runtime.services
         assert containers
-        project = await parts.store.read(projects.find, sandbox.project_id)
+        project = await parts.store.read(projects.effective, sandbox.project_id)
         anonymous = project is None or project.repository_names(service.image)
         try:
             await containers.check(anonymous=anonymous)

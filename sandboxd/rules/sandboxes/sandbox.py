@@ -5,7 +5,7 @@ from typing import Literal, TypedDict
 
 from sandboxd.rules.link_messages import GitIdentity
 from sandboxd.rules.sandboxes.devcontainer import BuiltImage, DevContainer, in_turn, is_build_of
-from sandboxd.rules.sandboxes.services import Service
+from sandboxd.rules.sandboxes.services import Service, port_clash
 from sandboxd.rules.sandboxes.source import Source
 
 SandboxState = Literal["pending", "starting", "ready", "sleeping", "asleep", "failed", "removed"]
@@ -149,7 +149,11 @@ class Project:
             return self
         if not (self.devcontainer and file.path):
             return replace(self, devcontainer_file=None)
-        services = {name: service for name, service in file.services.items() if name not in self.services}
+        services = {
+            name: service
+            for name, service in file.services.items()
+            if name not in self.services and not port_clash(self.services | {name: service})
+        }
         file = replace(file, services=services, applied=True)
         if self.image:
             file = replace(file, image=None, recipe=None)
