@@ -35,6 +35,7 @@ def made_of(*pieces):
         "https://github.com/acme/app/tree/main/src?tab=readme#top",
         "https://user:secret@github.com/acme/app.git",
         "git@github.com:acme/app.git",
+        "git+ssh://git@github.com:acme/app.git#v1.0",
         "ssh://git@ssh.github.com:443/acme/app.git",
     ],
 )

@@ -36,16 +36,16 @@ def describe(
     key: str,
     limits: SandboxConfig,
     *,
-    relayed: bool = False,
+    on_podman: bool = False,
     services: Iterable[str] = (),
 ) -> dict[str, Any]:
     """The engine's description of a sandbox's container.
 
     Whatever an image or the engine's defaults could loosen is set here.
     """
-    env = {**launch.environment(relayed=relayed), launch.CREDENTIAL: key}
+    env = {**launch.environment(relayed=on_podman), launch.CREDENTIAL: key}
     mounts = [_volume(name, launch.ROOT, labels)]
-    if relayed:  # Podman would cover these with memory.
+    if on_podman:  # Podman would cover these with memory.
         mounts += [_volume(f"{name}.tmp", target, labels) for target in ("/tmp", "/var/tmp")]
     return {
         "Image": image,

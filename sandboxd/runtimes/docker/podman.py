@@ -1,11 +1,7 @@
-"""Where Podman's Docker API differs from Docker's."""
+"""Links to a sandbox on Podman, after its first."""
 
 from binascii import b2a_base64
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-from docker import APIClient
 
 from sandboxd.link import exec_relay
 from sandboxd.runtimes.docker.engine import Attachment, Engine
@@ -25,11 +21,3 @@ async def relay(engine: Engine, name: str, python: str) -> Attachment | None:
     """
     argv, user = [python, "-IS", "-c", _RELAY, "sandboxd-relay"], f"{exec_relay.USER}:{exec_relay.USER}"
     return await engine.execute(name, argv, user, _Relayed)
-
-
-def make_volumes(api: APIClient, container: Mapping[str, Any]) -> None:
-    """Make the volumes that a container's mounts describe. Podman would make them with no label and no option."""
-    for mount in container["HostConfig"].get("Mounts") or ():
-        if options := mount.get("VolumeOptions"):
-            driver = options.get("DriverConfig") or {}
-            api.create_volume(mount["Source"], driver.get("Name"), driver.get("Options"), options.get("Labels"))

@@ -72,7 +72,7 @@ class DockerRuntime:
         await oci_runtime.require(self._engine, self._config.docker_runtime)
         on_podman = await self._engine.is_podman()
         wanted = container.describe(
-            name, spec.image, labels, handshake.new_key(), self._config, services=spec.services, relayed=on_podman
+            name, spec.image, labels, handshake.new_key(), self._config, services=spec.services, on_podman=on_podman
         )
         wanted = await self._images.fit(wanted)
 
@@ -80,8 +80,6 @@ class DockerRuntime:
             if clone := self._volumes.mounts(api, spec.id, spec.environment):
                 others = [each for each in wanted["HostConfig"]["Mounts"] if each not in clone]
                 wanted["HostConfig"]["Mounts"] = clone + [each for each in others if each["Target"] != launch.ROOT]
-            elif on_podman:
-                podman.make_volumes(api, wanted)
             made = api.create_container_from_config(wanted, name)  # type: ignore[no-untyped-call]
             try:
                 if clone and spec.environment:
