@@ -7,7 +7,7 @@ PYTEST_ARGS ?= -n 3 --dist loadfile
 TAG ?=
 PLATFORM ?=
 
-.PHONY: help demo test lint setup install images test-cluster test-engines test-litellm bench soak push clean
+.PHONY: help demo test lint setup install images test-cluster test-browser test-engines test-litellm bench soak push clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "  make %-13s %s\n", $$1, $$2 }'
@@ -43,6 +43,10 @@ test-cluster: ## Test the Kubernetes runtime and the chart on a disposable clust
 test-engines: ## Test the Docker runtime under gVisor and on Podman
 	@scripts/setup engines
 	scripts/run pytest -m engines
+
+test-browser: setup ## Build the browser image, and have each harness take a screenshot in it
+	scripts/run sandboxd images build browser
+	scripts/run pytest -m browser
 
 test-litellm: setup ## Test the gateway in front of a real LiteLLM proxy
 	@scripts/test-packages litellm

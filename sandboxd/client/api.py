@@ -72,7 +72,25 @@ class Api:
         target = _target(path, parts, query)
         content = None if body is None else json.dumps(body).encode()
         fields = self._headers({"Content-Type": "application/json"} if content else {}, headers)
-        repeatable = repeatable or method in ("GET", "PUT")
+        answer = self._exchange(method, target, fields, content, timeout, repeatable or method in ("GET", "PUT"))
+        try:
+            return json.loads(answer) if answer else None
+        except ValueError:
+            raise errors.Problem("protocol", f"{self.url} does not answer as a sandboxd server") from None
+
+    def download(self, path: str, *parts: str) -> bytes:
+        """The whole body of a GET."""
+        return self._exchange("GET", _target(path, parts, None), self._headers(), None, ANSWER_SECONDS, True)
+
+    def _exchange(
+        self,
+        method: str,
+        target: str,
+        fields: dict[str, str],
+        content: bytes | None,
+        timeout: float | None,
+        repeatable: bool,
+    ) -> bytes:
         retries = _Retries(self)
         while True:
             try:
@@ -83,10 +101,7 @@ class Api:
             except errors.TooMany as error:
                 retries.pause(error, safe=repeatable)
             else:
-                try:
-                    return json.loads(answer) if answer else None
-                except ValueError:
-                    raise errors.Problem("protocol", f"{self.url} does not answer as a sandboxd server") from None
+                return answer
 
     def pages(self, path: str, *parts: str, **query: object) -> Iterator[Any]:
         """Every item of a paged list. A page is fetched when the one before it has been used up."""

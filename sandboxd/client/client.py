@@ -6,15 +6,16 @@ import os
 
 from sandboxd.client.api import Api, without_none
 from sandboxd.client.records import Environment, ExecResult, Project, Record
-from sandboxd.client.threads import Thread, once
+from sandboxd.client.threads import Thread, once, with_files
 from sandboxd.errors import NotFound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from datetime import datetime
     from typing import Any, Literal, TypedDict, Unpack
 
+    from sandboxd.client.attachments import File
     from sandboxd.client.records import ServiceOptions
 
     class SpawnOptions(TypedDict, total=False):
@@ -65,12 +66,15 @@ if TYPE_CHECKING:
         services: Mapping[str, ServiceOptions | str]
         devcontainer: bool
         agent_config: bool
+        mcp: list[str]
 
     class ProjectChanges(ProjectOptions, total=False):
         add_egress: list[str]
         remove_egress: list[str]
         add_submodules: list[str]
         remove_submodules: list[str]
+        add_mcp: list[str]
+        remove_mcp: list[str]
         add_delegates_to: list[str]
         remove_delegates_to: list[str]
         add_env: dict[str, str]
@@ -118,6 +122,7 @@ class Client(Api):
         self,
         prompt: str | None = None,
         *,
+        attach: Iterable[File] | None = None,
         idempotency_key: str | None = None,
         on_note: Callable[[str], None] | None = None,
         **options: Unpack[SpawnOptions],
@@ -125,12 +130,12 @@ class Client(Api):
         """Starts one thread, however often the request has to be sent. Inside a sandbox it is the caller's child.
 
         If a live child has the `slug`, that child is returned and the prompt is not sent. A warning says so, or else
-        `on_note` is told.
+        `on_note` is told. `attach` takes paths, or pairs of a name and the content.
         """
         headers = once(idempotency_key)
         if traceparent := os.environ.get("TRACEPARENT"):
             headers["traceparent"] = traceparent
-        body = without_none({"prompt": prompt, **options})
+        body = without_none({"prompt": prompt, **with_files(attach), **options})
         thread = Thread(self, self.request("POST", "/threads", body=body, headers=headers, repeatable=True))
         if thread.note and on_note:
             on_note(thread.note)

@@ -6,7 +6,7 @@ import os
 from contextlib import contextmanager
 
 from sandboxd.client import conversations
-from sandboxd.errors import NotFound
+from sandboxd.errors import Invalid, NotFound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,6 +64,12 @@ class Delegator:
         if as_child:
             fields["parent_id"] = self.client.spawn(provider="external", key=self._root_key(), title=self._title()).id
         return self.client.spawn(prompt, **fields)
+
+    def path_of(self, given: str) -> str:
+        """The path of a file that the caller names. Over HTTP there is none: the files here are the server's."""
+        if self._folder is None:
+            raise Invalid("attachment", "the server cannot see your files; give each one's `name` and its content")
+        return os.path.join(self._folder, os.path.expanduser(given))
 
     def descendants(self, *, search: str | None = None, file: str | None = None) -> Iterator[Thread]:
         if self._own_thread:

@@ -104,6 +104,7 @@ class Project(Record):
     devcontainer: bool
     effective: EffectiveSettings | None
     agent_config: bool
+    mcp: list[str]
     environment: str
 
 

@@ -10,11 +10,12 @@ from sandboxd.errors import Problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any, Literal
 
     from sandboxd.client.api import Api
-    from sandboxd.rules.event_types import Candidate, UnreadMessage
+    from sandboxd.client.attachments import File
+    from sandboxd.rules.event_types import Attachment, Candidate, UnreadMessage
 
 POLL_SECONDS = 50
 """The longest single wait: below the minute after which proxies commonly drop a silent request."""
@@ -38,6 +39,15 @@ class Unfinished(Problem):
 def once(key: str | None = None) -> dict[str, str]:
     """The header that makes a request take effect once, however often it is sent."""
     return {"Idempotency-Key": key or os.urandom(16).hex()}
+
+
+def with_files(attach: Iterable[File] | None) -> dict[str, object]:
+    """The field of a request that carries these files, if there are any."""
+    if not attach:
+        return {}
+    from sandboxd.client.attachments import encoded
+
+    return {"attachments": encoded(attach)}
 
 
 def polls(timeout: float | None) -> Iterator[float]:
@@ -175,11 +185,23 @@ class Thread(Record):
                 return
             time.sleep(0.1)
 
-    def tell(self, text: str, *, idempotency_key: str | None = None) -> dict[str, Any]:
-        """Steers a running turn, answers an open question, or starts the next turn."""
-        body, headers = {"text": text}, once(idempotency_key)
+    def tell(
+        self, text: str, *, attach: Iterable[File] = (), now: bool = False, idempotency_key: str | None = None
+    ) -> dict[str, Any]:
+        """Steers a running turn, answers an open question, or starts the next turn.
+
+        `attach` takes paths, or pairs of a name and the content. `now` interrupts a running tool.
+        """
+        body, headers = {"text": text, **with_files(attach), **({"now": True} if now else {})}, once(idempotency_key)
         sent = self._api.request("POST", "/threads/{}/messages", self.id, body=body, headers=headers, repeatable=True)
         return dict(sent or {})
+
+    def attachments(self) -> list[Attachment]:
+        """The files of its messages and the images that its tools returned, oldest first."""
+        return list(self._api.pages("/threads/{}/attachments", self.id))
+
+    def attachment(self, attachment_id: str) -> bytes:
+        return self._api.download("/threads/{}/attachments/{}", self.id, attachment_id)
 
     def stop(self) -> Thread:
         """Stops the thread and its descendants. `may_still_run` then names those whose processes may not have ended."""

@@ -226,6 +226,7 @@ class ProjectView(View):
     effective: EffectiveSettingsView | None
     """Null unless a devcontainer.json is in use."""
     agent_config: bool
+    mcp: list[str]
     environment: ProjectState
     """The state of the environment that was last built or cloned."""
     created_at: str

@@ -39,7 +39,8 @@ async def test_the_tools_delegate_and_carry_notices(server, cli_env, tmp_path, t
     stdio = StdioServerParameters(command=SANDBOXD, args=["mcp"], env=cli_env, cwd=tmp_path)
     async with Client(stdio_client(stdio)) if transport == "stdio" else over_http(server) as client:
         tools = (await client.list_tools()).tools
-        assert {tool.name for tool in tools} == TOOLS and all("notices" in str(tool.output_schema) for tool in tools)
+        assert {tool.name for tool in tools} == {*TOOLS, "attachment"}  # That one's result is an image, with no schema.
+        assert all("notices" in str(tool.output_schema) for tool in tools if tool.name in TOOLS)
         assert (await call(client, "list"))["threads"] == []
         assert "reviewer" in {agent["name"] for agent in (await call(client, "agents"))["agents"]}
         assert (await call(client, "models", provider="claude"))["models"][0]["default"]

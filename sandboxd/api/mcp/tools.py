@@ -9,11 +9,11 @@ from typing import Annotated, Any, TypeVar
 import anyio
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field, JsonValue
 
 from sandboxd import __version__
-from sandboxd.api.mcp import results
+from sandboxd.api.mcp import attachments, results
 from sandboxd.client import Thread, conversations
 from sandboxd.client.delegator import Delegator
 from sandboxd.client.waiting import as_done
@@ -57,6 +57,7 @@ class Tools:
         thinking: Annotated[str | None, Field(description="off, minimal, low, medium, high, xhigh or max.")] = None,
         agent: Annotated[str | None, Field(description="A role from `agents`.")] = None,
         contract: Annotated[str | None, Field(description="Scope, constraints and the expected result.")] = None,
+        attach: attachments.Attach = None,
         slug: Annotated[str | None, Field(description="A live child with this slug is returned instead.")] = None,
         project: Annotated[str | None, Field(description="Default: that of your checkout.")] = None,
         ref: Annotated[str | None, Field(description="Default: the branch that you are on.")] = None,
@@ -90,6 +91,7 @@ class Tools:
                 thinking=thinking,
                 agent=agent,
                 contract=contract,
+                attach=attachments.files(me, attach),
                 slug=slug,
                 project=project,
                 ref=ref,
@@ -161,15 +163,29 @@ class Tools:
         """Read the text of a thread's latest turn, without waiting."""
         return await self._answer(ctx, lambda me: results.Output(thread=_report(me.client.thread(id), offset)))
 
-    async def tell(self, ctx: Ctx, id: Id, text: str) -> results.One:
+    async def tell(
+        self,
+        ctx: Ctx,
+        id: Id,
+        text: str,
+        attach: attachments.Attach = None,
+        now: Annotated[bool, Field(description="Interrupt its running tool.")] = False,
+    ) -> results.One:
         """Send a thread a message: it answers a question, steers a running turn, or starts the next turn."""
 
         def work(me: Delegator) -> results.One:
             thread = me.client.thread(id)
-            thread.tell(text)
+            thread.tell(text, attach=attachments.files(me, attach), now=now)
             return results.One(thread=results.Summary.of(thread.refresh()))
 
         return await self._answer(ctx, work)
+
+    async def attachment(
+        self, ctx: Ctx, id: Id, name: Annotated[str | None, Field(description="Without it, they are listed.")] = None
+    ) -> CallToolResult:
+        """See a file that a thread was sent, or an image that its tools returned, such as a screenshot."""
+        shown = await self._run(ctx, lambda me: attachments.show(me.client.thread(id), name, TEXT_CHARACTERS))
+        return CallToolResult(content=[shown, *(TextContent(text=text) for text in await self._run(ctx, _notices))])
 
     async def stop(self, ctx: Ctx, id: Id) -> results.Stopped:
         """Stop a thread and its descendants. Their files stay, and `tell` starts the thread again."""
@@ -243,7 +259,7 @@ def _report(thread: Thread, offset: int, most: int = TEXT_CHARACTERS, *, take: b
 def build(delegator_of: Callable[[Ctx], Delegator]) -> MCPServer[Any]:
     server: MCPServer[Any] = MCPServer("sandboxd", instructions=INSTRUCTIONS, version=__version__, log_level=None)
     tools = Tools(delegator_of)
-    for reader in (tools.wait, tools.list, tools.output, tools.agents, tools.models):
+    for reader in (tools.wait, tools.list, tools.output, tools.attachment, tools.agents, tools.models):
         server.add_tool(reader, annotations=ToolAnnotations(read_only_hint=True))
     for writer in (tools.spawn, tools.tell, tools.stop, tools.archive):
         server.add_tool(writer)

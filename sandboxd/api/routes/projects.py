@@ -15,6 +15,7 @@ router = APIRouter()
 
 @router.post("/projects", status_code=201)
 async def add_project(plane: ThePlane, who: Who, body: NewProject) -> ProjectView:
+    project_actions.require_known_mcp(plane.config.mcp, who, body)
     return await get_project(plane, await project_actions.add(plane.store, plane.workspaces, who, body))
 
 
@@ -43,6 +44,7 @@ async def get_project(plane: ThePlane, project: TheProject) -> ProjectView:
 
 @router.patch("/projects/{id}")
 async def change_project(plane: ThePlane, who: Who, project: TheProject, body: ProjectChange) -> ProjectView:
+    project_actions.require_known_mcp(plane.config.mcp, who, body)
     return await get_project(plane, await project_actions.change(plane.store, plane.workspaces, who, project, body))
 
 

@@ -44,6 +44,12 @@ def add_text(parser: argparse.ArgumentParser, name: str) -> None:
     parser.add_argument("--file", metavar="FILE", help=f"read the {name} from a file")
 
 
+def add_attach(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--attach", action="append", default=[], metavar="FILE", help="send a file or an image with it; repeatable"
+    )
+
+
 def required_text(args: argparse.Namespace, name: str) -> str:
     text = read_text(args.text, args.file)
     if not text or text.isspace():

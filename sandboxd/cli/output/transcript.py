@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from sandboxd.rules.event_types import LogEvent
 
 ANSWER_STREAMS = ("assistant", "stdout", "stderr")
+_LAST_LINES = 5
+_LINE_CHARACTERS = 200
 
 # How each event reads. Its fields are cut to one line; a missing one is empty.
 _LINES = {
@@ -57,14 +59,33 @@ def describe(record: Event, thread_id: str) -> str | None:
     """A line about an event that is not output, or None if a reader needs none."""
     event: LogEvent = record.raw  # type: ignore[assignment]  # `cast` would load `typing`, which is slow.
     if event["type"] == "tool.finished":
-        return f"{event['name']} failed: {terminal.line(event['output'], 200)}" if event["is_error"] else None
+        return f"{terminal.line(event['name'])} failed" if event["is_error"] else None
+    if event["type"] == "tool.image":
+        name = terminal.line(event["attachment"]["name"])
+        return f"an image; save it: sandboxd thread attachments {thread_id} {name}"
+    if event["type"] == "mcp.call":
+        call = terminal.line(f"MCP {event['server']} {event['tool'] or 'tools/list'}")
+        return f"{call}: {terminal.line(event['detail'] or event['failure'])}" if event["failure"] else call
     if event["type"] == "model.call":
         return f"{event['model']}: {event['failure']}" if event.get("failure") else None
     if event["type"] == "harness.configured":
         return "\n  ".join(map(terminal.line, event["message"].splitlines()))
     if not (template := _LINES.get(event["type"])):
         return None
-    return terminal.line(template.format_map(_Fields({**event, "thread": thread_id})))
+    files = event.get("attachments", ()) if event["type"] == "message" else ()
+    attached = "".join(f" [attached: {file['name']}]" for file in files)
+    return terminal.line(template.format_map(_Fields({**event, "thread": thread_id})) + attached)
+
+
+def tool_output(output: object, *, full: bool) -> list[str]:
+    """The lines that show a tool's output: all of them, or the last few."""
+    text = output if isinstance(output, str) else json.dumps(output)
+    lines = terminal.clean(text.rstrip()).splitlines()
+    if full:
+        return lines
+    last = [line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]}…" for line in lines[-_LAST_LINES:]]
+    earlier = len(lines) - len(last)
+    return [f"({earlier} earlier lines; --full shows them)", *last] if earlier else last
 
 
 class _Fields(dict[str, object]):
@@ -82,8 +103,14 @@ class _Fields(dict[str, object]):
 class Printer:
     """Prints events as they come: the thread's text as it is, and a marked line for anything else."""
 
-    def __init__(self, thread_id: str, streams: Iterable[str], notes: Iterable[str] | None, aside: TextIO) -> None:
-        """`streams` is the output to print and `notes` the event types to describe (None: all), on `aside`."""
+    def __init__(
+        self, thread_id: str, streams: Iterable[str], notes: Iterable[str] | None, aside: TextIO, *, full: bool = False
+    ) -> None:
+        """`streams` is the output to print and `notes` the event types to describe (None: all), on `aside`.
+
+        With all notes comes the end of each tool's output, or with `full` the whole.
+        """
+        self._full = full
         self._thread_id = thread_id
         self._streams = set(streams)
         self._notes = None if notes is None else set(notes)
@@ -103,6 +130,10 @@ class Printer:
                 if self._aside is sys.stdout or self._aside.isatty():
                     self.end_line()
                 print(terminal.paint(f"· {text}", "dim", self._aside), file=self._aside)
+            if self._notes is None and event.type == "tool.finished":
+                for line in tool_output(event.raw["output"], full=self._full):
+                    self.end_line()
+                    print(terminal.paint(f"  | {line}", "dim", self._aside), file=self._aside)
         sys.stdout.flush()
 
     def end_line(self) -> None:
@@ -111,8 +142,9 @@ class Printer:
             self._mid_line = False
 
 
-def whole(thread_id: str, *, thinking: bool = False) -> Printer:
-    return Printer(thread_id, [*ANSWER_STREAMS, "setup", *(["thinking"] if thinking else [])], None, sys.stdout)
+def whole(thread_id: str, *, thinking: bool = False, full: bool = False) -> Printer:
+    streams = [*ANSWER_STREAMS, "setup", *(["thinking"] if thinking else [])]
+    return Printer(thread_id, streams, None, sys.stdout, full=full)
 
 
 def heading(thread: Mapping[str, Any]) -> str:

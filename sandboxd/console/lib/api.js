@@ -31,7 +31,7 @@ function followOtherTabs() {
 addEventListener("storage", followOtherTabs);
 addEventListener("pageshow", (event) => event.persisted && followOtherTabs());
 
-export async function request(method, url, body, headers = {}) {
+export async function request(method, url, body, headers = {}, read = "json") {
   const key = sessionKey();
   if (key) headers["X-Sandboxd-Session"] = key;
   if (body) headers["Content-Type"] = "application/json";
@@ -41,7 +41,7 @@ export async function request(method, url, body, headers = {}) {
   } catch {
     throw new Problem({ status: 0, code: "unreachable", detail: "The server does not answer." });
   }
-  if (response.ok) return response.status === 204 ? null : response.json();
+  if (response.ok) return response.status === 204 ? null : response[read]();
   const { status } = response;
   // The stored key is left alone: another tab may be replacing it just now.
   if (status === 401 && key && key === sessionKey() && url !== "/console/session") endSession();
@@ -57,6 +57,7 @@ export function query(fields) {
 }
 
 export const get = (url, fields = {}) => request("GET", `/v1${url}${query(fields)}`);
+export const download = (url) => request("GET", `/v1${url}`, undefined, {}, "blob");
 export const post = (url, body) => request("POST", `/v1${url}`, body);
 export const put = (url, body) => request("PUT", `/v1${url}`, body);
 export const remove = (url) => request("DELETE", `/v1${url}`);

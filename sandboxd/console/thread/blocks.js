@@ -10,6 +10,7 @@ import { path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { asText, clock, duration, words } from "../lib/format.js";
 import { mayWork } from "../lib/state.js";
+import { attachment } from "./attachments.js";
 
 const SHELL_NOTICE = /^.*", shell\) /;
 
@@ -85,7 +86,12 @@ function message(block, thread, prose) {
   const sender = block.sender_id
     ? ["From", threadLink(block.sender_id)]
     : h("b", block.sender === "person" ? "Person" : "sandboxd");
-  return h(".note.message", h("header", sender, when(block)), thread.provider === "shell" ? code(block.text) : prose);
+  return h(
+    ".note.message",
+    h("header", sender, when(block)),
+    thread.provider === "shell" ? code(block.text) : prose,
+    block.attachments?.map((file) => attachment(file, thread)),
+  );
 }
 
 function notice(block, _, prose) {
@@ -117,6 +123,8 @@ const BLOCKS = new Map(
     message,
     notice,
     "tool.started": tool,
+    "tool.image": (block, thread) => attachment(block.attachment, thread),
+    "mcp.call": (block) => warning(`A call to MCP server ${block.server} failed: ${words(block.failure)}`, block.detail),
     "permission.requested": permission,
     "turn.settled": settled,
     question: (block, _, prose) =>
@@ -171,7 +179,9 @@ const BLOCKS = new Map(
   }),
 );
 
-export const isShown = (event) => BLOCKS.has(event.type) && (event.type !== "model.call" || event.failure);
+const ONLY_IF_FAILED = new Set(["model.call", "mcp.call"]);
+
+export const isShown = (event) => BLOCKS.has(event.type) && (!ONLY_IF_FAILED.has(event.type) || event.failure);
 
 /** The part of a block that is Markdown. */
 export function proseOf(block) {

@@ -105,7 +105,7 @@ class Session:
     def __init__(self, endpoint: Endpoint, tasks: TaskSet) -> None:
         self._endpoint = endpoint
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self._calls = 0
+        self._calls = self._begun = 0
         self._used = self._ending = False
         self.ended = tasks.start(self._hold())
         """Gives the problem to report to the calls that were still open."""
@@ -138,6 +138,7 @@ class Session:
     async def call(self, params: CallToolRequestParams) -> CallToolResult:
         self._calls += 1
         self._used = True
+        number = self._begun = self._begun + 1
         try:
             client = self._client.result() if self._client.done() else await race(self._client, self.ended)
             if isinstance(client, Problem):
@@ -150,6 +151,9 @@ class Session:
                     await asyncio.wait_for(asyncio.shield(self.ended), 0.05)
                 if self.is_open:
                     raise
-            raise await asyncio.shield(self.ended)
+            problem = await asyncio.shield(self.ended)
+            if number != self._begun:  # A later call found the session gone, so this one may have run.
+                raise Unavailable(problem.code, problem.message)
+            raise problem
         finally:
             self._calls -= 1

@@ -7,9 +7,9 @@ from sandboxd.store.tables import Id, metadata, required
 attachments = Table(
     "attachments",
     metadata,
-    Column("id", Id, primary_key=True),  # That of its blob.
-    required("thread_id", Id),
-    required("seq", BigInteger),  # The event that names it.
+    Column("id", Id, primary_key=True),  # That of its blob, which a thread shares with its forks.
+    Column("thread_id", Id, primary_key=True),
+    required("seq", BigInteger),  # The event that names it, or 0 if a fork has it from its origin.
     required("from_tool", Boolean),
     *(required(name, Text) for name in ("name", "media_type")),
     required("size", BigInteger),

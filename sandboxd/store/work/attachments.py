@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Row, bindparam, select
 
 from sandboxd.rules.event_types import Attachment
 from sandboxd.store.base import Tx
@@ -24,21 +24,34 @@ def add(tx: Tx, thread_id: str, seq: int, files: Iterable[Attachment], *, from_t
         tx.execute(attachments.insert(), rows)
 
 
+def share(tx: Tx, origin_id: str, fork_id: str, last_seq: int) -> None:
+    """Give a fork the files of its origin's messages up to that event."""
+    rows = tx.execute(_OF_MESSAGES.where(attachments.c.seq <= last_seq), {"thread": origin_id}).all()
+    still_there = blobs.lock(tx, [row.id for row in rows])
+    add(tx, fork_id, 0, (_attachment(row) for row in rows if row.id in still_there))
+
+
+def _attachment(row: Row[str, str, str, int]) -> Attachment:
+    return Attachment(id=row.id, name=row.name, media_type=row.media_type, size=row.size)
+
+
 def of_thread(tx: Tx, thread_id: str, *, from_tools: bool) -> list[Attachment]:
     """Those of a thread's messages, and with `from_tools` its tools' images too. The oldest is first."""
     rows = tx.execute(_OF_THREAD if from_tools else _OF_MESSAGES, {"thread": thread_id})
-    return [Attachment(id=row.id, name=row.name, media_type=row.media_type, size=row.size) for row in rows]
+    return [_attachment(row) for row in rows]
 
 
 def find(tx: Tx, thread_id: str, attachment_id: str) -> Attachment | None:
     row = tx.execute(_ONE, {"thread": thread_id, "id": attachment_id}).first()
-    return Attachment(id=row.id, name=row.name, media_type=row.media_type, size=row.size) if row else None
+    return _attachment(row) if row else None
 
 
 def remove_some(tx: Tx, thread_id: str) -> bool:
     """Delete a batch of a thread's attachments. False if it has none."""
     some = select(attachments.c.id).where(attachments.c.thread_id == thread_id).limit(_REMOVED_AT_ONCE)
     if ids := list(tx.execute(some).scalars()):
-        blobs.remove(tx, *ids)
-        tx.execute(attachments.delete().where(attachments.c.id.in_(ids)))
+        blobs.lock(tx, ids)  # Or two threads that go at once would each leave the content to the other.
+        tx.execute(attachments.delete().where(attachments.c.thread_id == thread_id, attachments.c.id.in_(ids)))
+        shared = tx.execute(select(attachments.c.id).where(attachments.c.id.in_(ids))).scalars()
+        blobs.remove(tx, *{*ids} - {*shared})
     return bool(ids)

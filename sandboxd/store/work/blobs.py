@@ -96,6 +96,13 @@ def size_of(tx: Tx, blob_id: str) -> int:
     return tx.execute(select(blobs.c.size).where(blobs.c.id == blob_id)).scalar() or 0
 
 
+def lock(tx: Tx, blob_ids: list[str]) -> set[str]:
+    """Keep these blobs from being removed until the commit. Returns those that exist."""
+    return set(
+        tx.execute(select(blobs.c.id).where(blobs.c.id.in_(blob_ids)).order_by(blobs.c.id).with_for_update()).scalars()
+    )
+
+
 def keep(tx: Tx, blob_id: str, user: str | None) -> None:
     """Claim one of the user's blobs, so that it does not expire. Whoever claims a blob must remove it."""
     unclaimed = (blobs.c.id == blob_id, blobs.c.user == user, blobs.c.expires_at.is_not(None))

@@ -26,6 +26,13 @@ def add_options(parser: ArgumentParser) -> None:
         action=BooleanOptionalAction,
         help="load the repository's own configuration for agents (default: yes)",
     )
+    parser.add_argument(
+        "--mcp",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="give agents this MCP server of the server's, or with NAME/TOOL one of its tools; repeatable",
+    )
     parser.add_argument("--image", help="the image of its sandboxes")
     parser.add_argument(
         "--allow",
@@ -78,6 +85,7 @@ def describe(client: Client, project: Project) -> str:
     facts["spawns"] = ", ".join(f"in {client.get('/projects/{}', id)['name']}" for id in project.delegates_to)
     facts |= {"start": project.start, "env": " ".join(f"{name}={value}" for name, value in (project.env or {}).items())}
     facts["check"] = project.check
+    facts["mcp"] = ", ".join(project.mcp or ())
     facts["beside"] = ", ".join(f"{name} ({service['image']})" for name, service in (project.services or {}).items())
     facts["from"] = project.effective["path"] if project.effective else None
     return "\n".join([*(f"{name:<7}{value}" for name, value in facts.items() if value), *remarks(project)])

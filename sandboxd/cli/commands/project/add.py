@@ -39,5 +39,7 @@ def run(args: Namespace) -> None:
     services = found["services"] | _services.services(args, found["services"])
     settings |= {"env": _services.variables(args), "services": services}
     settings["delegates_to"] = args.delegate_to
+    if args.mcp:
+        settings["mcp"] = args.mcp
     project = _submodules.add_project(client, settings, _submodules.private(client, settings), yes=args.yes)
     terminal.show(args, project.raw, _settings.describe(client, project))

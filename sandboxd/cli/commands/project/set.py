@@ -37,6 +37,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--no-delegate-to", action="append", default=[], metavar="PROJECT", help="take back a --delegate-to; repeatable"
     )
+    parser.add_argument("--no-mcp", action="append", default=[], metavar="NAME", help="take back an --mcp; repeatable")
     parser.add_argument("--no-env", action="append", default=[], metavar="NAME", help="take back an --env; repeatable")
     parser.add_argument(
         "--no-service", action="append", default=[], metavar="NAME", help="take back a --service; repeatable"
@@ -70,6 +71,12 @@ def run(args: Namespace) -> None:
         known = client.get("/projects/{}", args.project)["services"]
         _services.require_known(args.no_service, known, "services")
         settings |= {"add_services": _services.services(args, known), "remove_services": args.no_service}
+    if args.mcp or args.no_mcp:
+        entries = client.get("/projects/{}", args.project)["mcp"]
+        servers = {entry: entry.partition("/")[0] for entry in entries}
+        _services.require_known(args.no_mcp, dict.fromkeys([*servers, *servers.values()]), "MCP servers")
+        removed = [entry for entry, server in servers.items() if {entry, server} & {*args.no_mcp}]
+        settings |= {"add_mcp": args.mcp, "remove_mcp": removed}
     if not settings:
         raise Invalid("usage", "name a setting to change; `sandboxd project set --help` lists them")
     project = client.set_project(args.project, **settings)

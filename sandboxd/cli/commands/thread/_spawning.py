@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def add_options(parser: ArgumentParser) -> None:
+    inputs.add_attach(parser)
     who = parser.add_argument_group("who works")
     who.add_argument("--provider", help="the harness, such as claude, codex, pi or shell (default: the pool)")
     who.add_argument("--model", help="a name from `sandboxd provider models`")
@@ -59,6 +60,7 @@ def start(client: Client, args: Namespace, prompt: str | None, **more: Any) -> T
         prompt,
         bring=args.carry,
         on_note=terminal.note,
+        attach=args.attach,
         provider=args.provider,
         model=args.model,
         thinking=args.thinking,

@@ -1,6 +1,6 @@
 """Print a thread's log: its text, tool calls, notices and turns.
 
-With --json, each event is one line.
+Of a tool's output it shows the last lines. With --json, each event is one line.
 
 Example:
   sandboxd thread logs 7f3a -f
@@ -19,12 +19,13 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--after", type=int, default=0, metavar="SEQ", help="start after this event")
     parser.add_argument("--tail", type=int, metavar="N", help="start with the last N events")
     parser.add_argument("--thinking", action="store_true", help="show the model's reasoning too")
+    parser.add_argument("--full", action="store_true", help="show all of each tool's output")
 
 
 def run(args: Namespace) -> None:
     thread = connect().thread(args.id)
     after = args.after if args.tail is None else max(args.after, thread.last_seq - args.tail)
-    printer = transcript.whole(thread.id, thinking=args.thinking)
+    printer = transcript.whole(thread.id, thinking=args.thinking, full=args.full)
     until_done = args.follow and thread.provider != "external"
     for batch in thread.event_batches(after=after, follow=args.follow, until_done=until_done):
         if args.json:

@@ -17,7 +17,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("media_type", sa.Text(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
+        sa.PrimaryKeyConstraint("id", "thread_id"),
     )
     with op.batch_alter_table("attachments", schema=None) as batch_op:
         batch_op.create_index("attachments_by_thread", ["thread_id", "seq"], unique=False)
