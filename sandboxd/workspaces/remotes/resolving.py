@@ -83,13 +83,13 @@ async def _may_write(mirror: Mirror, login: str, association: str | None) -> boo
 
     Whoever can read a repository can open a pull request between its branches, and so write a thread's briefing.
 
-    Where the token may not ask, GitHub's `author_association` decides. Other hosts give none.
+    Where the token may not ask, GitHub's `author_association` decides. Other hosts give none, so the answer is no.
     """
     path = f"/collaborators/{quote(login, safe='')}/permission"
     status, answer = await mirror.remote.hosts.api(mirror.remote.url, "GET", path)
     if status == 200:
         return answer.get("permission") not in ("read", "none")
-    return association is None or association in _INSIDERS
+    return association in _INSIDERS
 
 
 def _number(repo: str, pr: str) -> int:
