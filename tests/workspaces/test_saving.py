@@ -8,7 +8,8 @@ import pytest
 from tests.workspaces.rig import CHANGE, CHANGE_TRACKED, FINGERPRINT, completed, inside
 
 GIT_STATE = """
-git symbolic-ref -q HEAD || true; git rev-parse HEAD; git for-each-ref refs/heads refs/tags
+git symbolic-ref -q HEAD || true; git rev-parse HEAD
+git for-each-ref refs/heads refs/tags | grep -v "^$(git rev-parse -q --verify origin/main).*heads/main$" || true
 git stash list --format='%H %gs'; git status --porcelain; git diff --cached
 """
 
