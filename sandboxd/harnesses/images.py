@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sandboxd.harnesses.channel import Json
 from sandboxd.rules.attachments import LARGEST_TOOL_IMAGE, OTHER, media_type
 
 _LONGEST_BASE64 = (LARGEST_TOOL_IMAGE + 2) // 3 * 4
@@ -21,7 +20,7 @@ class Image(NamedTuple):
     def base64(self) -> str:
         return base64.b64encode(self.path.read_bytes()).decode()
 
-    def block(self) -> Json:
+    def block(self) -> dict[str, str]:
         """The image as MCP, ACP and Pi write one."""
         return {"type": "image", "data": self.base64(), "mimeType": self.media_type}
 
@@ -36,7 +35,7 @@ def in_result(content: object) -> Iterator[str]:
                 yield data
 
 
-def as_result(path: Path) -> list[Json]:
+def as_result(path: Path) -> list[dict[str, str]]:
     """The result of a tool that showed the model this file, for a harness that reports only the path."""
     with suppress(OSError, ValueError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):

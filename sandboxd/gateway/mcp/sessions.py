@@ -140,12 +140,11 @@ class Session:
         self._used = True
         number = self._begun = self._begun + 1
         try:
-            client = self._client.result() if self._client.done() else await race(self._client, self.ended)
-            if isinstance(client, Problem):
-                raise client
+            if not self._client.done():
+                await race(self._client, self.ended)
             try:
                 if self.is_open:
-                    return await client.call_tool(params.name, params.arguments)
+                    return await self._client.result().call_tool(params.name, params.arguments)
             except MCPError:
                 with suppress(TimeoutError):  # If the connection has failed, its own error says more.
                     await asyncio.wait_for(asyncio.shield(self.ended), 0.05)

@@ -1,6 +1,7 @@
 """Queries on attachments. Each one's content is the blob of the same id."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from sqlalchemy import Row, bindparam, select
 
@@ -31,7 +32,7 @@ def share(tx: Tx, origin_id: str, fork_id: str, last_seq: int) -> None:
     add(tx, fork_id, 0, (_attachment(row) for row in rows if row.id in still_there))
 
 
-def _attachment(row: Row[str, str, str, int]) -> Attachment:
+def _attachment(row: Row[Any]) -> Attachment:
     return Attachment(id=row.id, name=row.name, media_type=row.media_type, size=row.size)
 
 
