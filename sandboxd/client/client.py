@@ -83,6 +83,16 @@ if TYPE_CHECKING:
         remove_services: list[str]
 
 
+class Service(Record):
+    """A container beside a sandbox. Its `state` is `starting`, `running`, `ended` or `off`."""
+
+    name: str
+    image: str
+    ports: list[int]
+    state: str
+    detail: str | None
+
+
 class Sandbox(Record):
     id: str
     project_id: str | None
@@ -103,6 +113,15 @@ class Sandbox(Record):
         """Runs a command in the workspace. It is never sent twice."""
         body = without_none({"argv": argv, "cwd": cwd, "env": env, "stdin": stdin, "timeout": timeout})
         return ExecResult(self._api.request("POST", "/sandboxes/{}/exec", self.id, body=body, timeout=None))
+
+    def services(self) -> list[Service]:
+        """The project's services, as they are beside this sandbox."""
+        return [Service(raw) for raw in self._api.get("/sandboxes/{}/services", self.id)["items"]]
+
+    def logs(self, service: str, *, lines: int = 200) -> str:
+        """The last lines that a service has written since the sandbox woke. `start` names the start command."""
+        path = "/sandboxes/{}/services/{}/logs"
+        return str(self._api.request("GET", path, self.id, service, query={"lines": lines})["text"])
 
     def delete(self, *, force: bool = False) -> None:
         """Saves its work, then removes it. With `force` it goes also if the work cannot be saved."""
@@ -249,6 +268,10 @@ class Client(Api):
 
     def sandbox(self, id: str) -> Sandbox:
         return Sandbox(self, self.get("/sandboxes/{}", id))
+
+    def own_sandbox(self) -> Sandbox:
+        """The sandbox of the thread that calls. It may ask only for its `services` and their `logs`."""
+        return Sandbox(self, {"id": "self"})
 
     def sandboxes(self) -> Iterator[Sandbox]:
         return (Sandbox(self, raw) for raw in self.pages("/sandboxes"))

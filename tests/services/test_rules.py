@@ -10,9 +10,9 @@ from sandboxd.runtimes.kubernetes import objects
 @pytest.mark.parametrize("image", ["postgres", "postgres:18-alpine", "registry.example.test:5000/postgis@sha256:ab"])
 def test_the_name_of_a_postgresql_image_is_enough(image):
     service = with_defaults(Service(image))
-    assert service.env == {"POSTGRES_PASSWORD": "postgres", "PGDATA": "/var/lib/postgresql/data/pgdata"}
-    assert (service.ports, service.data, service.ready[0]) == ([5432], ["/var/lib/postgresql/data"], "pg_isready")
-    assert with_defaults(service) == service
+    assert service.env == {"POSTGRES_PASSWORD": "postgres", "PGDATA": "/postgres/data"}
+    assert (service.ports, service.data, service.ready[0]) == ([5432], ["/postgres"], "pg_isready")
+    assert with_defaults(Service(image, {"PGDATA": "/var/lib/postgresql/data"})) == service
 
 
 def test_a_services_own_settings_win():
@@ -21,6 +21,7 @@ def test_a_services_own_settings_win():
     assert (moved.env, moved.ports, moved.data) == (env, [5433], ["/pg/data"])
     assert port_clash({"a": Service("postgres"), "b": moved}) is None
     assert with_defaults(Service("redis:8", ports=[7000])) == Service("redis:8", ports=[7000], data=["/data"])
+    assert with_defaults(Service("postgres", ready=["pg_isready"])).ports == [5432]
     assert with_defaults(Service("postgres-exporter")) == Service("postgres-exporter")
 
 

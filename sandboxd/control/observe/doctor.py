@@ -55,8 +55,10 @@ async def running(parts: DoctorParts, who: Principal) -> list[Check]:
     prepared = await parts.store.read(
         lambda tx: [_environment(tx, who, each) for each in usable if each.effective.setup]
     )
+    with_services = [project.effective for project in usable if project.effective.services]
+    beside = [await _attempt(f"services {each.name}", _services(parts.runtime, each)) for each in with_services]
     stored = [await _attempt("disk", _disk(parts.space)), *await _unsaved(parts.store, who)]
-    of_projects = [*(repositories or [none]), *(check for check in files if check.detail), *prepared]
+    of_projects = [*(repositories or [none]), *(check for check in files if check.detail), *prepared, *beside]
     return [*engine, *stored, *_keys(parts.catalog), *of_projects, collector]
 
 
@@ -143,11 +145,22 @@ def _environment(tx: Tx, who: Principal, project: Project) -> Check:
     # An operator may not read what set-up printed.
     said = (found.detail or "").splitlines() if access.may_use_project(who, project.id) else []
     at, why = f"{found.ref} at {found.commit[:12]}", "; ".join(dict.fromkeys(said[:1] + said[-1:]))
+    if found.reason == "service":
+        return Check(name, "off", why or "each sandbox runs set-up")
     if found.state == "failed":
         log = f"see `sandboxd project environment {project.name} --log`"
         return Check(name, "failed", "; ".join(filter(None, (f"its build failed on {at}", why, log))))
     state = "is being built on" if found.state == "building" else "is ready, from"
     return Check(name, "ok", "; ".join(filter(None, (f"{state} {at}", why))))
+
+
+async def _services(runtime: runtimes.Runtime, project: Project) -> str:
+    assert runtime.services
+    for service in project.services.values():
+        anonymous = project.repository_names(service.image)
+        await runtime.services.check(anonymous=anonymous)
+        await runtime.check(service.image, anonymous=anonymous)
+    return ", ".join(project.services)
 
 
 async def _repository(workspaces: Workspaces, project: Project) -> str:

@@ -20,6 +20,7 @@ from sandboxd.rules.sandboxes import devcontainer_notes, sandbox_states
 from sandboxd.rules.sandboxes.environment import LOST, Environment, recipe
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.sandboxes.source import Source
+from sandboxd.runner.services.sockets import USED_BY_SETUP
 from sandboxd.store import projects
 from sandboxd.store.work import blobs, environments
 from sandboxd.workspaces import setup
@@ -168,6 +169,8 @@ async def _make_environment(
         await parts.workspaces.checkout(link, replace(choice.source, commit=build.commit), _branch(sandbox))
     async with step(parts.trees, sandbox, "setup"):
         note = await _set_up(parts, link, sandbox, project.setup, build, on_earlier=choice.clone_of is not None)
+    if note == USED_BY_SETUP:
+        return await parts.store.write(freezing.fail, sandbox, build, "service", note)
     async with step(parts.trees, sandbox, "freeze"):
         await freezing.freeze(parts, link, sandbox, build, note)
 
@@ -189,7 +192,7 @@ async def _set_up(
             raise NeedsNewVolume from problem
         await parts.store.write(freezing.fail, sandbox, build, "setup", problem.message)
         raise
-    return setup.left_running(log.text)
+    return USED_BY_SETUP if USED_BY_SETUP in log.text else setup.left_running(log.text)
 
 
 def _is_all_trusted(sandbox: Sandbox, source: Source) -> bool:

@@ -26,7 +26,7 @@ MOST_RESTARTS = 3
 _LOOK_SECONDS = 2
 _MEASURE_SECONDS = 120
 _SHOWN_LINES = 20
-_OWN_FAULTS = ("service", "missing_image", "bad_image", "limits_unenforced")
+_OWN_FAULTS = ("service", "missing_image", "bad_image", "limits_unenforced", "engine_error")
 _GONE = ServiceState("ended", "has lost its container")
 
 

@@ -11,6 +11,7 @@ START = "start"
 """The name under which the start command is reported, and its log is read."""
 TAKEN_NAMES = ("localhost", "sandbox", START)
 MOST_SERVICES = 16
+_POSTGRES_HOME = "/var/lib/postgresql"
 
 
 @dataclass(frozen=True)
@@ -64,26 +65,31 @@ def with_defaults(service: Service) -> Service:
 
 
 def _postgres(service: Service) -> Service:
-    # Its data is a folder inside the volume, since PostgreSQL must own it and a cluster's mounts belong to root.
-    env = {"PGDATA": "/var/lib/postgresql/data/pgdata"}
-    if not {"POSTGRES_PASSWORD_FILE", "POSTGRES_HOST_AUTH_METHOD"} & service.env.keys():
+    env = dict(service.env)
+    if not {"POSTGRES_PASSWORD", "POSTGRES_PASSWORD_FILE", "POSTGRES_HOST_AUTH_METHOD"} & service.env.keys():
         env["POSTGRES_PASSWORD"] = "postgres"  # Only its own sandbox can reach it.
-    env |= service.env
-    port = env.get("PGPORT", "")
+    folder = env.get("PGDATA") or _POSTGRES_HOME
+    if folder.startswith(_POSTGRES_HOME):
+        # What the images mount there differs between versions. And PostgreSQL must own its folder, while the top of
+        # a cluster's mount belongs to root.
+        folder, env["PGDATA"] = "/postgres", "/postgres/data"
+    port = str(service.ports[0]) if service.ports else env.get("PGPORT", "")
     port = port if port.isascii() and port.isdigit() else "5432"
-    folder = env["PGDATA"].rstrip("/").rpartition("/")[0]
     return _filled(
         replace(service, env=env),
         ports=[int(port)],
         ready=["pg_isready", "--quiet", "--host", "127.0.0.1", "--port", port, "--username", "postgres"],
-        data=[folder if folder.count("/") > 2 or folder == "/var/lib/postgresql" else env["PGDATA"]],
+        data=[folder],
     )
 
 
 def _filled(service: Service, *, ports: list[int], data: list[str], ready: list[str] | None = None) -> Service:
-    """Add folders to a service, and a test of its readiness unless it has one."""
-    service = replace(service, data=list(dict.fromkeys(posixpath.normpath(path) for path in service.data + data)))
-    return service if service.ports or service.ready else replace(service, ports=ports, ready=ready)
+    """Add folders to a service, and whichever tests of its readiness it lacks.
+
+    Its own `ready` does not excuse the port: `pg_isready` also passes while the image still makes its database.
+    """
+    data = list(dict.fromkeys(posixpath.normpath(path) for path in service.data + data))
+    return replace(service, data=data, ports=service.ports or ports, ready=service.ready or ready)
 
 
 def port_clash(services: Mapping[str, Service]) -> str | None:

@@ -10,12 +10,22 @@ from sandboxd.errors import NotFound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from sandboxd.client import Client
+    from sandboxd.client import Client, Sandbox
     from sandboxd.client.access import Process
 
 
 def add_id(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="the id of a sandbox or of a thread in it, or the start of one")
+
+
+def add_optional_id(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "id", metavar="ID", nargs="?", help="the id of a sandbox or of a thread in it (default: the caller's own)"
+    )
+
+
+def named_or_own(client: Client, id: str | None) -> Sandbox:
+    return client.sandbox(sandbox_id(client, id)) if id else client.own_sandbox()
 
 
 def sandbox_id(client: Client, id: str) -> str:
