@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import shlex
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from sandboxd.errors import Problem
@@ -59,9 +61,11 @@ class HarnessHost:
         if not self.local and self._own_home.exists():
             env["HOME"] = str(self._own_home)
         if self.read_only and self.local:  # the machine's own may hold the protected folder
-            env["TMPDIR"] = str(self.folder / "tmp")
+            env["TMPDIR"] = scratch = str(self.folder / "tmp")
+            env |= {"RUFF_CACHE_DIR": f"{scratch}/ruff", "MYPY_CACHE_DIR": f"{scratch}/mypy"}
+            env["PYTEST_ADDOPTS"] = f"{env.get('PYTEST_ADDOPTS', '')} -o cache_dir={shlex.quote(scratch)}/pytest"
         if not self.local:
-            env |= memory.bash_env(env)
+            env |= memory.bash_env(env) | self._context.environment.for_java(env)
         return env | self._context.system.mark_env(self.mark)
 
     def state_of(self, thread_id: str) -> Path:
@@ -85,6 +89,8 @@ class HarnessHost:
             self._protected += [checkout, *shared]
             if not self._context.system.landlock:
                 self.off_limits = _spellings(checkout, local=self.local)
+            # Checks write caches and build output. A person's folder may be too large to copy at each turn.
+            if self.off_limits or not self.local:
                 await self._refresh_copy(checkout)
                 self.cwd = self._copy / self.cwd.resolve().relative_to(checkout.resolve())
 
@@ -102,8 +108,20 @@ class HarnessHost:
         if self._copy.exists():
             await self._context.processes.tool("find", str(self._copy), "-mindepth", "1", "-delete")
 
-    async def spawn(self, argv: list[str], env: dict[str, str]) -> Piped:
+    @contextmanager
+    def _confined(self) -> Iterator[Callable[[], object] | None]:
+        """What a child that starts in this block calls before `exec`."""
         with self._context.system.confined(self.mark, self._protected) as enter:
+            if enter is None or not self.off_limits:
+                yield enter
+                return
+            from sandboxd.runner.guards.read_only_folders import guarding
+
+            with guarding(self._protected) as guard:
+                yield lambda: (enter(), guard())
+
+    async def spawn(self, argv: list[str], env: dict[str, str]) -> Piped:
+        with self._confined() as enter:
             self.child = child = self._context.processes.start(
                 argv, self.cwd, {**self.env, **env}, [subprocess.PIPE] * 3, enter
             )
@@ -112,7 +130,7 @@ class HarnessHost:
     def start_beside(self, argv: list[str]) -> Child:
         """Start a process of the thread that is not its harness. It has no input, and one pipe for all its output."""
         stdio = [subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT]
-        with self._context.system.confined(self.mark, self._protected) as enter:
+        with self._confined() as enter:
             return self._context.processes.start(argv, self.cwd, self.env, stdio, enter)
 
     async def emit(self, event: RunnerEvent) -> None:

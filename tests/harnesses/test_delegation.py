@@ -227,7 +227,7 @@ def test_a_reviewer_cannot_change_the_workspace(plane, image_without_landlock, t
     for reviewer in [plane.spawn(script(*steps), p, agent="reviewer", sandbox_id=box) for p in THREE]:
         assert plane.output(plane.wait(reviewer))["text"] == "reviewed"
         output = plane.events(reviewer, "tool.finished")[-1]["output"]
-        assert ("slugify" in output, "Permission denied" in output) == (True, landlock)
+        assert "slugify" in output and "Permission denied" not in output
     if not landlock:
         assert plane.run("hello", provider="opencode", agent="reviewer", sandbox_id=box)["reason"] == "unenforceable"
     assert plane.exec(box, "git status --short --ignored && echo clean")["stdout"] == "clean\n"

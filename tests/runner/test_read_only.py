@@ -22,6 +22,16 @@ async def test_a_read_only_role_sees_the_present_workspace_and_cannot_change_it(
     await box.run("touch /workspace/e", read_only=True)
     assert await box.sh(listing) == before
 
+    checks = "mkdir -p .cache/lint && echo seen >.cache/lint/a && cat .cache/lint/a"
+    assert (await box.run(checks, read_only=True))["output"] == "seen\n"
+    computed = """w=/work; w=${w}space; ln -s $w near; exec 3<$w/a
+        for change in "echo x >>$w/a" "echo x >near/b" "echo x >/dev/fd/3" "cd $w && rm a" "mv $w/b ." "mkdir $w/d" \\
+            "ln $w/a c" "ln -s a $w/e" "truncate -s 0 $w/a" "find $w/ -type f -delete" \\
+            "git -C $w commit --allow-empty -m x"
+        do sh -c "$change" 2>/dev/null || echo refused; done"""
+    assert (await box.run(computed, read_only=True))["output"] == 11 * "refused\n"
+    assert await box.sh(listing) == before
+
     await box.sh("echo three >a")
     assert (await box.run("cat a b", turn["thread"], read_only=True))["output"] == "three\ntwo\n"
 
