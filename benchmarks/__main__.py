@@ -18,7 +18,7 @@ GROUPS = {
     "table": "starts.start starts.burst checkouts.fresh checkouts.tests delegation.shared delegation.delegate "
     "overheads.command overheads.logs overheads.gateway overheads.cli footprints.memory "
     "environments.clones",
-    "width": "history.history searches.search crowd.crowd checkouts.repositories",
+    "width": "history.history searches.search crowd.crowd checkouts.repositories checkpoints.checkpoints",
     "interfaces": "interfaces.sdk interfaces.mcp interfaces.transfers mcp_calls.mcp_call",
     "cluster": "cluster.kubernetes",
 }

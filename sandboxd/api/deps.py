@@ -1,6 +1,7 @@
 """What routes ask for: the control plane, the caller, and the thing that the path names, already authorized."""
 
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
@@ -115,3 +116,20 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
         raise Unavailable("disconnected", "the caller went away")
 
     return await race(work, hang_up())
+
+
+async def _until_sent() -> AsyncIterator[AsyncExitStack]:
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+UntilSent = Annotated[AsyncExitStack, Depends(_until_sent, scope="request")]
+
+
+async def _in_turn(plane: ThePlane, who: Who) -> AsyncIterator[None]:
+    async with plane.workspaces.slots.take(who.thread.id if who.thread else who.token_id or who.user):
+        yield
+
+
+IN_TURN = [Depends(_in_turn, scope="request")]
+"""For a request that takes git processes or disk. A token has only a few at once, and the others wait."""

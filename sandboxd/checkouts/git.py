@@ -20,16 +20,19 @@ class Git:
     def using(self, **env: str) -> "Git":
         return Git(self.root, **self._own | env)
 
-    def run(
-        self, *args: str, stdin: Iterable[str] | BufferedReader = (), stdout: IO[bytes] | None = None, end: str = "\n"
-    ) -> str:
-        """Runs git. `stdin` is a file, or lines that each get `end`."""
-        env = {name: value for name, value in os.environ.items() if name not in _LOCATING}
+    @property
+    def env(self) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if name not in _LOCATING}
+        return inherited | {"GIT_OPTIONAL_LOCKS": "0"} | self._own
+
+    def run(self, *args: str, stdin: Iterable[str] | BufferedReader = (), stdout: IO[bytes] | None = None) -> str:
+        """Runs git. `stdin` is a file, or lines. With `-z` among the arguments, each of those ends in NUL."""
+        end = "\0" if "-z" in args else "\n"
         try:
             done = subprocess.run(
                 ["git", "-c", "core.hooksPath=/dev/null", *args],
                 cwd=self.root,
-                env=env | {"GIT_OPTIONAL_LOCKS": "0"} | self._own,
+                env=self.env,
                 stdin=stdin if isinstance(stdin, BufferedReader) else None,
                 input=None if isinstance(stdin, BufferedReader) else os.fsencode("".join(line + end for line in stdin)),
                 stdout=stdout or subprocess.PIPE,
@@ -82,4 +85,5 @@ class Git:
     def inner(self, path: str) -> "Git | None":
         """The repository whose work tree is at `path`, if there is one."""
         root = os.path.join(self.root, path)
-        return Git(root) if os.path.exists(os.path.join(root, ".git")) else None
+        kept = {name: value for name, value in self._own.items() if name in ("PATH", "HOME", "GIT_CONFIG_SYSTEM")}
+        return Git(root, **kept) if os.path.exists(os.path.join(root, ".git")) else None

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from sandboxd.client import Client, Thread
+    from sandboxd.client.merge import Merged
 
 NOTICE_CHARACTERS = 9000
 """Of the notices shown at once. Harnesses cut what a hook or a tool says beyond about 10,000."""
@@ -41,6 +42,12 @@ class Delegator:
         self._own_thread = own_thread
         self._name = key
         self._key = key or conversations.root_key(conversation)
+
+    def merge(self, thread_id: str) -> Merged:
+        """Merges a thread's work into the caller's folder. It runs no check, since the caller may have no shell."""
+        from sandboxd.client.merge import merge_all
+
+        return merge_all(self.client, [thread_id], self._folder, "", self._own_thread)[0]
 
     def spawn(
         self,

@@ -132,6 +132,23 @@ class Diff(Record):
     superseded: list[str]
     text: str
     truncated: bool
+    beside: list[str]
+
+
+class Rewound(Record):
+    """A finished rewind. `undone` names the others whose edits it took back."""
+
+    to_turn: int | None
+    undone: list[str]
+
+
+class MergeResult(Record):
+    """How one child's merge went. Only with the status `merged` has the folder changed."""
+
+    thread_id: str
+    status: str
+    files: list[str]
+    detail: str | None
 
 
 class PullRequest(Record):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from sandboxd.client.records import Diff, Event, Output, PullRequest, Record, Usage
+from sandboxd.client.records import Diff, Event, MergeResult, Output, PullRequest, Record, Rewound, Usage
 from sandboxd.errors import Problem
 
 TYPE_CHECKING = False
@@ -213,9 +213,56 @@ class Thread(Record):
         self.raw = self._api.request("POST", "/threads/{}/archive", self.id, repeatable=True)
         return self
 
-    def diff(self, *, stat: bool = False, part: Literal["changes", "carried", "commits"] = "changes") -> Diff:
-        """What changed in its workspace, and all else that a pull request would publish. `stat` leaves out the text."""
-        return Diff(self._api.request("GET", "/threads/{}/diff", self.id, query={"stat": stat, "part": part}))
+    def diff(
+        self, *, stat: bool = False, part: Literal["changes", "carried", "commits"] = "changes", turn: int | None = None
+    ) -> Diff:
+        """What changed in its workspace, and all else that a pull request would publish. `stat` leaves out the text.
+
+        With `turn`, only what that turn changed.
+        """
+        query = {"stat": stat, "part": part, "turn": turn}
+        return Diff(self._api.request("GET", "/threads/{}/diff", self.id, query=query))
+
+    def rewind(self, turn: int | None = None, *, undo: bool = False, yes: bool = False) -> Rewound:
+        """Takes its files and conversation back to the end of `turn`, or with `undo` to before its last rewind.
+
+        Unless `yes`, it is refused with `undoes_others` if it would take back anyone else's edits.
+        """
+        body = {"turn": turn, "undo": undo, "yes": yes}
+        return Rewound(self._api.request("POST", "/threads/{}/rewind", self.id, body=body, timeout=None))
+
+    def fork(
+        self,
+        prompt: str | None = None,
+        *,
+        turn: int | None = None,
+        provider: str | None = None,
+        model: str | None = None,
+        thinking: str | None = None,
+        title: str | None = None,
+        budget_usd: float | None = None,
+        timeout: float | None = None,
+    ) -> Thread:
+        """Starts a thread in a new sandbox with its files and conversation, as they are or as `turn` left them."""
+        body: dict[str, object] = {
+            "prompt": prompt,
+            "turn": turn,
+            "provider": provider,
+            "model": model,
+            "thinking": thinking,
+        }
+        body |= {"title": title, "budget_usd": budget_usd, "timeout": timeout}
+        path = "/threads/{}/fork"
+        return Thread(
+            self._api,
+            self._api.request("POST", path, self.id, body=body, headers=once(), repeatable=True, timeout=None),
+        )
+
+    def merge(self, *children: str, check: str | None = None) -> list[MergeResult]:
+        """Merges children's work into its files, one by one. `check` must exit 0 after each; the default is its own."""
+        body = {"children": children, "check": check}
+        done = self._api.request("POST", "/threads/{}/merge", self.id, body=body, timeout=None)
+        return list(map(MergeResult, done["items"]))
 
     def pull_request(
         self,

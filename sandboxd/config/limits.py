@@ -28,6 +28,8 @@ class LimitsConfig(Section):
     """Largest JSON request."""
     upload: ByteSize = ByteSize(8 * 2**30)
     """Largest copy into a sandbox, and largest carried or saved work."""
+    checkpoint: ByteSize = ByteSize(2**30)
+    """Most that a workspace's uncommitted files may hold, and that one checkpoint may add. Past it, none is taken."""
     log: ByteSize = ByteSize(256 * 2**20)
     """Output kept for one thread; the cut is marked in its log."""
     requests_per_second: PositiveFloat = 1000

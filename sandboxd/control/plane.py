@@ -76,7 +76,7 @@ class Plane:
         self.gateway = gateway = Gateway(config, policy, catalog, workspaces)
         provision = ProvisionParts(config, store, trees, workspaces, gateway, vault, saves, runtime)
         connection = ConnectionParts(
-            config, store, trees, workspaces, gateway, catalog, signer, vault, space, library, tunnels
+            config, store, trees, workspaces, gateway, catalog, signer, vault, space, library, tunnels, saves
         )
         keeper_parts: KeeperParts = KeeperParts(
             config, store, trees, gateway, signer, runtimes, saves, provision, connection

@@ -37,6 +37,8 @@ _PATIENT_ENV = {"API_TIMEOUT_MS": str(2**31 - 1), "API_FORCE_IDLE_TIMEOUT": "0"}
 _RUNS_NOTHING = {"disableAllHooks": True, "disableSkillShellExecution": True}
 _SANDBOX_ENV = {
     "IS_SANDBOX": "1",
+    # Or the end of a turn would reach its transcript only after the checkpoint.
+    "CLAUDE_CODE_EAGER_FLUSH": "1",
     "DISABLE_AUTOUPDATER": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",

@@ -4,7 +4,16 @@ from functools import cache
 from typing import get_args, get_origin, get_type_hints
 
 from sandboxd.errors import Problem
-from sandboxd.rules.link_messages import CommandResult, ExecResult, HelloResult, StartResult, StatusResult, WarmResult
+from sandboxd.rules.link_messages import (
+    CheckpointResult,
+    CommandResult,
+    ExecResult,
+    HelloResult,
+    PiecesResult,
+    StartResult,
+    StatusResult,
+    WarmResult,
+)
 
 RESULTS: dict[str, type] = {
     "hello": HelloResult,
@@ -14,6 +23,9 @@ RESULTS: dict[str, type] = {
     "warm": WarmResult,
     "start": StartResult,
     "reaches": bool,
+    "checkpoint": CheckpointResult,
+    "pieces": PiecesResult,
+    "rewind": CheckpointResult,
 }
 _fields = cache(get_type_hints)
 

@@ -57,6 +57,9 @@ class Calls(TypedDict, total=False):
     warm: Callable[[m.WarmParams], Awaitable[m.WarmResult]]
     start: Callable[[m.StartParams], Awaitable[m.StartResult]]
     reaches: Callable[[m.ReachesParams], Awaitable[bool]]
+    checkpoint: Callable[[m.CheckpointParams], Awaitable[m.CheckpointResult]]
+    pieces: Callable[[m.PiecesParams], Awaitable[m.PiecesResult]]
+    rewind: Callable[[m.RewindParams], Awaitable[m.CheckpointResult]]
     events: Callable[[Unchecked], Awaitable[None]]
 
 
@@ -65,6 +68,7 @@ class Streams(TypedDict, total=False):
 
     process: Callable[[m.ProcessParams, Stream], Awaitable[None]]
     connect: Callable[[m.ConnectParams, Stream], Awaitable[None]]
+    piece: Callable[[m.PieceParams, Stream], Awaitable[None]]
     tunnel: Callable[[Unchecked, Stream], Awaitable[None]]
 
 
@@ -123,6 +127,12 @@ class Link:
     @overload
     async def call(self, method: Literal["reaches"], params: m.ReachesParams) -> bool: ...
     @overload
+    async def call(self, method: Literal["checkpoint"], params: m.CheckpointParams) -> m.CheckpointResult: ...
+    @overload
+    async def call(self, method: Literal["pieces"], params: m.PiecesParams) -> m.PiecesResult: ...
+    @overload
+    async def call(self, method: Literal["rewind"], params: m.RewindParams) -> m.CheckpointResult: ...
+    @overload
     async def call(self, method: Literal["events"], params: m.EventsParams) -> None: ...
     async def call(self, method: str, params: Mapping[str, object]) -> object:
         """Call the peer, and return its handler's result or raise its Problem.
@@ -145,6 +155,8 @@ class Link:
     async def open(self, kind: Literal["process"], params: m.ProcessParams) -> Stream: ...
     @overload
     async def open(self, kind: Literal["connect"], params: m.ConnectParams) -> Stream: ...
+    @overload
+    async def open(self, kind: Literal["piece"], params: m.PieceParams) -> Stream: ...
     @overload
     async def open(self, kind: Literal["tunnel"], params: m.TunnelParams) -> Stream: ...
     async def open(self, kind: str, params: Mapping[str, object]) -> Stream:

@@ -21,6 +21,8 @@ Count = Annotated[int, Bounds(ge=0, lt=2**31)]
 Seconds = Annotated[float, Bounds(ge=0, lt=1e10)]
 Word = Annotated[str, Bounds(pattern=r"^[^\x00-\x1f]{0,300}$")]
 Reason = Annotated[str, Bounds(pattern=r"^[a-z_]{1,40}$")]
+CHECKPOINT_ID = "[0-9a-f]{24}"
+CheckpointId = Annotated[str, Bounds(pattern=f"^({CHECKPOINT_ID}|none)$")]
 Ending = Literal["completed", "failed", "stopped"]
 Verdict = Literal["passed", "failed"]
 OutputStream = Literal["stdout", "stderr", "assistant", "thinking"]
@@ -69,6 +71,29 @@ class ThreadSpawned(Stamp):
     provider: str
     model: str | None
     title: str
+
+
+class ThreadForked(Stamp):
+    """It began with another thread's files and conversation: of the end of `from_turn`, or as they then were.
+
+    `story` is that conversation as text, for a harness that cannot resume it.
+    """
+
+    type: Literal["thread.forked"]
+    from_id: str
+    from_turn: int | None
+    story: str
+    message_id: NotRequired[str]
+
+
+class ThreadRewound(Stamp):
+    """Its files and conversation went back to the end of `to_turn`, or with null to before its last rewind."""
+
+    type: Literal["thread.rewound"]
+    id: str
+    to_turn: int | None
+    failure: str | None
+    message_id: NotRequired[str]
 
 
 class ThreadStopped(Stamp):
@@ -404,9 +429,16 @@ class SandboxProgress(Stamp):
 
 
 class SandboxRebuilt(_Posted):
-    """Its sandbox's volume was lost, so the sandbox starts again from its last save or from the beginning."""
+    """Its sandbox's volume was lost, so the sandbox starts again from its last checkpoint or save, or anew."""
 
     type: Literal["sandbox.rebuilt"]
+    message: str
+
+
+class CheckpointFailed(Stamp):
+    """A checkpoint could not be taken or stored. The turn is not affected."""
+
+    type: Literal["checkpoint.failed"]
     message: str
 
 
@@ -468,13 +500,17 @@ class StopFailed(Stamp):
 
 
 PostedEvent = (
-    MessageAccepted | Notice | ChildAsked | Failover | LimitWarning | SandboxRebuilt | SetupOutdated | ServiceFailed
+    ThreadForked
+    | ThreadRewound
+    | (MessageAccepted | Notice | ChildAsked | Failover | LimitWarning | SandboxRebuilt | SetupOutdated | ServiceFailed)
 )
 """The events that are also messages to their thread."""
 
 LogEvent = (
     ThreadCreated
     | ThreadSpawned
+    | ThreadForked
+    | ThreadRewound
     | ThreadStopped
     | ThreadArchived
     | MessageAccepted
@@ -509,6 +545,7 @@ LogEvent = (
     | SandboxStep
     | SandboxProgress
     | SandboxRebuilt
+    | CheckpointFailed
     | SetupOutdated
     | DevContainerLeftOut
     | ServiceFailed
@@ -575,6 +612,46 @@ class CheckEnded(TypedDict):
     duration: Seconds
 
 
+class ChangeSize(TypedDict):
+    """How many files differ, and how many lines were added and removed."""
+
+    files: Count
+    added: Count
+    removed: Count
+
+
+class CheckpointTaken(TypedDict):
+    """What an attempt found and left. `opening` is the conversation with which a thread's first turn began."""
+
+    type: Literal["checkpoint.taken"]
+    start: CheckpointId | None
+    opening: CheckpointId | None
+    files: CheckpointId | None
+    conversation: CheckpointId | None
+    beside: list[Word]
+    change: NotRequired[ChangeSize]
+
+
+class FilesChanged(TypedDict):
+    """The paths that an attempt changed, by which a search finds its thread."""
+
+    type: Literal["files.changed"]
+    paths: list[Word]
+
+
+class RewindDone(TypedDict):
+    """A rewind is over. It names the files and the conversation from before it and after it."""
+
+    type: Literal["rewind.done"]
+    id: Word
+    to_turn: Count | None
+    before: CheckpointId
+    said_before: CheckpointId | None
+    files: CheckpointId | None
+    conversation: CheckpointId | None
+    failure: str | None
+
+
 RunnerEvent = (
     Output
     | ToolStarted
@@ -585,7 +662,11 @@ RunnerEvent = (
     | HistoryMended
     | PermissionRequested
     | MessageConsumed
+    | CheckpointFailed
     | MessageSent
+    | CheckpointTaken
+    | FilesChanged
+    | RewindDone
     | UsageReported
     | ImageReturned
     | TurnEnded

@@ -173,6 +173,18 @@ class MessageText(TypedDict):
     urgency: NotRequired[Urgency]
 
 
+class CheckpointRules(TypedDict):
+    """How a sandbox's checkpoints are taken."""
+
+    bases: list[str]
+    """Commits whose history the server can get by itself."""
+    start: str | None
+    upstream: str | None
+    limit: int
+    measure: NotRequired[bool]
+    """Whether the turn's end waits for the size of the thread's change."""
+
+
 class CommandHead(TypedDict):
     id: int
     thread: str
@@ -184,6 +196,7 @@ class TurnCommand(CommandHead):
     attempt: int
     messages: Sequence[MessageText]
     spec: SpecFields
+    checkpoint: NotRequired[CheckpointRules]
     attachments: NotRequired[list[Attachment]]
     """Those of all the thread's messages so far, which a new volume lacks."""
     traceparent: NotRequired[str]
@@ -196,6 +209,7 @@ class CheckCommand(CommandHead):
     command: str
     seconds: float
     spec: SpecFields
+    checkpoint: NotRequired[CheckpointRules]
     traceparent: NotRequired[str]
 
 
@@ -239,6 +253,8 @@ class JobParams(TypedDict):
 class ExecParams(JobParams, total=False):
     stdin: str | None
     timeout: float | None
+    to_the_end: bool
+    """It goes on even if the link is lost."""
 
 
 class ExecResult(TypedDict):
@@ -253,6 +269,52 @@ class ProcessParams(JobParams, total=False):
     """Whether input follows on the stream."""
     tty: Sequence[int] | None
     """Rows and columns, to run it in a terminal."""
+
+
+# Checkpoints. A piece is what one state of the files, or of a conversation, adds to the one before it.
+
+
+class CheckpointParams(TypedDict, total=False):
+    rules: CheckpointRules
+    """Given, a checkpoint of the files is taken now."""
+
+
+class CheckpointResult(TypedDict):
+    files: NotRequired[str]
+    pending: list[str]
+    """The pieces that are not yet on the server."""
+
+
+class Piece(TypedDict):
+    id: str
+    parent: str
+    """Empty if it is whole."""
+    thread: str
+    """Whose conversation it is. Empty for files."""
+
+
+class PiecesParams(TypedDict):
+    done: list[str]
+    start_over: bool
+    """The server lacks what later pieces would build on."""
+
+
+class PiecesResult(TypedDict):
+    pieces: list[Piece]
+
+
+class PieceParams(TypedDict):
+    id: str
+
+
+class RewindParams(TypedDict):
+    id: str
+    thread: str
+    turn: int
+    to_turn: int | None
+    before: str
+    """The files that the server has seen, and could bring back."""
+    rules: CheckpointRules
 
 
 # The control plane's other calls and streams.

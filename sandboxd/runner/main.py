@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from sandboxd.link.session import Calls, Link, Streams
 from sandboxd.runner import home
+from sandboxd.runner.checkpoints.capture import Checkpoints
 from sandboxd.runner.context import Context
 from sandboxd.runner.disk import Disk
 from sandboxd.runner.guards import memory_limit
@@ -24,6 +25,8 @@ from sandboxd.runner.tunnels import Tunnels
 
 if TYPE_CHECKING:
     from sandboxd.rules.link_messages import (
+        CheckpointParams,
+        CheckpointResult,
         CommandParams,
         CommandResult,
         ExecParams,
@@ -31,10 +34,12 @@ if TYPE_CHECKING:
         HelloParams,
         HelloResult,
         NoParams,
+        RewindParams,
         StatusResult,
         WarmParams,
         WarmResult,
     )
+    from sandboxd.runner.checkpoints.rewind import Rewinder
     from sandboxd.runner.threads import Thread
     from sandboxd.runner.warm_harnesses import WarmHarnesses
 
@@ -56,8 +61,10 @@ class Runner:
         self._jobs = Jobs(context)
         self._start_command = StartCommand(context, self._jobs)
         self._disk = Disk(context)
+        self._checkpoints = Checkpoints(context)
         self._threads: dict[str, Thread] = {}
         self._results: dict[int, asyncio.Task[CommandResult]] = {}
+        self._resuming: asyncio.Task[None] | None = None  # a rewind that the last runner left unfinished
         self._sending: asyncio.Task[None] | None = None
         self._stopped = False  # a stop has left no thread that could use a warm harness
         self._used = False  # since the last `status`
@@ -73,15 +80,26 @@ class Runner:
 
         return WarmHarnesses(self._context)
 
+    @cached_property
+    def _rewinder(self) -> Rewinder:
+        from sandboxd.runner.checkpoints.rewind import Rewinder
+
+        return Rewinder(self._context, self._checkpoints, self._jobs)
+
     def serve(self, link: Link) -> None:
         async def hello(params: HelloParams) -> HelloResult:
-            return self._hello(link, params)
+            answer = self._hello(link, params)
+            if self._checkpoints.was_cut_off_in_rewind():
+                self._resuming = self._context.background(self._rewinder.resume())
+            return answer
 
         calls: Calls = {"hello": hello, "command": self._command, "exec": self._exec, "status": self._status}
         streams: Streams = {"process": self._jobs.process}
         if self._context.settings.isolated:
             calls["start"] = self._start_command.call
             streams["connect"] = self._context.tunnels.connect
+            streams["piece"] = self._checkpoints.outbox.send
+            calls |= {"checkpoint": self._checkpoint, "pieces": self._checkpoints.pieces, "rewind": self._rewind}
         link.serve({**calls, "warm": self._warm, "reaches": reaches}, streams)
 
     def _hello(self, link: Link, params: HelloParams) -> HelloResult:
@@ -128,7 +146,7 @@ class Runner:
         from sandboxd.runner.threads import Thread
 
         if (id := command["thread"]) not in self._threads:
-            self._threads[id] = Thread(self._context, self._warm_harnesses, id)
+            self._threads[id] = Thread(self._context, self._warm_harnesses, self._checkpoints, id)
             if len(self._threads) == 1:
                 watch = end_when_memory_is_short(self._context.system, self._threads.values(), self._warm_harnesses)
                 self._context.background(watch)
@@ -143,7 +161,21 @@ class Runner:
 
     async def _exec(self, params: ExecParams) -> ExecResult:
         self._used = True
-        return await self._jobs.exec(params)
+        if self._resuming:
+            await asyncio.wait([self._resuming])
+        running = self._jobs.exec(params)
+        return await (asyncio.shield(self._context.background(running)) if params.get("to_the_end") else running)
+
+    async def _checkpoint(self, params: CheckpointParams) -> CheckpointResult:
+        if "rules" not in params:
+            return {"pending": self._checkpoints.pending()}
+        return {"files": await self._checkpoints.files(params["rules"]), "pending": self._checkpoints.pending()}
+
+    async def _rewind(self, params: RewindParams) -> CheckpointResult:
+        self._used = True
+        rewinding = self._rewinder.rewind(params, self._threads.get(params["thread"]))
+        await asyncio.shield(self._context.background(rewinding))
+        return {"pending": self._checkpoints.pending()}
 
     async def _warm(self, params: WarmParams) -> WarmResult:
         if self._stopped:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from sandboxd.runner.system import System
 
 GRACE = 2.0  # seconds between SIGTERM and SIGKILL
 GIVE_UP = 10.0
+_NOT_OTHER_THREADS = 0x20000000 if sys.platform == "linux" else 0  # __WNOTHREAD
 
 
 class Child:
@@ -80,9 +82,9 @@ class Processes:
         return child
 
     def _reap(self) -> None:
-        """Reap every process that has ended, since PID 1 inherits every orphan."""
+        """Reap every process that has ended, since PID 1 inherits every orphan. Other threads wait for their own."""
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            while (ended := os.waitpid(-1, os.WNOHANG | _NOT_OTHER_THREADS))[0]:
                 self._ended(*ended)
 
     def _await(self, pid: int) -> None:

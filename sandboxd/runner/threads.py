@@ -11,6 +11,8 @@ from sandboxd.errors import Invalid, Problem
 from sandboxd.harnesses import Harness, Outcome, Spec
 from sandboxd.rules.event_types import CheckEnded
 from sandboxd.rules.link_messages import CheckCommand, CommandParams, CommandResult, MessageText, TurnCommand
+from sandboxd.runner.checkpoints.capture import Checkpoints
+from sandboxd.runner.checkpoints.turns import TurnCheckpoints
 from sandboxd.runner.context import Context
 from sandboxd.runner.harness_host import HarnessHost
 from sandboxd.runner.log.journal import Journal
@@ -31,11 +33,12 @@ async def _attempt(work: Awaitable[None], seconds: float) -> None:
 
 
 class Thread:
-    def __init__(self, context: Context, warm_harnesses: WarmHarnesses, id: str) -> None:
+    def __init__(self, context: Context, warm_harnesses: WarmHarnesses, checkpoints: Checkpoints, id: str) -> None:
         if not id.replace("-", "").replace("_", "").isalnum():
             raise Invalid("invalid_request", f"{id!r} is not a thread id.")
         self._context, self._warm_harnesses, self._id = context, warm_harnesses, id
         self._journal = Journal(context, id)
+        self._checkpoints = TurnCheckpoints(context, checkpoints, self._journal, id)
         self.host = HarnessHost(context, id)
         self._harness: Harness | None = None
         self._attachments: Attachments | None = None
@@ -101,12 +104,16 @@ class Thread:
         self._context.turns_running += 1
         try:
             try:
+                await self._checkpoints.begin(command)
                 outcome = await (self._converse(command) if command["op"] == "turn" else self._check(command))
             except Exception as error:
                 outcome = failure(error)
             if isinstance(outcome, Outcome):
                 child = self.host.child
                 outcome = causes.name(outcome, child.popen.returncode if child else None)
+            if not self._stopping:
+                self._journal.flush()
+                await self._checkpoints.end()
         finally:
             self._context.turns_running -= 1
             self.ended_at = time.monotonic()
@@ -193,10 +200,19 @@ class Thread:
             await self._close(POLITE)
             left = await self._context.processes.end([self.host.mark])
             self._journal.flush()
+            self._checkpoints.end_soon()
             self._context.background(self.retire())
             return left
         finally:
             self._stopping = False
+
+    async def end_harness(self) -> None:
+        """End an idle harness, so that the next turn reads its conversation from the files again."""
+        await self._checkpoints.ended()
+        await self._close(POLITE)
+        if self.host.child:
+            self.host.child.kill()
+            await self.host.child.wait()
 
     async def _close(self, seconds: float) -> None:
         if harness := self._harness:

@@ -15,6 +15,7 @@ from sandboxd.config.base import read_secret
 from sandboxd.control import retention
 from sandboxd.control.auth.identity import Authenticator
 from sandboxd.control.auth.keys import load_signer
+from sandboxd.control.checkpoints import thinning
 from sandboxd.control.environments import collecting
 from sandboxd.control.plane import Plane
 from sandboxd.control.projects import submodules
@@ -55,6 +56,7 @@ def _services(plane: Plane) -> list[Service]:
         partial(storage.keep_measuring, plane.space),
         partial(unmeasured_volumes.measure_near_quota, plane.config, plane.lender),
         partial(storage.keep_reclaiming_space, plane.space),
+        partial(thinning.keep_within_quotas, plane.saves),
         partial(saved_work.secure_older_saves, plane.saves),
         partial(submodules.adopt_all, plane.store, plane.workspaces),
         partial(retention.remove_leftovers, plane.store, plane.config.sandbox),

@@ -9,7 +9,7 @@ from sandboxd.store.tables.housekeeping import outbox
 from sandboxd.store.tables.sandboxes import sandboxes
 from sandboxd.store.tables.storage import log_sizes
 from sandboxd.store.tables.threads import events, messages, threads, turns
-from sandboxd.store.work import attachments, blobs, carried
+from sandboxd.store.work import attachments, blobs, carried, checkpoints
 
 _EVENTS_AT_ONCE = 2000
 
@@ -40,6 +40,7 @@ def remove_some_of_tree(tx: Tx, root_id: str) -> bool:
     for table in (turns, messages, outbox, log_sizes):
         tx.execute(table.delete().where(table.c.thread_id == thread_id))
     search.forget(tx, thread_id)
+    checkpoints.remove_thread(tx, thread_id)
     tx.execute(threads.delete().where(threads.c.id == thread_id))
     return True
 
@@ -62,6 +63,7 @@ def _remove_sandboxes(tx: Tx, which: ColumnElement[bool]) -> bool:
         blobs.remove(tx, row.saved, row.saved_homes, row.carry)
         storage.forget_volume(tx, row.id)
         carried.remove(tx, row.id)
+        checkpoints.remove_pieces(tx, row.id)
         tx.execute(sandboxes.delete().where(sandboxes.c.id == row.id))
     return bool(rows)
 

@@ -44,8 +44,9 @@ def holding(tx: Tx, terms: Collection[str]) -> ColumnElement[bool]:
     return exists().where(search_documents.c.thread_id == threads.c.id, *has_each)
 
 
-def document(tx: Tx, thread_id: str) -> Document:
-    row = tx.execute(search_documents.select().where(search_documents.c.thread_id == thread_id)).first()
+def document(tx: Tx, thread_id: str, *, lock: bool = False) -> Document:
+    query = search_documents.select().where(search_documents.c.thread_id == thread_id)
+    row = tx.execute(query.with_for_update() if lock else query).first()
     return Document(thread_id, row.seq, row.terms) if row else Document(thread_id)
 
 
@@ -56,12 +57,23 @@ def put(tx: Tx, new: Collection[Document]) -> None:
     for each in sorted(new, key=lambda each: each.thread_id):
         if each.thread_id in present:
             insert = tx.upsert(search_documents).values(vars(each))
-            further = {"seq": each.seq, "terms": each.terms}
+            further = {"seq": each.seq, "terms": _joined(each.terms, document(tx, each.thread_id, lock=True).terms)}
             behind = search_documents.c.seq < each.seq
             tx.execute(insert.on_conflict_do_update(index_elements=["thread_id"], set_=further, where=behind))
         # A locked row is being marked again, and waiting for it could deadlock with that thread's tree.
         read = select(unindexed.c.thread_id).where(unindexed.c.thread_id == each.thread_id, unindexed.c.seq <= each.seq)
         tx.execute(unindexed.delete().where(unindexed.c.thread_id.in_(read.with_for_update(skip_locked=True))))
+
+
+def _joined(terms: str, more: str) -> str:
+    """Terms only ever grow, and the changed files are added beside the reading of the log."""
+    return f" {' '.join(dict.fromkeys([*terms.split(), *more.split()]))} "
+
+
+def set_terms(tx: Tx, thread_id: str, terms: str) -> None:
+    """Replace the terms of a locked document, and leave alone how far its log has been read."""
+    insert = tx.upsert(search_documents).values(vars(Document(thread_id, 0, terms)))
+    tx.execute(insert.on_conflict_do_update(index_elements=["thread_id"], set_={"terms": terms}))
 
 
 def mark_unindexed(tx: Tx, seqs: dict[str, int]) -> None:

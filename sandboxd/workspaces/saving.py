@@ -26,6 +26,7 @@ if [ -d {_HOMES}/.home ]; then
   rm -rf {_HOMES}/.home
 fi
 """
+CHECKPOINTS = "/sandbox/checkpoints"
 _COMMAND = ("sandboxd", "sandbox", "snapshot")
 _LARGEST_ANSWER = 16 * 2**20
 _BEGIN = """
@@ -106,6 +107,13 @@ async def restore(link: Link, saved: AsyncIterable[bytes], *, self_contained: bo
     """
     tolerant = "export GIT_LFS_SKIP_DOWNLOAD_ERRORS=1\n" if self_contained else ""
     await _apply(link, saved, "unpack" if offline else "restore", tolerant)
+
+
+async def rename_own_branch(link: Link, branch: str) -> None:
+    """Gives a fork its own branch, in the place of the one of the sandbox that it came from."""
+    rename = 'git -c core.hooksPath=/dev/null branch -M "$1"'
+    script = f"case $(git symbolic-ref -q HEAD) in refs/heads/sandboxd/sb-*) {rename};; esac"
+    await link.call("exec", {"argv": ["sh", "-c", script, "rename", branch]})
 
 
 async def pack_homes(link: Link, into: Sink) -> None:

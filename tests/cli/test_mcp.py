@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 import sandboxd.client
 from tests.support.server import SANDBOXD
 
-TOOLS = {"spawn", "wait", "list", "output", "tell", "stop", "archive", "agents", "models"}
+TOOLS = {"spawn", "wait", "list", "output", "tell", "stop", "archive", "rewind", "fork", "merge", "agents", "models"}
 
 
 @asynccontextmanager

@@ -26,7 +26,7 @@ async def test_a_slow_command_holds_up_only_its_own_thread_and_no_stop(monkeypat
     store = AsyncMock()
     sender = CommandSender(Mock(store=store), Mock(), Mock(), Mock(), Mock(), Mock(call=call))
     commands = [("turn", "a"), ("steer", "a"), ("stop", "b"), ("turn", "c"), ("stop", "c")]
-    sender.send([turn_spec.StoredCommand(id, op, {}, thread) for id, (op, thread) in enumerate(commands)])
+    sender.send(Mock(), [turn_spec.StoredCommand(id, op, {}, thread) for id, (op, thread) in enumerate(commands)])
     assert sorted(await next_ids(2)) == [2, 4]
     host_answers.set()
     assert await next_ids(2) == [0, 1]

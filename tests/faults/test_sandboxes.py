@@ -49,16 +49,17 @@ def remove_volume(server, thread):
 def test_a_removed_volume_is_told_to_each_thread_and_to_an_agents_next_prompt(server, model):
     shell = server.run("true")
     agent = server.run("remember the word quince", provider="pi", sandbox_id=shell["sandbox_id"])
+    server.get(f"/threads/{agent['id']}/diff", turn=1)  # It waits until the checkpoint is stored.
     remove_volume(server, shell)
     assert server.exec(shell, "ls")["stdout"] == ""
     for thread in (shell, agent):
         (event,) = server.events(thread, "sandbox.rebuilt")
-        assert "from the beginning" in event["message"]
+        assert "from its last checkpoint" in event["message"]
     assert server.thread(agent)["turn"] == 1, "the news alone starts no turn"
     server.tell(agent, "which word?")
     assert server.wait(agent)["status"] == "completed"
-    told = model.wait("which word?").news
-    assert told.index("conversations are lost") < told.index("quince") < told.index("which word?")
+    told = model.wait("which word?").text
+    assert told.index("quince") < told.index("conversations are lost") < told.index("which word?")
     server.archive(agent)
     server.archive(shell)
 

@@ -49,6 +49,13 @@ class Stopped(One):
     may_still_run: list[dict[str, str]] = Field(description="Threads whose processes are not known to have ended.")
 
 
+class Merged(Result):
+    thread_id: str
+    status: str = Field(description="merged, unchanged, conflict or refused.")
+    files: list[str] = Field(description="Those that were merged, or that conflict.")
+    detail: str | None
+
+
 class Many(Result):
     threads: list[Summary]
     next_offset: int | None = Field(description="Where `list` goes on, if there are more.")

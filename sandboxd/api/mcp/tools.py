@@ -40,6 +40,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=results.Result)
 Ctx = Context[Any, Any]
 Id = Annotated[str, Field(description="A thread's id.", min_length=1)]
+Turn = Annotated[int, Field(description="Turns count from 1; 0 is the start.", ge=0)]
 
 
 class Tools:
@@ -195,6 +196,39 @@ class Tools:
         """Archive a thread and its descendants, and free their sandboxes. Their work is saved first."""
         return await self._answer(ctx, lambda me: _stopped(me.client.thread(id).archive()))
 
+    async def rewind(
+        self, ctx: Ctx, id: Id, turn: Turn, yes: Annotated[bool, Field(description="Also undo others' edits.")] = False
+    ) -> results.One:
+        """Take a thread's files and conversation back to the end of a turn."""
+
+        def work(me: Delegator) -> results.One:
+            thread = me.client.thread(id)
+            thread.rewind(turn, yes=yes)
+            return results.One(thread=results.Summary.of(thread.refresh()))
+
+        return await self._answer(ctx, work)
+
+    async def fork(
+        self,
+        ctx: Ctx,
+        id: Id,
+        prompt: str,
+        turn: Turn | None = None,
+        provider: str | None = None,
+        model: str | None = None,
+    ) -> results.One:
+        """Start a thread in a new sandbox with another's files and conversation, of now or of a turn's end."""
+
+        def work(me: Delegator) -> results.One:
+            thread = me.client.thread(id).fork(prompt, turn=turn, provider=provider, model=model)
+            return results.One(thread=results.Summary.of(thread))
+
+        return await self._answer(ctx, work)
+
+    async def merge(self, ctx: Ctx, id: Id) -> results.Merged:
+        """Merge a thread's work into the files of your checkout, uncommitted. A conflict changes nothing."""
+        return await self._answer(ctx, lambda me: results.Merged(**vars(me.merge(id))))
+
     async def agents(self, ctx: Ctx) -> results.Agents:
         """List the roles that `spawn` takes as `agent`."""
 
@@ -261,6 +295,6 @@ def build(delegator_of: Callable[[Ctx], Delegator]) -> MCPServer[Any]:
     tools = Tools(delegator_of)
     for reader in (tools.wait, tools.list, tools.output, tools.attachment, tools.agents, tools.models):
         server.add_tool(reader, annotations=ToolAnnotations(read_only_hint=True))
-    for writer in (tools.spawn, tools.tell, tools.stop, tools.archive):
+    for writer in (tools.spawn, tools.tell, tools.stop, tools.archive, tools.rewind, tools.fork, tools.merge):
         server.add_tool(writer)
     return server

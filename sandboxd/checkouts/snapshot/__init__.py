@@ -23,11 +23,14 @@ from typing import IO
 from sandboxd.errors import Invalid
 
 MANIFEST, PRIVATE, BASES = "manifest.json", "private.tar", "bases.json"
+LAYER, TIPS = "private.layer", "tips.json"
+"""Members of a checkpoint: what is new in `private.tar`, and all the objects that each part names."""
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 MARKS = ".git/sandboxd"
 """Where a sandbox's checkout notes what it holds."""
 START = "refs/sandboxd/start"
 """The carried work, in a checkout that began with some."""
-_MEMBER = re.compile(r"(manifest|bases)\.json|private\.tar|[0-9]{1,5}\.(pack|base)|[0-9a-f]{64}\.lfs")
+_MEMBER = re.compile(r"(manifest|bases|tips)\.json|private\.(tar|layer)|[0-9]{1,5}\.(pack|base)|[0-9a-f]{64}\.lfs")
 _LARGEST_MANIFEST = 16 * 2**20
 
 
@@ -100,6 +103,17 @@ def extract(source: IO[bytes], folder: str) -> list[Part]:
     except (tarfile.TarError, FileNotFoundError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise Invalid("bad_work", f"this is not a whole snapshot of a workspace ({error})") from None
     return parts
+
+
+def read_tips(folder: str, parts: int) -> list[list[str]]:
+    with open(os.path.join(folder, TIPS), "rb") as file:
+        try:
+            tips: list[list[str]] = json.loads(file.read(_LARGEST_MANIFEST))
+            if len(tips) == parts and all(re.fullmatch("[0-9a-f]{40}", sha) for part in tips for sha in part):
+                return tips
+        except (ValueError, TypeError):
+            pass
+    raise Invalid("bad_work", "a checkpoint is damaged (an id is malformed)")
 
 
 def pack_of(folder: str, number: int) -> str:

@@ -90,28 +90,31 @@ def apply(root: str, source: IO[bytes], *, carry: bool, offline: bool = False) -
 
     If `offline`, no submodule is cloned: each comes from its base.
     """
-    top = Git(root)
-    if carry and top.commit(START):
+    if carry and Git(root).commit(START):
         return
     with tempfile.TemporaryDirectory() as folder:
-        parts = extract(source, folder)
-        if not parts[0].repository:
-            git = top.inner("") or plain_folder(root, folder)
-            take_objects(git, folder, 0, parts[0], own=not carry)
-            git.run("read-tree", "--reset", "-u", parts[0].files)
-        paths = {os.path.join(root, part.path) for part in parts}
-        repositories: dict[int, Git] = {}
-        for number, part in enumerate(parts):
-            if part.repository:
-                git = repositories[number] = _repository(top, part.path)
-                take_objects(git, folder, number, part, own=not carry)
-                if not carry:
-                    _close_submodules(git, paths)
-                _apply(git, part, carry and not part.path)
-                if not offline:
-                    _open_submodules(git, None if carry else paths)
-        if not carry:
-            _restore_private(root, folder, repositories)
+        apply_extracted(root, folder, extract(source, folder), carry=carry, offline=offline)
+
+
+def apply_extracted(root: str, folder: str, parts: list[Part], *, carry: bool, offline: bool) -> None:
+    top = Git(root)
+    if not parts[0].repository:
+        git = top.inner("") or plain_folder(root, folder)
+        take_objects(git, folder, 0, parts[0], own=not carry)
+        git.run("read-tree", "--reset", "-u", parts[0].files)
+    paths = {os.path.join(root, part.path) for part in parts}
+    repositories: dict[int, Git] = {}
+    for number, part in enumerate(parts):
+        if part.repository:
+            git = repositories[number] = _repository(top, part.path)
+            take_objects(git, folder, number, part, own=not carry)
+            if not carry:
+                _close_submodules(git, paths)
+            _apply(git, part, carry and not part.path)
+            if not offline:
+                _open_submodules(git, None if carry else paths)
+    if not carry:
+        _restore_private(root, folder, repositories)
     _mark(root, "files", parts[0].files)
     if start := parts[0].files if carry else parts[0].start:
         top.ask("update-ref", START, start)

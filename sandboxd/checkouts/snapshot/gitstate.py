@@ -86,6 +86,22 @@ def _has_unpushed(path: str) -> bool:
     return unpushed or any(map(_has_unpushed, _repositories(os.path.join(path, "modules"))))
 
 
+def remove(git: Git) -> None:
+    """Deletes the reflogs, and all trace of a merge or rebase under way."""
+    folder = git.run("rev-parse", "--absolute-git-dir")
+    for name in (name for pattern in (*_REFLOGS, *_UNDER_WAY) for name in glob.glob(pattern, root_dir=folder)):
+        path = os.path.join(folder, name)
+        (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.remove)(path)
+
+
+def remove_locks(git: Git) -> None:
+    """Deletes the lock files that a killed git has left."""
+    folder = git.run("rev-parse", "--absolute-git-dir")
+    for pattern in ("*.lock", "refs/**/*.lock"):
+        for name in glob.glob(pattern, root_dir=folder, recursive=True):
+            os.remove(os.path.join(folder, name))
+
+
 def put_back(git: Git, parked: str) -> None:
     """Moves what `capture` found from the folder `parked` into the repository."""
     if os.path.exists(index := os.path.join(parked, _CONFLICTED)):

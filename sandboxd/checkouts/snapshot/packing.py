@@ -7,7 +7,7 @@ import re
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import IO
@@ -32,12 +32,12 @@ def pack(
 ) -> None:
     """HEAD and the uncommitted files, less the history of `bases`. `everything` adds all that a restore needs."""
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=output, mode="w|", bufsize=2**18) as archive:
-        packer, git = _Packer(archive, scratch, everything), Git(root).inner("")
+        packer, git = Packer(archive, scratch, everything), Git(root).inner("")
         whole = git and git.ask("for-each-ref", "refs/heads") is not None
         # Without a remote to complete it, a shallow clone's history cannot stand on its own.
         if git and whole and (bases or git.run("rev-parse", "--is-shallow-repository") == "false"):
             packer.add(git, "", git.present(bases))
-            packer.parts[0].start = _start(git, start, upstream)
+            packer.parts[0].start = start_of(git, start, upstream)
             packer.private += [".git/config", ".git/info/exclude", f"{MARKS}/damaged"]
         else:
             packer.add(plain_folder(root, scratch), "", [], repository=False)
@@ -53,15 +53,30 @@ def pack(
                 for name, path in packer.parked.items():
                     private.add(path, name)
             archive.add(os.path.join(scratch, PRIVATE), PRIVATE)
-        manifest, entry = json.dumps(list(map(asdict, packer.parts))).encode(), tarfile.TarInfo(MANIFEST)
-        entry.size = len(manifest)
-        archive.addfile(entry, io.BytesIO(manifest))
+        add_manifest(archive, packer.parts)
+
+
+def add_text(archive: tarfile.TarFile, name: str, text: str) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.size = len(data := text.encode())
+    archive.addfile(entry, io.BytesIO(data))
+
+
+def add_manifest(archive: tarfile.TarFile, parts: list[Part]) -> None:
+    """Adds the last member, without which a snapshot counts as cut."""
+    add_text(archive, MANIFEST, json.dumps(list(map(asdict, parts))))
 
 
 def plain_folder(root: str, scratch: str) -> Git:
     """Git for a folder that has no repository, and is to get none."""
     Git(scratch).run("init", "-q", "--template=", "plain")
     return Git(root, GIT_DIR=os.path.join(scratch, "plain/.git"), GIT_WORK_TREE=root)
+
+
+def look_into(git: Git, repositories: list[str]) -> None:
+    """Makes git see the files of nested repositories. It looks into a folder of which it tracks a file."""
+    entries = (f"100644 {_EMPTY_BLOB}\t{path}.sandboxd-none" for path in repositories)
+    git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
 
 
 def stage_all(git: Git) -> list[str]:
@@ -76,16 +91,15 @@ def stage_all(git: Git) -> list[str]:
         for path in git.lines("ls-files", "-z", "-o", "--exclude-standard")
         if path[-1] == "/" and path not in nested
     ]:
-        for path in found:  # git looks into a folder of which it tracks a file
-            git.run("update-index", "--add", "--replace", "--cacheinfo", "100644", _EMPTY_BLOB, f"{path}.sandboxd-none")
+        look_into(git, found)
         nested += found
     git.run("add", "-A")
     if left_out:
-        git.run("update-index", "-z", "--index-info", stdin=left_out, end="\0")
+        git.run("update-index", "-z", "--index-info", stdin=left_out)
     return nested
 
 
-def _start(git: Git, start: str | None, upstream: str | None) -> str | None:
+def start_of(git: Git, start: str | None, upstream: str | None) -> str | None:
     """The commit from which the thread's changes are counted.
 
     Commits that the thread merged in from its starting branch are not its changes.
@@ -97,16 +111,48 @@ def _start(git: Git, start: str | None, upstream: str | None) -> str | None:
     return carried or start
 
 
-class _Packer:
-    def __init__(self, archive: tarfile.TarFile, scratch: str, everything: bool) -> None:
+def describe(checkout: Git, path: str, staged: str | None, files: str) -> Part:
+    """A repository's part, given the trees of its index and of its files."""
+    head = checkout.commit("HEAD")
+    tree, _, date = (
+        checkout.run("log", "-1", "--no-show-signature", "--format=%T %ct", head) if head else ""
+    ).partition(" ")
+    # The same changes always make the same commit, so a second pull finds nothing new.
+    stamp = f"@{date or 0} +0000"
+    git = checkout.using(GIT_AUTHOR_DATE=stamp, GIT_COMMITTER_DATE=stamp)
+    if git.ask("var", "GIT_COMMITTER_IDENT") is None:
+        names = {"NAME": "sandboxd", "EMAIL": "sandboxd@localhost"}
+        git = git.using(**{f"GIT_{who}_{key}": names[key] for who in ("AUTHOR", "COMMITTER") for key in names})
+
+    def commit(new_tree: str, message: str) -> str:
+        if head and new_tree == tree:
+            return head
+        return git.run("commit-tree", "--no-gpg-sign", "-m", message, *(["-p", head] if head else []), new_tree)
+
+    branch = git.ask("symbolic-ref", "-q", "HEAD")
+    return Part(path, commit(files, "Uncommitted changes"), head, staged and commit(staged, "Staged changes"), branch)
+
+
+class Packer:
+    def __init__(
+        self,
+        archive: tarfile.TarFile,
+        scratch: str,
+        everything: bool,
+        known: Mapping[str, list[str]] | None = None,
+        known_lfs: Collection[str] = (),
+    ) -> None:
+        """What is `known` is left out: the `tips` of each path in an earlier snapshot, and its LFS objects."""
         self._archive, self._scratch, self._everything = archive, scratch, everything
+        self._known, self._known_lfs = known or {}, set(known_lfs)
+        self.tips: list[list[str]] = []
+        """The objects that each part names."""
         self.parts: list[Part] = []
         self.private: list[str] = []
         self.parked: dict[str, str] = {}
         """More private files: where each is now, by its name in the archive."""
 
     def add(self, checkout: Git, path: str, bases: list[str], *, repository: bool = True) -> None:
-        name = f"{len(self.parts)}.pack"
         objects = tempfile.mkdtemp(dir=self._scratch)
         os.mkdir(os.path.join(objects, "info"))
         with open(os.path.join(objects, "info/alternates"), "wb") as alternates:
@@ -116,17 +162,32 @@ class _Packer:
         git = self._with_own_index(git)
         part, nested = self._uncommitted(git, path)
         part.repository = repository
+        if self._everything:
+            self.private += [f"{os.path.join(path, folder)}.git" for folder in nested_repositories(git, nested)]
+            self.private += [os.path.join(path, name) for name in (*empty_folders(git), *converted(git))]
+        self.add_part(checkout, git, part, bases)
+        for folder in git.submodules():
+            if inner := git.inner(folder):
+                self.add(inner, os.path.join(path, folder), self.bases_of_submodule(git, folder, inner, bases))
+
+    def bases_of_submodule(self, git: Git, folder: str, inner: Git, bases: list[str]) -> list[str]:
+        # A restore may not reach the remote of a submodule that the thread added.
+        added = self._everything and not any(git.ask("ls-tree", sha, "--", folder) for sha in bases)
+        alone = added and inner.run("rev-parse", "--is-shallow-repository") == "false"
+        return [] if alone else inner.lines("rev-parse", "--remotes")
+
+    def add_part(self, checkout: Git, git: Git, part: Part, bases: list[str]) -> None:
+        """Adds a part's refs and objects. `checkout` has the index as it is, and `git` sees the part's commits."""
+        name = f"{len(self.parts)}.pack"
         self.parts.append(part)
         if self._everything:
             self._add_refs(git, part)
-            self.private += [f"{os.path.join(path, folder)}.git" for folder in _nested(git, nested)]
-            self.private += [os.path.join(path, name) for name in (*_empty_folders(git), *_converted(git))]
         carried = git.commit(START)
         tips = {part.files, part.index or part.files, carried or part.files, *part.refs.values()}
         tips |= {sha for sha, _ in part.stash}
         revisions = [*tips, *(f"^{sha}" for sha in bases)]
         part.new = bool(git.lines("rev-list", "-1", "--stdin", stdin=revisions))
-        if self._everything and repository:
+        if self._everything and part.repository:
             state = gitstate.capture(checkout, tempfile.mkdtemp(dir=self._scratch))
             parked = f"{gitstate.PARKED}/{len(self.parts) - 1}"
             self.parked |= {f"{parked}/{name}": file for name, file in state.files.items()}
@@ -135,16 +196,14 @@ class _Packer:
         walked = set(git.lines("rev-list", "--boundary", "--stdin", stdin=revisions))
         part.needs = sorted({sha[1:] for sha in walked if sha[0] == "-"} | set(_commits(git, tips)) - walked)
 
-        with open(os.path.join(objects, name), "wb") as file:
-            git.run("pack-objects", "--revs", "--stdout", "-q", "--delta-base-offset", stdin=revisions, stdout=file)
-        self._archive.add(os.path.join(objects, name), name)
+        self.tips.append(sorted(tips))
+        known = self._known.get(part.path, [])
+        had = git.present([*known, *(f"{sha}^{{tree}}" for sha in known)]) if known else []
+        with open(path := os.path.join(self._scratch, name), "wb") as file:
+            wanted = [*revisions, *(f"^{sha}" for sha in had)]
+            git.run("pack-objects", "--revs", "--stdout", "-q", "--delta-base-offset", stdin=wanted, stdout=file)
+        self._archive.add(path, name)
         self._add_lfs(git, part, revisions)
-        for folder in git.submodules():
-            if inner := git.inner(folder):
-                # A restore may not reach the remote of a submodule that the thread added.
-                added = self._everything and not any(git.ask("ls-tree", sha, "--", folder) for sha in bases)
-                alone = added and inner.run("rev-parse", "--is-shallow-repository") == "false"
-                self.add(inner, os.path.join(path, folder), [] if alone else inner.lines("rev-parse", "--remotes"))
 
     def _with_own_index(self, checkout: Git) -> Git:
         index = os.path.join(tempfile.mkdtemp(dir=self._scratch), "index")
@@ -155,38 +214,16 @@ class _Packer:
             os.remove(index)
             git.ask("read-tree", "HEAD")
         if self._everything:
-            _uncover(git)
+            uncover(git)
         return git
 
-    def _uncommitted(self, checkout: Git, path: str) -> tuple[Part, list[str]]:
-        head = checkout.commit("HEAD")
-        tree, _, date = (
-            checkout.run("log", "-1", "--no-show-signature", "--format=%T %ct", head) if head else ""
-        ).partition(" ")
-        # The same changes always make the same commit, so a second pull finds nothing new.
-        stamp = f"@{date or 0} +0000"
-        git = checkout.using(GIT_AUTHOR_DATE=stamp, GIT_COMMITTER_DATE=stamp)
-        if git.ask("var", "GIT_COMMITTER_IDENT") is None:
-            names = {"NAME": "sandboxd", "EMAIL": "sandboxd@localhost"}
-            git = git.using(**{f"GIT_{who}_{key}": names[key] for who in ("AUTHOR", "COMMITTER") for key in names})
-
-        def commit(new_tree: str, message: str) -> str:
-            if head and new_tree == tree:
-                return head
-            return git.run("commit-tree", "--no-gpg-sign", "-m", message, *(["-p", head] if head else []), new_tree)
-
+    def _uncommitted(self, git: Git, path: str) -> tuple[Part, list[str]]:
         staged = git.ask("write-tree")  # there is none in the middle of a conflict
         nested = stage_all(git)
-        files = commit(git.run("write-tree"), "Uncommitted changes")
-        branch = git.ask("symbolic-ref", "-q", "HEAD")
-        return Part(path, files, head, staged and commit(staged, "Staged changes"), branch), nested
+        return describe(git, path, staged, git.run("write-tree")), nested
 
     def _add_refs(self, git: Git, part: Part) -> None:
-        given: set[str] = set()
-        with suppress(FileNotFoundError, NotADirectoryError), open(os.path.join(git.root, MARKS, "refs"), "rb") as file:
-            given = set(os.fsdecode(file.read()).split("\n"))
-        listed = git.lines("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/notes")
-        part.refs = {line[41:]: line[:40] for line in listed if line not in given}
+        part.refs = own_refs(git)
         if git.commit("refs/stash"):
             part.stash = [line.split(" ", 1) for line in git.lines("log", "-g", "--format=%H %gs", "refs/stash", "--")]
         worktrees = [line[9:] for line in git.lines("worktree", "list", "--porcelain") if line.startswith("worktree ")]
@@ -207,11 +244,21 @@ class _Packer:
             with suppress(FileNotFoundError), open(git.lfs_object(oid), "rb") as file:
                 entry = tarfile.TarInfo(f"{oid}.lfs")
                 entry.size = os.fstat(file.fileno()).st_size
-                self._archive.addfile(entry, file)
+                if oid not in self._known_lfs:
+                    self._archive.addfile(entry, file)
                 part.lfs.append(oid)
 
 
-def _uncover(git: Git) -> None:
+def own_refs(git: Git) -> dict[str, str]:
+    """The branches, tags and notes, less those that are as the remote gave them."""
+    given: set[str] = set()
+    with suppress(FileNotFoundError, NotADirectoryError), open(os.path.join(git.root, MARKS, "refs"), "rb") as file:
+        given = set(os.fsdecode(file.read()).split("\n"))
+    listed = git.lines("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/notes")
+    return {line[41:]: line[:40] for line in listed if line not in given}
+
+
+def uncover(git: Git) -> None:
     """Makes the index see the files that it would pass over."""
     flagged = [line[2:] for line in git.lines("ls-files", "-z", "-v") if line[0] in "hsS"]
     if paths := [path for path in flagged if os.path.lexists(os.path.join(git.root, path))]:
@@ -227,7 +274,7 @@ def _commits(git: Git, tips: set[str]) -> list[str]:
     return git.present(f"{sha}^{{commit}}" for sha in tips)
 
 
-def _nested(git: Git, untracked: list[str]) -> list[str]:
+def nested_repositories(git: Git, untracked: list[str]) -> list[str]:
     """Folders with a repository of their own that is no submodule, also where the outer one tracks their files."""
     folders = {folder.rstrip("/") for folder in untracked}
     for path in git.lines("ls-files", "-z"):
@@ -236,16 +283,16 @@ def _nested(git: Git, untracked: list[str]) -> list[str]:
     return [f"{folder}/" for folder in sorted(folders) if os.path.isdir(os.path.join(git.root, folder, ".git"))]
 
 
-def _empty_folders(git: Git) -> Iterator[str]:
+def empty_folders(git: Git) -> Iterator[str]:
     """The folders with no file at any depth, which no tree can hold. The index has all other files by now."""
     for folder in git.lines("ls-files", "-z", "-o", "--directory", "--exclude-standard"):
         if folder[-1] == "/" and not any(files for _, _, files in os.walk(os.path.join(git.root, folder))):
             yield folder
 
 
-def _converted(git: Git) -> Iterator[str]:
+def converted(git: Git, only: Sequence[str] = ()) -> Iterator[str]:
     """Files whose line endings a checkout would not give back, since `.gitattributes` has git convert them."""
-    for entry in git.lines("ls-files", "-z", "--eol"):
+    for entry in git.lines("ls-files", "-z", "--eol", "--", *only):
         facts, _, path = entry.partition("\t")
         stored, found, *attributes = facts.split()
         checked_out = "w/crlf" if "eol=crlf" in attributes else "w/lf"

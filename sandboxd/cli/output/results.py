@@ -28,6 +28,7 @@ NEEDS_ATTENTION = (
     "setup.outdated",
     "service.failed",
     "sandbox.rebuilt",
+    "checkpoint.failed",
     "sandbox.progress",
 )
 PROGRESS = ("check.started", "sandbox.step", "thread.spawned", "notice", "tool.started", "model.call")

@@ -49,6 +49,8 @@ _LINES = {
     "service.failed": "{message}",
     "sandbox.progress": "{message}",
     "sandbox.rebuilt": "{message}",
+    "checkpoint.failed": "{message}",
+    "thread.forked": "forked from {from_id}",
     "thread.stopped": "stopped",
     "thread.archived": "archived",
 }
@@ -66,6 +68,9 @@ def describe(record: Event, thread_id: str) -> str | None:
     if event["type"] == "mcp.call":
         call = terminal.line(f"MCP {event['server']} {event['tool'] or 'tools/list'}")
         return f"{call}: {terminal.line(event['detail'] or event['failure'])}" if event["failure"] else call
+    if event["type"] == "thread.rewound":
+        place = "before the last rewind" if event["to_turn"] is None else f"the end of turn {event['to_turn']}"
+        return terminal.line(f"a rewind failed: {event['failure']}" if event["failure"] else f"rewound to {place}")
     if event["type"] == "model.call":
         return f"{event['model']}: {event['failure']}" if event.get("failure") else None
     if event["type"] == "harness.configured":

@@ -165,6 +165,12 @@ const BLOCKS = new Map(
     "sandbox.rebuilt": (block) => warning("Files were lost", block.message),
     "service.failed": (block) => warning(`${block.service} failed`, block.message),
     "devcontainer.left_out": (block) => warning("Parts of devcontainer.json are left out", block.message),
+    "checkpoint.failed": (block) => warning("No checkpoint", block.message),
+    "thread.forked": (block) => line("alert", `Forked from ${block.from_id}`),
+    "thread.rewound": ({ to_turn, failure }) =>
+      failure
+        ? warning("A rewind failed", failure, "bad")
+        : line("alert", `Rewound to ${to_turn === null ? "before the last rewind" : `the end of turn ${to_turn}`}`),
     "setup.outdated": (block) => warning("Some packages are not installed", block.message),
     "history.mended": (block) => warning("The conversation was changed", block.message),
     "harness.configured": ({ loaded, skipped }) =>

@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 
 from sandboxd.control.auth.signing import Signer
+from sandboxd.control.checkpoints import recording
 from sandboxd.control.links import turn_spec
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.threads.agent_library import AgentLibrary
@@ -47,12 +48,13 @@ class CommandSender:
             turn_spec.load(tx, row.id, row.op, row.thread_id, row.body) for row in waiting if row.id not in self._sent
         ]
 
-    def send(self, commands: list[turn_spec.StoredCommand]) -> None:
+    def send(self, sandbox: Sandbox, commands: list[turn_spec.StoredCommand]) -> None:
         """Queue commands for the runner.
 
         Building one's parameters may wait for a git host. That holds up only its own thread's later commands, and never
         a stop.
         """
+        self._sandbox = sandbox  # A spare gets its source only when it is claimed.
         for command in commands:
             self._sent.add(command.id)
             line = self._lines.setdefault(command.thread_id, [])
@@ -68,7 +70,10 @@ class CommandSender:
 
     async def _build_params(self, command: turn_spec.StoredCommand) -> CommandParams | Problem | None:
         try:
-            return await turn_spec.params_of(self._signer, self._library, command)
+            params = await turn_spec.params_of(self._signer, self._library, command)
+            if params and self._sandbox.kind == "cloud" and (params["op"] == "turn" or params["op"] == "check"):
+                params["checkpoint"] = recording.rules_for(self._library.config.limits, self._sandbox, command.thread)
+            return params
         except Problem as problem:
             return problem
         except Exception:

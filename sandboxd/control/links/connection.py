@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from sandboxd.control.checkpoints.collecting import Collector
 from sandboxd.control.checks import schemas
 from sandboxd.control.links import ingest
 from sandboxd.control.links.commands import CommandSender
@@ -40,6 +41,7 @@ class Connection:
         """`committing` is shared by the sandbox's links, since a batch from a dead one may still be on its way in."""
         self.link = link
         self.commands = CommandSender(parts.trees, parts.gateway, parts.signer, parts.library, sandbox, link)
+        self.checkpoints = Collector(parts.saves, parts.space, parts.trees, sandbox.id, link)
         self.version = ""
         self.greeted_as: Sandbox | None = None
         self._parts, self._sandbox, self._committing = parts, sandbox, committing
@@ -80,6 +82,8 @@ class Connection:
             sandbox = await self._parts.store.write(
                 lifecycle.record_runner, self._parts.trees, sandbox, hello["boot"], hello["spool"]
             )
+        if sandbox.kind == "cloud" and not self._greeted.is_set():
+            self._tasks.start(self.checkpoints.run())
         self._greeted.set()
         if project and self._following is None:
             self._following = self._tasks.start(self._follow_variables(project.id))
@@ -109,6 +113,7 @@ class Connection:
 
     async def is_busy(self) -> bool:
         """Whether anything runs in the sandbox. Its keeper waits for this, so a runner cannot take long over it."""
+        await self.checkpoints.flush()
         with suppress(TimeoutError, Malformed):
             async with asyncio.timeout(_STATUS_SECONDS):
                 return (await self._status())["busy"]

@@ -9,6 +9,7 @@ from sandboxd.control.links.api_tunnels import ApiTunnels
 from sandboxd.control.spend.space import StorageSpace
 from sandboxd.control.threads.agent_library import AgentLibrary
 from sandboxd.control.trees import Trees
+from sandboxd.control.work.work_storage import WorkStorage
 from sandboxd.gateway.server import Gateway
 from sandboxd.models.catalog import Catalog
 from sandboxd.store.base import Store
@@ -28,3 +29,4 @@ class ConnectionParts:
     space: StorageSpace
     library: AgentLibrary
     tunnels: ApiTunnels
+    saves: WorkStorage

@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_args
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from sandboxd.control.checkpoints import recording
 from sandboxd.control.checks.schemas import Attempt
 from sandboxd.control.event_schema import for_pydantic, type_name
 from sandboxd.control.sandboxes.lifecycle import lock_as_keeper
@@ -110,6 +111,12 @@ def _apply(
                 checking.check_ended(tree, thread, event | {"output": _encodable(event["output"]) or ""})
         case "tool.image":
             attachments.keep_tool_image(tree, thread, event, report["at"], turn)
+        case "checkpoint.taken":
+            recording.taken(tree, thread, turn, event)
+        case "files.changed":
+            recording.changed(tree, thread, event)
+        case "rewind.done":
+            recording.rewound(tree, thread, event | {"failure": _encodable(event["failure"])}, size)
         case "model.call":
             if thread.where == "local":  # Elsewhere the gateway counts.
                 call = _self_reported(catalog, event)

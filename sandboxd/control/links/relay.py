@@ -9,7 +9,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from sandboxd.control.auth.signing import Signer
 from sandboxd.control.links import relay_access
 from sandboxd.errors import Forbidden, Problem
-from sandboxd.link.session import Link, Streams
+from sandboxd.link.session import Calls, Link, Streams
 from sandboxd.link.stream import Stream
 from sandboxd.rules.link_messages import ConnectParams, ProcessParams
 from sandboxd.rules.sandboxes.sandbox import Sandbox
@@ -82,7 +82,14 @@ async def lend(held: Link, borrower: Link, loan: relay_access.Loan) -> None:
         streams["process"] = process
     if "connect" in loan.streams:
         streams["connect"] = port
-    borrower.serve({"exec": lambda params: held.call("exec", params)} if "exec" in loan.calls else {}, streams)
+    calls: Calls = {}
+    if "exec" in loan.calls:
+        calls["exec"] = lambda params: held.call("exec", params)
+    if "checkpoint" in loan.calls:
+        calls["checkpoint"] = lambda params: held.call("checkpoint", params)
+    if "rewind" in loan.calls:
+        calls["rewind"] = lambda params: held.call("rewind", params)
+    borrower.serve(calls, streams)
     try:
         await race(held.wait_closed(), borrower.wait_closed())
     finally:

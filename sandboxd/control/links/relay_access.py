@@ -88,7 +88,7 @@ def authorize(tx: Tx, borrower: Borrower, sandbox_id: str) -> Loan:
         return Loan(("exec",), () if sandbox.kind == "host" else ("process", "connect"))
     if not _reads_workspace(tx, who, sandbox):
         raise Forbidden("forbidden", f"{who.name} may not read the files of sandbox {sandbox.id}")
-    return Loan(("exec",), ("process",))
+    return Loan(("exec", "checkpoint", "rewind"), ("process",))
 
 
 def _reads_workspace(tx: Tx, who: Principal, sandbox: Sandbox) -> bool:

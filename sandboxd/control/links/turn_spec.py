@@ -19,13 +19,13 @@ from sandboxd.rules.ids import span_id
 from sandboxd.rules.link_messages import CommandBody, CommandHead, CommandOp, CommandParams, MessageText, SpecFields
 from sandboxd.rules.sandboxes import services
 from sandboxd.rules.sandboxes.sandbox import Project
-from sandboxd.rules.trees import attempts, checking, prompts
+from sandboxd.rules.trees import attempts, checking, history, prompts
 from sandboxd.rules.trees.thread import Thread
 from sandboxd.store import events, projects, sandboxes, threads
 from sandboxd.store.base import Tx
-from sandboxd.store.work import attachments
+from sandboxd.store.work import attachments, checkpoints
 
-_RETOLD = ("failover", "sandbox.rebuilt")
+_RETOLD = ("failover", "sandbox.rebuilt", "thread.forked", "thread.rewound")
 """After these, a harness does not know the thread so far."""
 
 
@@ -103,12 +103,19 @@ def _message(event: LogEvent, text: str, all_files: list[Attachment], beside: It
 
 
 def _text(tx: Tx, thread: Thread, event: LogEvent, beside: list[int]) -> str:
-    history = (earlier for earlier in events.read(tx, thread.id, before=event["seq"]) if earlier["seq"] not in beside)
+    def so_far() -> list[LogEvent]:
+        held = history.remembered(events.read(tx, thread.id, before=event["seq"] + 1))
+        return [earlier for earlier in held if earlier["seq"] not in beside or earlier["type"] == "thread.forked"]
+
     match event["type"]:
+        case "thread.forked" | "thread.rewound":
+            return prompts.retold(so_far())
         case "failover":
-            return prompts.handover(history)
+            return prompts.handover(so_far())
         case "sandbox.rebuilt":
-            return prompts.rebuilt(event["message"], history)
+            latest = checkpoints.latest(tx, thread.id)
+            resumes = latest and latest.conversation and checkpoints.piece(tx, latest.sandbox_id, latest.conversation)
+            return prompts.rebuilt(event["message"], [] if resumes and "checkpoint" in event["message"] else so_far())
         case "message" | "notice" | "question" | "limit.warning" | "setup.outdated" | "service.failed":
             return event["text"]
     raise AssertionError(f"a {event['type']} event is not a message")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 
+from sandboxd.control.checkpoints import recovery
 from sandboxd.control.environments.choosing import Choice
 from sandboxd.control.links import turn_spec
 from sandboxd.control.links.connection import Connection
@@ -188,7 +189,8 @@ class Keeper:
         """Prepare the sandbox and send it commands, until the link ends or the sandbox is to sleep or go."""
         link = connection.link
         await self._runtime.require_isolation(self.sandbox.id, link)
-        _, project = await connection.greet(self.sandbox)
+        greeted, project = await connection.greet(self.sandbox)
+        await recovery.recover(self._parts.saves, greeted)
 
         def look(tx: Tx) -> tuple[Sandbox, list[turn_spec.StoredCommand]]:
             return self._current(tx), connection.commands.unsent(tx)
@@ -198,7 +200,7 @@ class Keeper:
             while not link.closed:
                 self.sandbox, commands = await self._store.read(look)
                 sandbox = self.sandbox
-                connection.commands.send(commands)
+                connection.commands.send(sandbox, commands)
                 if sandbox.state == "sleeping":
                     return None
                 if sandbox.removal:
@@ -235,6 +237,7 @@ class Keeper:
     async def _save(self, connection: Connection) -> None:
         if sandbox_states.holds_work(self.sandbox):
             await connection.commands.drain(30)
+            await connection.checkpoints.flush()
             outdated = self.sandbox.state == "ready" and connection.version != bundle.version()
             if outdated and await self._store.write(lifecycle.start_sleeping, self.sandbox):
                 return  # An older runner saves less. It wakes at once with a new one.

@@ -17,7 +17,7 @@ from sandboxd.rules.trees.tree import Tree
 from sandboxd.store import hub, sandboxes, threads
 from sandboxd.store.base import Store, Tx
 from sandboxd.store.trees import lock as lock_tree
-from sandboxd.store.work import blobs
+from sandboxd.store.work import blobs, checkpoints
 
 REMOVAL_SECONDS = 50
 LOST = "the sandbox stopped under this turn; its files are kept, and the next message starts it again"
@@ -94,7 +94,10 @@ def record_runner(tx: Tx, trees: Trees, kept: Sandbox, boot: str, spool: str) ->
         sandboxes.drop_commands(tx, sandbox.id)
     for root_id in roots if volume_lost else ():
         with trees.locked(tx, root_id) as tree:
-            lose_volume(tree, sandbox.id, saved=sandbox.saved is not None)
+            if checkpoints.can_rebuild(tx, sandbox):
+                lose_volume(tree, sandbox.id, "its last checkpoint")
+            else:
+                lose_volume(tree, sandbox.id, "its last save" if sandbox.saved else "the beginning")
     return sandbox
 
 
@@ -157,6 +160,8 @@ def fall_asleep(tx: Tx, trees: Trees, kept: Sandbox) -> None:
 
 def finish_removal(tx: Tx, trees: Trees, kept: Sandbox) -> None:
     _end_container(tx, trees, kept, sandbox_states.finish_removal)
+    if kept.removal == "discard":
+        checkpoints.remove_pieces(tx, kept.id)
 
 
 def _end_container(tx: Tx, trees: Trees, kept: Sandbox, transition: Callable[[Sandbox], None]) -> None:
@@ -195,6 +200,7 @@ def record_saved(tx: Tx, kept: Sandbox, work: str, homes: str | None) -> None:
         for blob_id in filter(None, (work, homes)):
             blobs.keep(tx, blob_id, sandbox.user)
         sandbox_states.record_saved(sandbox, work, homes)
+        checkpoints.supersede(tx, sandbox.id)
 
 
 async def wait_for_removal(store: Store, sandbox_id: str) -> Sandbox:

@@ -47,7 +47,12 @@ def _identity(given: requests.GitIdentity | None) -> GitIdentity:
 
 
 async def plan(
-    parts: SpawnParts, request: NewSandbox, project: Project | None, parent: Thread | None, carries: storage.Carries
+    parts: SpawnParts,
+    request: NewSandbox,
+    project: Project | None,
+    parent: Thread | None,
+    carries: storage.Carries,
+    given: start_point.StartPoint | None = None,
 ) -> FreshSandbox:
     """Check the image and find the start point of a new sandbox, before anything is made."""
     image = spares.image_of(parts.config.sandbox, project)
@@ -55,9 +60,13 @@ async def plan(
     git = _identity(request.git)
     if not git and parent and parent.sandbox_id:
         git = (await parts.store.read(sandboxes.get, parent.sandbox_id)).git
+
+    async def find() -> start_point.StartPoint:
+        return given or await start_point.origin(parts.workspaces, parts.lender, request, project, parent, carries)
+
     # Neither goes on, perhaps packing work, once the other has refused the spawn.
     async with (
-        background(start_point.origin(parts.workspaces, parts.lender, request, project, parent, carries)) as finding,
+        background(find()) as finding,
         background(asyncio.sleep(0, "") if from_file else parts.runtime.check(image)) as checking,
     ):
         image_id, origin = await asyncio.gather(checking, finding)
@@ -69,7 +78,9 @@ async def plan(
             image = spares.image_of(parts.config.sandbox, project)
             image_id = await parts.runtime.check(image, anonymous=project.repository_names(image))
     git = git or _identity(origin.git)
-    restricted = bool((parent and parent.restricted) or (origin.source and origin.source.restricted))
+    restricted = origin.restricted or bool(
+        (parent and parent.restricted) or (origin.source and origin.source.restricted)
+    )
     return FreshSandbox(
         project, image, spares.key(parts.config, image_id, project), origin, git, parts.config, restricted
     )
@@ -93,14 +104,15 @@ def provide(
     if limit := capacity.limit_held_by(fleet, [sandboxes.get(tx, id) for id in ancestors], user, project_id):
         message = f"this thread's own ancestors hold all the sandboxes that it may have ({limit.name})"
         raise Conflict("sandbox_limit", f"{message}; use --where shared")
-    if fresh.origin.carry:
-        blobs.keep(tx, fresh.origin.carry, user)
+    for blob_id in filter(None, (fresh.origin.carry, fresh.origin.saved, fresh.origin.saved_homes)):
+        blobs.keep(tx, blob_id, user)
     if fresh.project and time.time() - (fresh.project.used_at or 0) > 60:
         projects.mark_used(tx, fresh.project.id, time.time())
 
     def furnish(sandbox: Sandbox) -> Sandbox:
         sandbox.created_at, sandbox.standalone, sandbox.restricted = time.time(), standalone, fresh.restricted
         sandbox.git, sandbox.carry = fresh.git, fresh.origin.carry
+        sandbox.saved, sandbox.saved_homes = fresh.origin.saved, fresh.origin.saved_homes
         if source:
             sandbox.source, sandbox.branch = source, f"sandboxd/{sandbox.id}"
         return sandbox
@@ -108,7 +120,7 @@ def provide(
     # A spare has had the secrets, so a restricted sandbox is always new.
     if now and not fresh.restricted and (spare := _find_spare(tx, fleet, fresh.spare_key, user, project_id)):
         with sandboxes.changing(tx, spare):
-            sandbox_states.claim(spare, user, as_it_is=not source and not fresh.git)
+            sandbox_states.claim(spare, user, as_it_is=not (source or fresh.git or fresh.origin.saved))
             return furnish(spare)
     sandbox = Sandbox(new_id("sb"), 0, user, project_id, image=fresh.image, state="pending" if now else "asleep")
     sandboxes.add(tx, furnish(sandbox))

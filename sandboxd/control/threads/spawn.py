@@ -26,6 +26,7 @@ from sandboxd.rules.trees.thread import EXTERNAL, SHELL, PoolEntry, Thread, Wher
 from sandboxd.rules.trees.tree import Tree
 from sandboxd.store import idempotency, projects, sandboxes, settings, threads
 from sandboxd.store.base import Tx
+from sandboxd.store.trees import StoredTree
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,27 @@ class Prepared:
     """Adds the thread under a parent, and perhaps to a best-of. Returns its id, or an earlier thread's and "reused"."""
 
 
+@dataclass(frozen=True)
+class Inherited:
+    """What a fork has from the thread that it comes from."""
+
+    thread_id: str
+    start: start_point.StartPoint
+    adopt: Callable[[StoredTree, Thread], None]
+    """Is called once the thread has joined its tree, before its first message."""
+
+
 async def spawn(
     parts: SpawnParts,
     who: Principal,
     request: Spawn,
     key: idempotency.Key | None = None,
     traceparent: str | None = None,
+    inherited: Inherited | None = None,
 ) -> tuple[Thread, bool]:
     """Start a thread. Returns it, and whether it is an earlier one that has the request's slug or key."""
     async with storage.Carries(parts.space, who.user, request.carry) as carries:
-        ready = await prepare(parts, who, request, key, traceparent, carries)
+        ready = await prepare(parts, who, request, key, traceparent, carries, inherited=inherited)
         if not isinstance(ready, Prepared):
             return ready
         return await commit_once(parts, key, lambda tx: ready.commit(tx, ready.parent, None))
@@ -79,6 +91,7 @@ async def prepare(
     traceparent: str | None,
     carries: storage.Carries,
     fresh: placement.FreshSandbox | None = None,
+    inherited: Inherited | None = None,
 ) -> Prepared | tuple[Thread, bool]:
     """Check a request, or find the thread that already answers it. `fresh` is its sandbox, if that is planned."""
     access.require_worker(who, "start threads")
@@ -113,7 +126,7 @@ async def prepare(
     if request.attachments and not ((request.prompt or contract) and destination.where):
         raise Invalid("attachment", "attachments go with a first message; give a prompt, and a provider that runs one")
     incoming = await attachments.receive(parts.space, request.attachments)
-    thread_id = new_id("th")
+    thread_id = inherited.thread_id if inherited else new_id("th")
     schema = None if request.answer_schema is None else await schemas.accept(request.answer_schema)
     if (schema or request.check) and destination.where is None:
         raise Invalid("external", "an external thread has no turns, so it takes no check and no schema")
@@ -130,8 +143,8 @@ async def prepare(
     if request.carry is True and parent and not fresh:  # Refuse before its work is packed, which may take minutes.
         await parts.trees.change(parent.root_id, lambda tree: admitted(tree.tx, tree, tree.live(parent.id)))
     if destination.where == "fresh" and not fresh:
-        fresh = await placement.plan(parts, request, project, parent, carries)
-    source = fresh.origin.source if fresh and choice.entries[0]["provider"] != SHELL else None
+        fresh = await placement.plan(parts, request, project, parent, carries, inherited.start if inherited else None)
+    source = fresh.origin.source if fresh and not inherited and choice.entries[0]["provider"] != SHELL else None
     text = prompts.first_message(request.prompt, contract, source.introduction() if source else "")
 
     def commit(tx: Tx, parent: Thread | None, best_of: str | None) -> list[str]:
@@ -159,6 +172,8 @@ async def prepare(
                 elif destination.sandbox and sandboxes.get(tx, destination.sandbox.id, lock=True).is_being_deleted:
                     raise Conflict("sandbox_removed", f"sandbox {destination.sandbox.id} is being removed")
                 spawning.join(tree, thread, above)
+                if inherited:
+                    inherited.adopt(tree, thread)
                 if text and thread.provider != EXTERNAL:
                     incoming.tell(tree, thread, text, above if who.thread else None)
             if request.wait and who.thread:

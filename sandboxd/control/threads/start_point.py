@@ -32,6 +32,10 @@ class StartPoint:
     """An unclaimed blob of the sandbox's user."""
     git: GitIdentity | None = None
     """Who commits in a local parent's checkout."""
+    saved: str | None = None
+    saved_homes: str | None = None
+    """For a fork: unclaimed blobs of the files and the conversation."""
+    restricted: bool = False
 
 
 class _Checkout(Request):

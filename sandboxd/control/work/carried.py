@@ -37,6 +37,22 @@ async def remember(store: Store, workspaces: Workspaces, sandbox_id: str, source
     await store.write(record)
 
 
+def inherit(tx: Tx, origin_id: str, fork_id: str) -> None:
+    """Has a fork, which may be in another tree, hold back all that the sandbox which it came from does."""
+    if (held := holds(tx, origin_id)) is None:
+        rows.record(tx, CarriedRow(fork_id, None, True, None))
+    elif each := [hold.carried for hold in sorted(held.each, key=lambda hold: not hold.received)]:
+        paths = {path for one in each for path in one.files}
+        joined = Carried(
+            head=each[0].head,
+            files={path: [blob for one in each for blob in one.files.get(path, ())] for path in sorted(paths)},
+            blobs=sorted({blob for one in each for blob in one.blobs}),
+            lfs=sorted({oid for one in each for oid in one.lfs}),
+            samples=[sample for one in each for sample in one.samples],
+        )
+        rows.record(tx, CarriedRow(fork_id, None, bool(held.personal.each), asdict(joined), sorted(held.approved)))
+
+
 def holds(tx: Tx, sandbox_id: str) -> Holds | None:
     """What the sandbox may not publish unasked. None if it is older than the record, and has yet to be read.
 

@@ -69,6 +69,8 @@ async def apply(saves: WorkStorage, link: Link, sandbox: Sandbox) -> None:
     lacking = await saving.lacking(link, bases.parts)
     work = with_bases(saves, sandbox, sandbox.saved, lacking)
     await saving.restore(link, work, self_contained=bases.complete)
+    if sandbox.branch and not sandbox.used:
+        await saving.rename_own_branch(link, sandbox.branch)
     if sandbox.saved_homes:
         homes = await sealed_homes.opened(saves.vault, sandbox, blobs.read(saves.store, sandbox.saved_homes))
         if homes:

@@ -20,6 +20,7 @@ from sandboxd.errors import Conflict, Problem
 from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.store import projects, threads
+from sandboxd.store.base import Tx
 from sandboxd.store.work import blobs, git_objects
 from sandboxd.store.work.git_objects import Bases
 from sandboxd.workspaces import GitGrant
@@ -72,15 +73,34 @@ async def durable_copy(saves: WorkStorage, link: Link, sandbox: Sandbox) -> Asyn
 async def secure(saves: WorkStorage, sandbox: Sandbox, snapshot_id: str, link: Link | None = None) -> str | None:
     """Stores what a snapshot builds on, and proves the two whole. Returns what is missing, if anything is."""
     await saves.store.write(git_objects.pin, _store_id(sandbox), snapshot_id)
-    saves.room.require(await saves.store.read(blobs.size_of, snapshot_id))
     with saves.room.named():
         async with temporary(saves.workspaces.git) as folder:
-            stream = _Blocking(blobs.read(saves.store, snapshot_id), asyncio.get_running_loop())
-            parts = await asyncio.to_thread(snapshot.extract, io.BufferedReader(stream), str(folder))
+            parts = await extract(saves, snapshot_id, folder)
             securing = _Securing(saves, sandbox, link)
             bases = await securing.run(parts, folder)
     await saves.store.write(git_objects.record_bases, snapshot_id, bases)
     return "; ".join(securing.gaps) or None
+
+
+async def secure_bases(saves: WorkStorage, sandbox: Sandbox, blob_id: str, parts: Sequence[Part], link: Link) -> None:
+    """Stores what a piece of a checkpoint builds on, as far as that can be had."""
+    await saves.store.write(git_objects.pin, _store_id(sandbox), blob_id)
+    with saves.room.named():
+        bases = await _Securing(saves, sandbox, link).run(parts, None)
+    await saves.store.write(git_objects.record_bases, blob_id, bases)
+
+
+def share_bases(tx: Tx, sandbox: Sandbox, blob_id: str, bases: Bases) -> None:
+    """Records that a blob builds on bases which another of the sandbox's blobs has secured."""
+    if bases.checkouts or any(base.commits or base.lfs for base in bases.parts):
+        git_objects.pin(tx, _store_id(sandbox), blob_id)
+        git_objects.record_bases(tx, blob_id, bases)
+
+
+async def extract(saves: WorkStorage, blob_id: str, folder: Path) -> list[Part]:
+    saves.room.require(await saves.store.read(blobs.size_of, blob_id))
+    stream = _Blocking(blobs.read(saves.store, blob_id), asyncio.get_running_loop())
+    return await asyncio.to_thread(snapshot.extract, io.BufferedReader(stream), str(folder))
 
 
 async def secure_older_saves(saves: WorkStorage) -> None:
@@ -118,14 +138,15 @@ class _Securing:
         self._shallow: dict[str, list[str]] = {}
         self._submodules: dict[str, str] | None = None
 
-    async def run(self, parts: Sequence[Part], folder: Path) -> Bases:
+    async def run(self, parts: Sequence[Part], folder: Path | None) -> Bases:
+        """`folder` has the parts' packs, unless they are not whole by themselves."""
         bases = Bases()
         source = self._source
         for commit in dict.fromkeys(filter(None, (source.trunk, source.base, source.commit) if source else ())):
             if checkout := await self._checkout("", commit):
                 bases.checkouts[commit] = checkout
         for number, part in enumerate(parts):
-            bases.parts.append(await self._part(part, Path(snapshot.pack_of(str(folder), number))))
+            bases.parts.append(await self._part(part, folder and Path(snapshot.pack_of(str(folder), number))))
         if self._remotes.silent and not self.link:  # An LFS file may be there only.
             self.gaps.append("a remote does not answer")
         bases.complete = not self.gaps
@@ -163,18 +184,19 @@ class _Securing:
                 found += await self._checkout(posixpath.join(path, folder), pinned)
         return found
 
-    async def _part(self, part: Part, pack: Path) -> Base:
+    async def _part(self, part: Part, pack: Path | None) -> Base:
         base, place = await self._base(part.path, part.needs), part.path or "the workspace"
         if not await self._store.add_commits(base, self._supplies):
             self.gaps.append(f"the history that {place} builds on ({min(part.needs)[:12]}) is nowhere whole")
             return Base(part.path)
         files: dict[str, tuple[str, int]] = {}
         async with self._store.view(base.shallow) as objects:
-            await objects.adopt(pack)
-            if not await objects.is_whole(tips_of(part), part.needs):
-                self.gaps.append(f"the repository of {place} lacks some of its objects")
-                return base
-            for commit in await objects.present(tips_of(part)):
+            if pack:
+                await objects.adopt(pack)
+                if not await objects.is_whole(tips_of(part), part.needs):
+                    self.gaps.append(f"the repository of {place} lacks some of its objects")
+                    return base
+            for commit in await objects.present(tips_of(part) if pack else part.needs):
                 files |= (await objects.contents(commit)).lfs
         own = set(part.lfs)
         base.lfs = await self._store.add_lfs(part.path, {o: files[o] for o in files.keys() - own}, self._supplies)

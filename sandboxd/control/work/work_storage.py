@@ -1,9 +1,10 @@
 """Where a sandbox's work is saved to and restored from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sandboxd.config.limits import LimitsConfig
 from sandboxd.control.auth.vault import Vault
+from sandboxd.control.work.diff_cache import DiffCache
 from sandboxd.control.work.object_store import ObjectStores
 from sandboxd.store.backends.disk_space import Room
 from sandboxd.store.base import Store
@@ -18,3 +19,4 @@ class WorkStorage:
     room: Room
     objects: ObjectStores
     vault: Vault
+    diffs: DiffCache = field(default_factory=DiffCache)

@@ -136,20 +136,27 @@ def first_message(prompt: str | None, contract: str | Mapping[str, str | None] |
 
 def handover(history: Iterable[LogEvent]) -> str:
     """What a pool's next entry is told of the thread so far; empty if nothing has happened."""
-    story = _story(history)
-    return story and (
+    told = story(history)
+    return told and (
         "[sandboxd] The model that had this thread failed, and you take over in the same folder. Its edits are still "
-        f"there. Finish the work, and do not repeat what is done. The thread so far:\n\n{story}"
+        f"there. Finish the work, and do not repeat what is done. The thread so far:\n\n{told}"
     )
 
 
 def rebuilt(loss: str, history: Iterable[LogEvent]) -> str:
     """The warning for an agent whose files and conversation are gone, with the thread so far from its log."""
     warning = f"[sandboxd] Warning: {loss}. Check the files before you rely on earlier work."
-    return f"{warning} The thread so far:\n\n{story}" if (story := _story(history)) else warning
+    return f"{warning} The thread so far:\n\n{told}" if (told := story(history)) else warning
 
 
-def _story(history: Iterable[LogEvent]) -> str:
+def retold(history: Iterable[LogEvent]) -> str:
+    """What an agent is told after a fork or a rewind, if its harness cannot resume the conversation."""
+    told = story(history)
+    return told and f"[sandboxd] You go on from this conversation, and the files are as it left them:\n\n{told}"
+
+
+def story(history: Iterable[LogEvent]) -> str:
+    """A conversation as text."""
     steps: list[str] = []
     speaking = False
     unanswered = 0
@@ -159,6 +166,8 @@ def _story(history: Iterable[LogEvent]) -> str:
             unanswered += len(steps[-1]) + 2
         elif event["type"] == "output" and event["stream"] == "assistant":
             steps.append((steps.pop() if speaking else "You wrote:\n") + event["text"])
+        elif event["type"] == "thread.forked" and event["story"]:
+            steps.append(event["story"])
         elif event["type"] == "tool.started":
             steps.append(f"You called {event['name']}: {json.dumps(event.get('input'))[:_STEP_CHARACTERS]}")
         elif event["type"] == "tool.finished":

@@ -3,6 +3,8 @@
 The candidates of a best-of share theirs: see `best_of.py`.
 """
 
+from typing import Literal
+
 from sandboxd.rules.event_types import Ending, Notice, TurnSettled
 from sandboxd.rules.trees import prompts
 from sandboxd.rules.trees.thread import Message, Thread, Turn
@@ -133,9 +135,10 @@ def lose_sandbox(tree: Tree, sandbox_id: str, reason: str, detail: str) -> None:
             settle(tree, thread, "failed", reason, detail)
 
 
-def lose_volume(tree: Tree, sandbox_id: str, *, saved: bool) -> None:
+def lose_volume(
+    tree: Tree, sandbox_id: str, start: Literal["its last checkpoint", "its last save", "the beginning"]
+) -> None:
     """Warn each thread of a sandbox that its volume is gone. An agent also hears it with its next prompt."""
-    start = "its last save" if saved else "the beginning"
     message = f"the sandbox's volume is gone, so it starts again from {start}; later files and conversations are lost"
     for thread in tree.threads.values():
         if thread.sandbox_id == sandbox_id:

@@ -190,7 +190,7 @@ class Thread(ModelSettings, Permissions, Progress, CurrentTurn, Checks, LogPosit
         return self.provider not in (SHELL, EXTERNAL)
 
 
-MessageKind = Literal["message", "answer", "notice", "comparison", "question", "warning", "handover"]
+MessageKind = Literal["message", "answer", "notice", "comparison", "question", "warning", "retelling", "handover"]
 MessageState = Literal["waiting", "kept", "opening", "steering", "sent", "unread"]
 
 
@@ -217,7 +217,7 @@ class Message:
     @property
     def wakes(self) -> bool:
         """Whether it is reason enough for a turn."""
-        return self.kind != "warning" and self.state != "kept"
+        return self.kind not in ("warning", "retelling") and self.state != "kept"
 
     @property
     def is_with_server(self) -> bool:

@@ -45,6 +45,11 @@ class Journal:
                 self._sent.write_text(f"{self.turn} {self.attempt}")
         self._add(secrets.clean(event))
 
+    def write_for(self, event: RunnerEvent, turn: int, attempt: int) -> None:
+        """Write an event about an attempt that may no longer be the present one."""
+        report = Report(thread=self._thread, turn=turn, attempt=attempt, type=event["type"], at=time.time())
+        self._context.spool.add(cast(SpooledEvent, {**event, **report}))
+
     def flush(self) -> None:
         self._output(self._masker.flush(self._context.environment.secrets))
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from sandboxd.checkouts.snapshot import EMPTY_TREE as EMPTY_TREE
 from sandboxd.workspaces.git import Git, lines
 
 NO_FILE = "0" * 40
-EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _POINTER = re.compile(r"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
 _LARGEST_POINTER = 1024
 _RAW = ("-r", "-z", "--raw", "--no-renames")

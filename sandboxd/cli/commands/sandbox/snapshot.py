@@ -13,7 +13,7 @@ from sandboxd.errors import Invalid
 
 
 def arguments(parser: ArgumentParser) -> None:
-    actions = ["describe", "standing", "pack", "commit", "carry", "restore", "unpack", "lacking"]
+    actions = ["describe", "standing", "pack", "commit", "carry", "restore", "unpack", "rewind", "lacking"]
     actions += ["before-setup", "after-setup"]
     parser.add_argument("action", choices=actions)
 
@@ -27,6 +27,10 @@ def run(args: Namespace) -> None:
     if args.action in ("carry", "restore", "unpack"):
         applying.apply(os.getcwd(), sys.stdin.buffer, carry=args.action == "carry", offline=args.action == "unpack")
         return
+    if args.action == "rewind":
+        from sandboxd.checkouts.checkpoints.rewinding import rewind
+
+        return rewind(os.getcwd(), sys.stdin.buffer)
     given = json.load(sys.stdin)
     if args.action == "lacking":
         print(json.dumps(list(map(vars, applying.lacking(os.getcwd(), [Base(**base) for base in given["bases"]])))))

@@ -6,6 +6,7 @@ Whatever else a pull request would publish is listed on standard error.
 Example:
   sandboxd thread diff 7f3a
   sandboxd thread diff 7f3a --stat
+  sandboxd thread diff 7f3a --turn 3
 """
 
 import sys
@@ -20,6 +21,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="a thread's id, or the start of one")
     parser.add_argument("--stat", action="store_true", help="only the files, with their counts of lines")
     part = parser.add_mutually_exclusive_group()
+    part.add_argument("--turn", type=int, metavar="N", help="show only what this turn changed")
     for name, text in (
         ("carried", "the work that it began with"),
         ("commits", "each commit that a push would publish"),
@@ -29,10 +31,10 @@ def arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     client, piped = connect(), not (args.json or args.stat or sys.stdout.isatty())
-    diff = client.get("/threads/{}/diff", args.id, stat=args.stat or piped, part=args.part)
+    diff = client.get("/threads/{}/diff", args.id, stat=args.stat or piped, part=args.part, turn=args.turn)
     carried = diff.get("carried") or {"commits": [], "files": [], "uncommitted": []}
     if piped:
-        with client.open("GET", "/threads/{}/patch", args.id, query={"part": args.part}) as patch:
+        with client.open("GET", "/threads/{}/patch", args.id, query={"part": args.part, "turn": args.turn}) as patch:
             while chunk := patch.read(2**18):
                 sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
@@ -42,6 +44,8 @@ def run(args: Namespace) -> None:
         terminal.show(args, diff, text or "No changes.")
     if diff["truncated"]:
         terminal.note("The diff is cut here. Write it to a file to get all of it.")
+    if diff.get("beside"):
+        terminal.note(f"{', '.join(diff['beside'])} worked in the folder meanwhile, so some edits may be theirs.")
     if diff["submodules"]:
         terminal.note(f"There are also changes inside {', '.join(diff['submodules'])}; `thread pull` brings them.")
     if not args.json:

@@ -1,0 +1,72 @@
+"""Puts a snapshot in the place of what a workspace holds. After an interruption it can simply be run again."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from typing import IO
+
+from sandboxd.checkouts.git import Git
+from sandboxd.checkouts.snapshot import Part, applying, extract, gitstate, packing
+from sandboxd.errors import Problem
+
+
+def rewind(root: str, source: IO[bytes]) -> None:
+    """Make the files and the git state those of the snapshot. A file that either state ignores is left alone."""
+    with tempfile.TemporaryDirectory() as folder:
+        parts = extract(source, folder)
+        if not parts[0].repository:
+            _remove(os.path.join(root, ".git"))
+        for number, part in enumerate(parts):
+            if (git := Git(root).inner(part.path)) or not part.path:
+                _clear(git or packing.plain_folder(root, tempfile.mkdtemp(dir=folder)), folder, number, part)
+        applying.apply_extracted(root, folder, parts, carry=False, offline=True)
+
+
+def _clear(git: Git, folder: str, number: int, part: Part) -> None:
+    """Give a repository the part's files, and take away all that applying the part would not replace."""
+    applying.take_objects(git, folder, number, part, own=True)
+    gitstate.remove_locks(git)
+    packing.uncover(git)
+    submodules = git.submodules()
+    nested = packing.nested_repositories(git, packing.stage_all(git))
+    wanted = set(git.lines("ls-tree", "-r", "-z", "--name-only", part.files))
+    later = set(git.lines("ls-files", "-z")) - wanted
+    git.run("update-index", "--force-remove", "-z", "--stdin", stdin=later)
+    for path in nested:
+        _remove(os.path.join(git.root, path, ".git"))
+    for path in later:
+        if os.path.basename(path) in (".gitignore", ".gitattributes") or path in submodules:
+            _remove(os.path.join(git.root, path))
+    git.run("read-tree", "--reset", "-u", part.files)
+
+    # Only now do the earlier ignore rules hold.
+    real = os.path.realpath(git.root)
+    later = {path for path in later if _is_own_file(real, path)}
+    with suppress(Problem):  # It fails if none is ignored.
+        later -= set(git.lines("check-ignore", "--no-index", "-z", "--stdin", stdin=later))
+    for path in later:
+        _remove(os.path.join(real, path))
+    for path in list(packing.empty_folders(git)):
+        _remove(os.path.join(real, path.rstrip("/")))
+
+    gitstate.remove(git)
+    git.run("stash", "clear")
+    made = packing.own_refs(git).keys() - part.refs.keys()
+    git.run("update-ref", "--no-deref", "--stdin", stdin=(f"delete {name}" for name in made))
+
+
+def _is_own_file(root: str, name: str) -> bool:
+    """False if a folder of the snapshot has taken the path, or one of its links now leads it elsewhere."""
+    path = os.path.join(root, name)
+    if os.path.realpath(os.path.dirname(path)) != os.path.dirname(path):
+        return False
+    return os.path.islink(path) or not os.path.isdir(path)
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.remove(path)

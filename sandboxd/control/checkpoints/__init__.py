@@ -1,0 +1,1 @@
+"""Checkpoints: storing them, and the diffs, forks, rewinds and recoveries that read them."""
