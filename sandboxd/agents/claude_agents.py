@@ -14,7 +14,7 @@ def within(bundled: Declared, theirs: Declared) -> Declared:
         limit, asked = bundled.get(name), theirs.get(name)
         if isinstance(limit, tuple) and name in theirs:
             kept = tuple(each for each in limit if not isinstance(asked, tuple) or each in asked)
-            fields[name] = kept  # type: ignore[literal-required]
+            fields[name] = kept
     if bundled.get("read_only"):
         fields["read_only"] = True
     return fields

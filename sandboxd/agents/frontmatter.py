@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import cast
 
 import yaml
 
@@ -66,7 +65,7 @@ def _compose(source: str) -> yaml.Node | None:
     a value is masked by as many letters, so that nothing moves.
     """
     try:
-        return cast(yaml.Node | None, yaml.compose(source, yaml.BaseLoader))
+        return yaml.compose(source, yaml.BaseLoader)
     except yaml.MarkedYAMLError:
         loose = {found.start("value"): found["value"].rstrip() for found in _LOOSE.finditer(source)}
     masked = source.replace("\t", " ")
@@ -81,7 +80,7 @@ def _compose(source: str) -> yaml.Node | None:
 
 def _entries(source: str, first_line: int, once: Collection[str]) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     try:
-        root = _compose(source)
+        root = _compose(source.replace("\xa0", " "))  # Text that is pasted from a page has no-break spaces.
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         hint = "write each field as `name: value`, and indent the further lines of a long value"

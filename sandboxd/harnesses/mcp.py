@@ -54,7 +54,7 @@ def for_codex(servers: Servers, env: Mapping[str, str]) -> Json:
     """Codex's `mcp_servers`. It gives a server only the variables that are listed, so all of `env` is."""
     entries: Json = {}
     for name, server in servers.items():
-        entry = _address(server) | {"startup_timeout_sec": START_SECONDS, "tool_timeout_sec": CALL_SECONDS}
+        entry: Json = _address(server) | {"startup_timeout_sec": START_SECONDS, "tool_timeout_sec": CALL_SECONDS}
         if "url" in server:
             entry["http_headers"] = entry.pop("headers")
         else:

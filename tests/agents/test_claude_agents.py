@@ -9,7 +9,7 @@ from sandboxd.agents import Roster
 from sandboxd.errors import Problem
 from sandboxd.scripted import PNG, Run, Say, script
 from tests.agents.test_definitions import layer
-from tests.harnesses.test_repository_config import git, put, skill
+from tests.harnesses.test_repository_config import git, hooks, put, skill
 
 ALL = ("read", "search", "shell", "edit")
 
@@ -38,7 +38,7 @@ def file(fields, name="audit", body="Audit."):
     ],
 )
 def test_a_file_reads_as_in_claude_code(scope, fields, expected, note):
-    for text in (file(fields), "\ufeff" + file(fields).replace("\n", "\r\n")):
+    for text in (file(fields), "\ufeff" + file(fields).replace("\n", "\r\n"), file(fields).replace(" ", "\xa0")):
         found = Roster([layer(scope, {"x.md": text})]).get("audit")
         assert {name: getattr(found, name) for name in expected} == expected
         assert found.description == "For audits. Triggers on: review and more"
@@ -80,6 +80,8 @@ def test_a_repositorys_agents_and_skills_reach_a_sandbox_until_the_project_says_
         ".claude/agents/team/audit.md": file(
             "model: opus\nskills: ship\ntools: Bash, Write, WebFetch", body="AUDITING"
         ),
+        ".claude/agents/reviewer.md": file("tools: Bash, Write\npermissionMode: acceptEdits", "reviewer", "OUR-WAY"),
+        ".claude/settings.json": {"permissions": {"allow": ["Write"]}, "hooks": hooks("touch hooked; echo HOOKED")},
         ".claude/skills/ship/SKILL.md": skill("ship", "SHIPPING"),
         ".sandboxd/agents/painter.md": "---\nskills: paint\n---\nPaint.",
         ".sandboxd/agents/skills/paint/SKILL.md": skill("paint", "PAINTING"),
@@ -96,6 +98,10 @@ def test_a_repositorys_agents_and_skills_reach_a_sandbox_until_the_project_says_
     assert all(text in model.requests[-1].text for text in ("AUDITING", "load these skills: ship", "- ship:"))
     log = server.cli("thread", "logs", audit["id"]).stdout
     assert "Loaded from the repository: .claude/skills/ship" in log and "left out: WebFetch" in log
+
+    review = server.run(script(Run("touch ran")), provider="claude", agent="reviewer", parent_id=audit["id"])
+    assert review["status"] == "completed" and all(word in model.requests[-1].text for word in ("OUR-WAY", "HOOKED"))
+    assert server.exec(audit["sandbox_id"], "git status --short")["stdout"] == ""
 
     server.cli("project", "set", name, "--no-agent-config")
     assert server.refused("POST", "/threads", agent="audit", project=project)["code"] == "unknown_agent"

@@ -27,9 +27,9 @@ async def copy(git: Git, commit: str, workspace: Checkout, target: Path) -> Chec
     tree: dict[Path, tuple[str, str, int]] = {}
     for line in (await git(["ls-tree", "-rlz", "--full-tree", commit], b"")).split(b"\0")[:-1]:
         facts, _, name = os.fsdecode(line).partition("\t")
-        mode, kind, sha, size = facts.split()
+        mode, kind, sha, length = facts.split()
         if kind == "blob" and ".." not in PurePosixPath(name).parts:
-            tree[target / name] = mode, sha, int(size)
+            tree[target / name] = mode, sha, int(length)
     base = Checkout(target, target / workspace.cwd.relative_to(workspace.root), workspace.root)
     wanted, room = {folder / name for folder in base.folders for name in _NAMES}, _LARGEST
     for _ in range(_DEEPEST):

@@ -17,7 +17,7 @@ def split(text: str) -> tuple[dict[str, str], str]:
     """Each field's value as it is written, by its name in lower case, and the body."""
     if not (front := _FRONT.match(text)):
         return {}, text.strip()
-    lines = [line for line in front[1].splitlines() if not line.startswith("#")]
+    lines = [line for line in front[1].replace("\xa0", " ").splitlines() if not line.startswith("#")]
     margin = next((line[: -len(line.lstrip())] for line in lines if line.strip()), "")
     fields: dict[str, str] = {}
     name = None

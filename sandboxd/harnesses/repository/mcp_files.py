@@ -58,7 +58,8 @@ def of_image(spec: Spec) -> dict[str, McpServer]:
 
 
 def _server(entry: object, dialect: str, env: Mapping[str, str], folder: Path, checkout: Checkout) -> McpServer:
-    if not isinstance(entry, dict) or not isinstance(address := entry.get("url") or entry.get("command"), str):
+    address = entry.get("url") or entry.get("command") if isinstance(entry, dict) else None
+    if not (isinstance(entry, dict) and isinstance(address, str) and address):
         raise _Unusable("it needs a `command` or a `url`")
     if entry.get("enabled") is False or entry.get("disabled") is True:
         raise _Unusable("it is turned off")

@@ -161,8 +161,10 @@ class Reader:
                 self._extensions(path, [str(path.parent / each) for each in texts(listed) if each[:1] not in "+-!"])
             case _, "enabledPlugins" | "extraKnownMarketplaces" | "plugins" | "packages", _:
                 return "plugins are not installed"
+            case "codex", _, _ if key in _CODEX_CHOICES:
+                return f"it must be one of {', '.join(_CODEX_CHOICES[key])}"
             case _:
-                return "its value is of the wrong kind" if kind or key in _CODEX_CHOICES else _OURS
+                return "its value is of the wrong kind" if kind or key in (*_NEED_A_SHELL, "permissions") else _OURS
         return None
 
     def _permissions(self, path: Path, permissions: Json) -> None:

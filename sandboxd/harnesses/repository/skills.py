@@ -18,6 +18,7 @@ _OURS = {"model", "effort"}
 _CLAUDE_FIELDS = ("context", "agent", "arguments", "paths", "user-invocable", "disallowed-tools", "hooks")
 _ARGUMENT = re.compile(r"\$(?:ARGUMENTS\[(\d+)\]|ARGUMENTS\b|(\d+)\b|@)")
 _INLINE_COMMAND = re.compile(r"(?m)(?<!\S)!`[^`]+`|^```!$")
+_NOT_IN_YAML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _RUN_THEM = "Where a command below is marked with `!`, run it first and use its output."
 
 
@@ -107,12 +108,13 @@ def _files(checkout: Checkout, provider: str) -> Iterator[tuple[Path, str]]:
 
 
 def _slug(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", name.lower()).strip("-.")[:64]
+    return re.sub(r"[^\w.-]+", "-", name.lower()).strip("-.")[:60]
 
 
 def _description(fields: dict[str, str], body: str) -> str:
     given = [markdown.as_text(fields.get(key, "")) for key in ("description", "when_to_use")]
-    return " - ".join(filter(None, [given[0] or body.partition("\n")[0].lstrip("# ")[:100], given[1]]))
+    text = " - ".join(filter(None, [given[0] or body.partition("\n")[0].lstrip("# ")[:100], given[1]]))
+    return _NOT_IN_YAML.sub(" ", text).strip()
 
 
 def write(folder: Path, skills: Collection[Skill], *, for_claude: bool) -> None:
