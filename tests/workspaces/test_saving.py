@@ -40,7 +40,7 @@ def test_branches_stashes_the_index_and_nested_repositories_survive(server, gite
     gitea.commit(repo, {"later": "x"})
     state = FINGERPRINT + GIT_STATE + "cat forced.log; git -C nested log; git -C nested status -s"
     rebuilt(server, thread, state)
-    inside(server, thread, "git switch -q --detach; git commit -qm Detached")
+    inside(server, thread, "git switch -q --detach; git commit -qm Detached; git branch -m main main/idea")
     rebuilt(server, thread, state)
 
     server.archive(thread)

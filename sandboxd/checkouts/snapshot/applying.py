@@ -169,6 +169,9 @@ def _apply(git: Git, part: Part, keep_branch: bool) -> None:
 
     if not keep_branch and (placed := git.ask("symbolic-ref", "-q", "HEAD")) and placed not in part.refs:
         git.run("update-ref", "-d", placed)  # the thread had renamed or deleted it
+    for name in git.lines("for-each-ref", "--format=%(refname)", "refs/heads") if part.refs else ():
+        if any(saved.startswith(f"{name}/") or name.startswith(f"{saved}/") for saved in part.refs):
+            git.run("update-ref", "-d", name)  # the checkout's `main` leaves no room for a saved `main/idea`
     git.run("update-ref", "--stdin", stdin=(f"update {name} {sha}" for name, sha in part.refs.items()))
     if part.branch and not keep_branch:
         git.run("symbolic-ref", "HEAD", part.branch)
