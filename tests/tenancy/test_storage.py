@@ -28,9 +28,9 @@ def project(server, tmp_path_factory):
     return server.post("/projects", repo=str(folder))["id"]
 
 
-def blobs_of(server, user):
+def blobs_of(server, user, more=""):
     with closing(sqlite3.connect(server.data_dir / "sandboxd.db")) as database:
-        return database.execute("SELECT count(*) FROM blobs WHERE user = ?", [user.name]).fetchone()[0]
+        return database.execute(f"SELECT count(*) FROM blobs WHERE user = ? {more}", [user.name]).fetchone()[0]
 
 
 def set_quota(server, user, size):
@@ -44,6 +44,8 @@ def test_a_refused_spawn_stores_nothing(server, project):
     assert leaf["text"].count("may not delegate") == 2 and not user.children(leaf)
 
     parent = user.run("head -c 2000000 /dev/urandom > large", project=project)
+    for thread in (leaf, parent):
+        user.get(f"/threads/{thread['id']}/diff", turn=1, stat=True)  # It waits until the checkpoint is stored.
     in_use = set_quota(server, user, "1GiB")["stored_bytes"]
     upload = user.call("POST", "/uploads", content=b"work")["id"]
     body = {"provider": "shell", "prompt": "true", "project": project}
@@ -53,7 +55,7 @@ def test_a_refused_spawn_stores_nothing(server, project):
         user.refused("POST", "/threads", **body, carry=True, parent_id=parent["id"], where="fresh")["code"] == "storage"
     )
     assert user.http.post("/uploads", content=os.urandom(10 * MIB)).json()["code"] == "storage"
-    assert blobs_of(server, user) == 0
+    eventually(lambda: blobs_of(server, user, "AND id NOT IN (SELECT blob_id FROM checkpoint_pieces)") == 0)
 
 
 def test_logs_volumes_and_saves_count_and_a_full_quota_loses_no_work(server):

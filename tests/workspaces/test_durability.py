@@ -211,6 +211,8 @@ def test_shallow_clones_come_back_and_a_base_that_is_nowhere_keeps_the_volume(se
     shallow = "cd lib; git commit -q --allow-empty -m Cut; git rev-parse HEAD > $(git rev-parse --git-path shallow)"
     thread = completed(server, f"{shallow}; git update-ref refs/remotes/origin/main HEAD; cd ..{WORK}", project=project)
     before = inside(server, thread, STATE)
+    server.get(f"/threads/{thread['id']}/diff", turn=1)  # It waits for the checkpoint, which has stored the base.
+    sql(server, f"DELETE FROM git_objects WHERE project_id = '{project}'")
     remove_remotes()
     lose_mirrors(server)
     inside(server, thread, "mkdir /tmp/aside; cp -r .git/objects/pack /tmp/aside; git rev-parse HEAD~:gone > /tmp/blob")

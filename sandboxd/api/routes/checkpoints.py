@@ -1,9 +1,12 @@
 """Going back to an earlier turn, forking, and merging children's work."""
 
+from typing import Annotated
+
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
-from sandboxd.api.deps import IN_TURN, IdempotencyKey, ReadThread, ThePlane, UntilSent
+from sandboxd.api.deps import IN_TURN, IdempotencyKey, ReadThread, ThePlane, UntilSent, thread_to
+from sandboxd.control.auth.authorize import ThreadGrant
 from sandboxd.control.checkpoints import forks, merges, rewinds
 from sandboxd.control.requests import once
 from sandboxd.control.views import ThreadView, thread_view
@@ -12,7 +15,9 @@ router = APIRouter()
 
 
 @router.post("/threads/{id}/rewind", dependencies=IN_TURN)
-async def rewind(plane: ThePlane, grant: ReadThread, body: rewinds.Rewind) -> rewinds.Rewound:
+async def rewind(
+    plane: ThePlane, grant: Annotated[ThreadGrant, thread_to("message")], body: rewinds.Rewind
+) -> rewinds.Rewound:
     """Takes the thread's files and conversation back together. Ignored files stay as they are."""
     return await rewinds.rewind(plane.saves, plane.lender, grant, body)
 
@@ -32,7 +37,9 @@ async def fork(
 
 
 @router.post("/threads/{id}/merge")
-async def merge(plane: ThePlane, grant: ReadThread, body: merges.Merge) -> merges.MergeResults:
+async def merge(
+    plane: ThePlane, grant: Annotated[ThreadGrant, thread_to("act")], body: merges.Merge
+) -> merges.MergeResults:
     """Merges children's work into the thread's files, one by one. A conflict or a failed check leaves a child's out."""
     return await merges.merge(plane.signer, plane.lender, grant, body)
 

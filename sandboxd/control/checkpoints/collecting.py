@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 from sandboxd.control.checkpoints import thinning
 from sandboxd.control.spend import storage
@@ -114,7 +115,7 @@ class Collector:
             await blob.finish()
             content = "" if piece["thread"] else await self._secure(sandbox, blob.id, parent)
             stored = StoredPiece(sandbox.id, piece["id"], piece["parent"], piece["thread"], blob.id, content)
-            await self._store.write(checkpoints.add_piece, stored, sandbox.user)
+            await self._store.write(_keep, stored)
 
     async def _secure(self, sandbox: Sandbox, blob_id: str, parent: StoredPiece | None) -> str:
         """Store the history that a piece of files builds on, unless its parent has it. Returns its content."""
@@ -144,3 +145,9 @@ class Collector:
 
         with suppress(Problem):
             await self._store.write(log)
+
+
+def _keep(tx: Tx, piece: StoredPiece) -> None:
+    """A piece that arrives after its sandbox was saved is older than that save, and must never replace it."""
+    sandbox = sandboxes.get(tx, piece.sandbox_id, lock=True)
+    checkpoints.add_piece(tx, replace(piece, superseded=sandbox.released), sandbox.user)

@@ -160,7 +160,7 @@ def fall_asleep(tx: Tx, trees: Trees, kept: Sandbox) -> None:
 
 def finish_removal(tx: Tx, trees: Trees, kept: Sandbox) -> None:
     _end_container(tx, trees, kept, sandbox_states.finish_removal)
-    if kept.removal == "discard":
+    if kept.removal == "discard" and not kept.released:
         checkpoints.remove_pieces(tx, kept.id)
 
 
