@@ -46,6 +46,7 @@ _LINES = {
     "history.mended": "{message}",
     "harness.warning": "{message}",
     "setup.outdated": "{message}",
+    "devcontainer.left_out": "{message}",
     "service.failed": "{message}",
     "sandbox.progress": "{message}",
     "sandbox.rebuilt": "{message}",
