@@ -24,7 +24,7 @@ from sandboxd.gateway.mcp import asgi
 from sandboxd.gateway.mcp.sessions import Endpoint
 from sandboxd.gateway.mcp.upstream import McpUpstream
 from sandboxd.gateway.passthrough import without_secrets
-from sandboxd.outbound import tls_context
+from sandboxd.outbound import Outbound
 from sandboxd.rules.event_types import McpCalled
 from sandboxd.tasks import TaskSet
 
@@ -109,9 +109,9 @@ class _ProxiedServer:
 
 class McpProxy:
     def __init__(self, config: Config, record: Recorder) -> None:
-        self._tasks, tls = TaskSet(), tls_context(config.egress)
+        self._tasks, self._outbound = TaskSet(), Outbound(config.egress)
         self._servers = {
-            name: _ProxiedServer(McpUpstream(Endpoint(name, server, config.egress, tls), self._tasks), record)
+            name: _ProxiedServer(McpUpstream(Endpoint(name, server, self._outbound), self._tasks), record)
             for name, server in config.mcp.items()
         }
 
@@ -128,3 +128,4 @@ class McpProxy:
 
     async def close(self) -> None:
         await self._tasks.close()
+        await self._outbound.close()

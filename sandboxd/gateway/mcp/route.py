@@ -14,6 +14,7 @@ from sandboxd.errors import Invalid, NotFound, Problem, TooLarge, TooMany
 from sandboxd.gateway.base import GatewayPolicy, McpCaller
 from sandboxd.gateway.open_calls import OpenCalls
 from sandboxd.rules.event_types import McpCalled
+from sandboxd.tasks import TaskSet
 
 if TYPE_CHECKING:
     from sandboxd.gateway.mcp.proxy import McpProxy
@@ -24,6 +25,7 @@ LARGEST_REQUEST = 4 * 2**20
 OPEN_REQUESTS = 64
 """Of one sandbox."""
 _UPLOAD_SECONDS = 60
+_RESULT_FIRST_SECONDS = 0.001
 _JSON_RPC_SERVER_ERROR = -32000
 
 
@@ -32,6 +34,7 @@ class McpRoute:
         self._config, self._policy, self._open_calls = config, policy, open_calls
         self._proxy: McpProxy | None = None
         self._open: Counter[str] = Counter()
+        self._writes, self._unwritten = TaskSet(), 0
 
     async def handle(self, sandbox_id: str, request: web.BaseRequest) -> web.StreamResponse:
         self._open[sandbox_id] += 1
@@ -67,15 +70,21 @@ class McpRoute:
         return self._proxy
 
     async def _record(self, caller: McpCaller, call: McpCalled) -> None:
-        """Log a call, also one whose caller has gone. Its result is not held back if that fails: it has happened."""
+        """Log a call, also one whose caller has gone. Its result waits for that only while the store is far behind."""
 
         async def write() -> None:
+            self._unwritten += 1
             try:
+                await asyncio.sleep(_RESULT_FIRST_SECONDS)
                 await self._policy.record_mcp(caller, call)
             except Problem as problem:
                 log.error("An MCP call of thread %s was not recorded (%s): %s", caller.thread_id, problem.message, call)
+            finally:
+                self._unwritten -= 1
 
-        await self._open_calls.finish(write())
+        writing = self._writes.start(write())
+        if self._unwritten > OPEN_REQUESTS:
+            await asyncio.shield(writing)
 
     def cut(self, thread_ids: Iterable[str]) -> None:
         if self._proxy:
@@ -84,6 +93,7 @@ class McpRoute:
     async def close(self) -> None:
         if self._proxy:
             await self._proxy.close()
+        await self._writes.wait()
 
 
 async def _read(request: web.BaseRequest) -> bytes:

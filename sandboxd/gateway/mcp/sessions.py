@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -14,9 +13,10 @@ from mcp.types import CallToolRequestParams, CallToolResult, Implementation
 
 from sandboxd import __version__
 from sandboxd.config.base import read_secret
-from sandboxd.config.egress import EgressConfig
 from sandboxd.config.mcp import McpServerConfig
 from sandboxd.errors import Problem, Unavailable
+from sandboxd.gateway.mcp.transport import OutboundTransport
+from sandboxd.outbound import Outbound
 from sandboxd.tasks import TaskSet, race
 
 CONNECT_SECONDS = 10
@@ -35,9 +35,9 @@ class SessionLost(Unavailable):
 class Endpoint:
     """Where one MCP server is, and how it is reached."""
 
-    def __init__(self, name: str, config: McpServerConfig, egress: EgressConfig, tls: ssl.SSLContext) -> None:
-        self.name, self.config, self._tls = name, config, tls
-        self._proxy = egress.proxy_for(config.url.scheme, (config.url.host or "").strip("[]"), config.url.port or 0)
+    def __init__(self, name: str, config: McpServerConfig, outbound: Outbound) -> None:
+        self.name, self.config = name, config
+        self._transport = OutboundTransport(outbound, max(config.timeout_seconds, 2 * IDLE_SECONDS))
         self._secret_headers = {header: read_secret(env, None) for header, env in config.headers_env.items()}
         self.secrets = [value for value in self._secret_headers.values() if value]
 
@@ -61,16 +61,10 @@ class Endpoint:
             if status == 404 or (status == 400 and b"session" in (await response.aread()).lower()):
                 raise SessionLost("unreachable", f"MCP server {self.name} has lost its session")
 
-        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
         try:
             async with (
                 httpx2.AsyncClient(
-                    headers=headers,
-                    verify=self._tls,
-                    proxy=self._proxy,
-                    trust_env=False,
-                    timeout=timeout,
-                    event_hooks={"response": [check]},
+                    headers=headers, transport=self._transport, trust_env=False, event_hooks={"response": [check]}
                 ) as http,
                 Client(
                     streamable_http_client(str(self.config.url), http_client=http, max_sse_event_size=LARGEST_RESULT),
@@ -90,8 +84,8 @@ class Endpoint:
             return error
         if statuses and statuses[0] in (401, 403):
             return Unavailable("auth", f"MCP server {self.name} refused sandboxd's credential ({statuses[0]})")
-        # A network error's own text may hold the URL, whose query may be a key.
-        cause = error.message[:300] if isinstance(error, MCPError) else type(error).__name__
+        # Another error's own text may hold the URL, whose query may be a key.
+        cause = str(error)[:300] if isinstance(error, MCPError | httpx2.TransportError) else type(error).__name__
         cause = f"it answered {statuses[0]}" if statuses and statuses[0] >= 400 else cause
         return Unavailable("unreachable", f"MCP server {self.name} cannot be reached: {cause}")
 
