@@ -120,6 +120,7 @@ def joined(pieces, scratch):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SANDBOXD_TEST_HISTORIES", 3))))
 def test_any_checkpoint_restores_exactly(seed, seeded, tmp_path):
     work, recorder, rules = seeded
+    work.sh("echo '*.log' >> .git/info/exclude")  # A history may delete .gitignore.
     chance, turns = random.Random(seed), 6
     steps = chance.sample(STEPS, len(STEPS))
     frozen, states = [], []
@@ -157,6 +158,13 @@ def test_a_checkpoint_holds_only_what_is_new_and_has_a_limit(seeded):
         recorder.freeze("4", rules)
     work.sh("echo more >> .gitignore")
     assert len(packed(recorder, "5", recorder.freeze("5", rules), rules)) < 30_000
+
+    assert not recorder.is_bloated(rules)
+    (work.path / "noise").write_bytes(random.Random(1).randbytes(800_000))
+    packed(recorder, "6", recorder.freeze("6", rules), rules)
+    assert recorder.is_bloated(rules)
+    recorder.start_over()
+    assert not recorder.last and not recorder.is_bloated(rules)
 
 
 def test_a_rewind_leaves_what_either_state_ignores(seeded, tmp_path):

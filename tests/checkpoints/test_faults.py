@@ -34,7 +34,7 @@ def interrupt(plane, thread, way, action, *, sandbox=False):
             action()
 
     (container,) = plane.containers(thread["sandbox_id"])
-    inside(plane, thread, f"rm -f /tmp/held; touch /tmp/hold-{way}")
+    inside(plane, thread, f"rm -f /tmp/held /tmp/frozen; touch /tmp/hold-{way}")
     (acting := threading.Thread(target=attempt)).start()
     eventually(lambda: container.exec_run("test -e /tmp/held").exit_code == 0)
     plane.kill()

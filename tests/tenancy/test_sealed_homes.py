@@ -13,7 +13,10 @@ def test_homes_are_encrypted_and_a_lost_key_blocks_no_work(start_server, repo):
     server = start_server()
     server.post("/projects", repo=str(repo), name="shop")
     server.call("PUT", "/projects/shop/secrets/NPM_TOKEN", json={"value": VALUE})
-    thread = server.run("env > ~/seen; head -c 3000000 /dev/urandom > ~/large; echo kept > work", project="shop")
+    said = "env > /sandbox/homes/$SANDBOXD_THREAD_ID/state/pi-session.jsonl"  # Where a conversation would be.
+    thread = server.run(
+        f"{said}; env > ~/seen; head -c 3000000 /dev/urandom > ~/large; echo kept > work", project="shop"
+    )
     sums = server.exec(thread, "cksum ~/large")["stdout"]
 
     def rebuilt(command):
@@ -24,6 +27,10 @@ def test_homes_are_encrypted_and_a_lost_key_blocks_no_work(start_server, repo):
     query = "SELECT data FROM blob_parts JOIN sandboxes ON saved_homes = blob_id ORDER BY number"
     with closing(sqlite3.connect(f"file:{server.data_dir}/sandboxd.db?mode=ro", uri=True)) as database:
         stored = b"".join(data for (data,) in database.execute(query))
+        ((checkpoint,),) = database.execute(
+            "SELECT data FROM blob_parts JOIN checkpoint_pieces USING (blob_id) WHERE thread_id <> ''"
+        )
+    assert len(checkpoint) > len(VALUE) and VALUE.encode() not in checkpoint
     assert len(stored) > 3_000_000 and VALUE.encode() not in stored
     with pytest.raises(gzip.BadGzipFile):
         gzip.decompress(stored)

@@ -73,6 +73,9 @@ def test_no_descendant_gets_a_secret_whatever_it_spawns(server, gitea, shop):
     server.delete(f"/sandboxes/{root['sandbox_id']}")
     server.tell(root, f"{LOOK}; cat installed/*")
     assert server.output(server.wait(root))["text"].split() == ["secrets=00", "main"]
+
+    fork = server.wait(server.post(f"/threads/{root['id']}/fork", turn=1, prompt=f"{LOOK}; cat installed/* file"))
+    assert fork["restricted"] and server.output(fork)["text"].split() == ["secrets=00", "main", "more"]
     by_id = shop.run(LOOK, ref=head)
     assert by_id["restricted"] and by_id["text"] == "secrets=00\n" and shop.authors() == {"main"}
 

@@ -135,6 +135,10 @@ def test_saved_work_is_diffed_pulled_and_restored(upgraded, saved, tmp_path):
     files = [f"{pulled.stdout.strip()}:{name}" for name in ("README", "loose")]
     assert subprocess.check_output(["git", "show", *files], cwd=tmp_path, env=upgraded.base_env) == b"one\ntwo\nloose\n"
 
+    fork = upgraded.post(f"/threads/{saved.archived['id']}/fork")
+    assert answer(upgraded, fork, "cat README loose") == "one\ntwo\nloose\n"
+    upgraded.archive(fork)
+
     assert answer(upgraded, saved.thread, "cat ~/note") == "home\n"
     assert upgraded.exec(saved.thread, STATE)["stdout"] == saved.state
     upgraded.exec(saved.thread, "echo newer > loose")

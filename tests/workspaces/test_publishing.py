@@ -84,6 +84,8 @@ def test_a_carried_file_is_not_hidden_by_history_a_new_name_or_deletion(server, 
     assert (diff["carried"]["uncommitted"], diff["superseded"]) == (["renamed"], ["leaked", "renamed"])
     assert "+key" in diff["text"]
     assert server.refused("POST", f"/threads/{thread['id']}/pr", force=True)["code"] == "carried"
+    fork = server.wait(server.post(f"/threads/{thread['id']}/fork", prompt="true"))
+    assert server.refused("POST", f"/threads/{fork['id']}/pr", force=True)["code"] == "carried"
     server.post(f"/threads/{thread['id']}/pr", carried="omit")
     assert published(clone, thread) == {"work", "leaked"}
 

@@ -25,6 +25,9 @@ class _Chain:
     tips: dict[str, list[str]] = field(default_factory=dict)
     lfs: list[str] = field(default_factory=list)
     private: layers.Digests = field(default_factory=dict)
+    whole: int = 0
+    """The size of the chain's first checkpoint."""
+    total: int = 0
 
 
 class Recorder:
@@ -44,8 +47,14 @@ class Recorder:
         return self._chain.last
 
     def start_over(self) -> None:
-        """Make the next checkpoint a whole one."""
+        """Drop our objects, and make the next checkpoint a whole one. Nothing frozen may be waiting to be packed."""
         self._freezer, self._chain = None, _Chain()
+        shutil.rmtree(self._home, ignore_errors=True)
+        os.makedirs(os.path.join(self._home, "frozen"))
+
+    def is_bloated(self, rules: CheckpointRules) -> bool:
+        """Whether earlier versions of files take so much of the sandbox's disk that it is time to `start_over`."""
+        return self._chain.total > 2 * self._chain.whole + rules["limit"] // 4
 
     def freeze(self, id: str, rules: CheckpointRules, anyway: bool = False) -> Frozen | None:
         """Freeze the workspace. None if nothing has changed since the last time, unless it is wanted `anyway`."""
@@ -86,7 +95,8 @@ class Recorder:
         finally:
             shutil.rmtree(frozen.folder, ignore_errors=True)
         tips = {part.path: named for part, named in zip(packer.parts, packer.tips, strict=True)}
-        self._chain = _Chain(id, tips, [oid for part in packer.parts for oid in part.lfs], private)
+        lfs, size = [oid for part in packer.parts for oid in part.lfs], output.tell()
+        self._chain = _Chain(id, tips, lfs, private, self._chain.whole or size, self._chain.total + size)
         return packer.parts
 
     def remember(self) -> None:

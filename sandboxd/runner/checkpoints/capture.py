@@ -74,20 +74,23 @@ class Checkpoints:
         if params["start_over"]:
             async with self.gate:
                 await self.packed(*self._packing)
-                self._recorder.start_over()
+                await asyncio.get_running_loop().run_in_executor(self._packer, self._recorder.start_over)
                 self._files, self._conversations = None, {}
         return {"pieces": await self.outbox.next()}
 
-    async def files(self, rules: CheckpointRules) -> str:
-        """Freeze the workspace, and return the id of its state. The id stays the same until something changes."""
+    async def files(self, rules: CheckpointRules, *, may_tidy: bool = False) -> str:
+        """Freeze the workspace, and return the id of its state. The id stays the same until something changes.
+
+        If it `may_tidy`, earlier states can no longer be compared with later ones.
+        """
 
         async def guarded() -> str:
             async with self.gate:
-                return await self.files_behind_gate(rules)
+                return await self.files_behind_gate(rules, may_tidy=may_tidy)
 
         return await asyncio.shield(self._context.background(guarded()))
 
-    async def files_behind_gate(self, rules: CheckpointRules) -> str:
+    async def files_behind_gate(self, rules: CheckpointRules, *, may_tidy: bool = False) -> str:
         if self._files in (None, NO_FILES) and not os.listdir(self._workspace) and not (self.folder / "files").exists():
             return NO_FILES
         glimpse = self._take_glimpse()
@@ -97,6 +100,9 @@ class Checkpoints:
             raise Unavailable("checkpoint", "git is still reading the workspace for an earlier checkpoint")
         id, known, recorder = new_id(), self._files, self._recorder
         self._files = None
+        if may_tidy and not self._packing and recorder.is_bloated(rules):
+            await asyncio.get_running_loop().run_in_executor(self._packer, recorder.start_over)
+            known = None
         self._freezing = asyncio.get_running_loop().run_in_executor(None, recorder.freeze, id, rules, known is None)
         try:
             frozen = await asyncio.wait_for(asyncio.shield(self._freezing), FREEZE_SECONDS)

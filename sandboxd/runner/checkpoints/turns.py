@@ -81,7 +81,8 @@ class TurnCheckpoints:
             self._journal.write_for(FilesChanged(type="files.changed", paths=names), turn, attempt)
 
     async def _files(self, rules: CheckpointRules, *, report: bool) -> str | None:
-        id = await self._attempt(self._all.files(rules), report=report)
+        alone = len(self._all.turns) == 1 and not rules.get("measure")
+        id = await self._attempt(self._all.files(rules, may_tidy=alone and not report), report=report)
         if report and (packing := self._all.packing(id)):
             packing.add_done_callback(lambda done: self._report(None if done.cancelled() else done.result()))
         return id
