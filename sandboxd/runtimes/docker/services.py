@@ -113,12 +113,12 @@ class DockerServices:
         return await self._engine.run(work)
 
     async def passes(self, id: str, name: str, command: list[str]) -> bool:
-        def begin(api: APIClient) -> str | None:
+        def begin(api: APIClient) -> str:
             with suppress(APIError):  # It has just ended, or has no such program.
-                run = api.exec_create(self._name(id, name), command)["Id"]  # type: ignore[no-untyped-call]
+                run = api.exec_create(self._name(id, name), command)["Id"]
                 api.exec_start(run, detach=True)
                 return str(run)
-            return None
+            return ""
 
         def status(api: APIClient) -> int | None:
             with suppress(NotFound):
@@ -126,7 +126,7 @@ class DockerServices:
                 return None if found["Running"] else found["ExitCode"]
             return 1
 
-        if (run := await self._engine.run(begin)) is None:
+        if not (run := await self._engine.run(begin)):
             return False
         with suppress(TimeoutError):
             async with asyncio.timeout(_PROBE_SECONDS):
@@ -221,7 +221,7 @@ def _size(api: APIClient, entry: Any) -> int:
     size = int(entry.get("SizeRw") or 0)
     if folders := [mount["Destination"] for mount in entry["Mounts"]]:
         with suppress(APIError):  # It has just ended, or its image has no `du`.
-            run = api.exec_create(entry["Id"], ["du", "-sk", *folders])  # type: ignore[no-untyped-call]
+            run = api.exec_create(entry["Id"], ["du", "-sk", *folders])
             size += sum(map(int, re.findall(rb"^(\d+)\t", api.exec_start(run["Id"]), re.M))) * 1024
     return size
 
