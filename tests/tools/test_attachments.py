@@ -76,6 +76,19 @@ def test_a_parent_attaches_a_file_for_its_child(server):
     server.archive(thread)
 
 
+def test_a_fork_keeps_the_files_of_its_turns_when_its_origin_is_deleted(server):
+    origin = server.run('echo "$SANDBOXD_ATTACHMENTS"', attachments=[attached("first", b"one")])
+    server.post(f"/threads/{origin['id']}/messages", text="true", attachments=[attached("later", b"two")])
+    server.wait(origin)
+    fork = server.post(f"/threads/{origin['id']}/fork", turn=1)
+    server.archive(origin)
+    server.delete(f"/threads/{origin['id']}")
+    assert [each["name"] for each in server.get(f"/threads/{fork['id']}/attachments")["items"]] == ["first"]
+    server.tell(fork, f"cat {origin['text']}")
+    assert server.output(server.wait(fork))["text"] == "one"
+    server.archive(fork)
+
+
 def test_a_file_is_served_as_data_and_only_to_those_who_may_read_its_thread(server):
     name = 'é"; x=.png'
     thread = server.run("true", attachments=[attached(name, PAGE), attached("empty", b"")])

@@ -26,7 +26,7 @@ from sandboxd.rules.trees.thread import EXTERNAL, Thread
 from sandboxd.store import events, idempotency, threads
 from sandboxd.store.base import Tx
 from sandboxd.store.trees import StoredTree
-from sandboxd.store.work import blobs, checkpoints, git_objects
+from sandboxd.store.work import attachments, blobs, checkpoints, git_objects
 from sandboxd.store.work.checkpoints import Checkpoint
 
 
@@ -98,6 +98,7 @@ async def fork(
             thread.delegated |= origin.delegated
             thread.mcp, thread.delegates = origin.mcp, origin.delegates
             carried.inherit(tree.tx, sandbox.id, thread.sandbox_id or "")
+            attachments.share(tree.tx, origin.id, thread.id, _last_seq(tree.tx, origin, request.turn))
             event = ThreadForked(type="thread.forked", from_id=origin.id, from_turn=request.turn, story=story)
             if thread.is_agent and not resumes:
                 tree.post(thread, "retelling", None, event)
@@ -151,6 +152,14 @@ async def _copy_saved(saves: WorkStorage, sandbox: Sandbox, blob: blobs.Writer) 
     async for chunk in blobs.read(saves.store, sandbox.saved or ""):
         await blob.write(chunk)
     await saves.store.write(saved_work.share_bases, sandbox, await blob.finish(), bases)
+
+
+def _last_seq(tx: Tx, origin: Thread, turn: int | None) -> int:
+    """The last event of the origin's log that a fork from this turn knows of."""
+    if turn is None:
+        return origin.last_seq
+    settled = threads.turn(tx, origin.id, turn)
+    return settled.last_seq if settled else 0
 
 
 def _story(tx: Tx, origin: Thread, turn: int | None) -> str:
