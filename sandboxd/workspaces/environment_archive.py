@@ -8,9 +8,14 @@ from sandboxd.link.session import Link
 from sandboxd.rules.sandboxes.environment import PRIVATE_FOLDERS
 from sandboxd.workspaces.in_sandbox import step
 
-_EXCLUDED = " ".join(f"--exclude=./{name}" for name in (*PRIVATE_FOLDERS, "lost+found"))
-# The POSIX format keeps times exactly, by which build tools know what is up to date.
-_PACK = f"tar -C {ROOT} --anchored {_EXCLUDED} --format=posix -I 'gzip -1' -cf - ."
+_LEFT_OUT = " ".join(f"! -name {name}" for name in (*PRIVATE_FOLDERS, "lost+found", "workspace", "tmp"))
+# In a pod, root may own the volume's top folder and these two, and tar would fail to set their modes: so they get no
+# entries of their own. The POSIX format keeps times exactly, by which build tools know what is up to date.
+_PACK = f"""
+cd {ROOT}
+{{ find . -mindepth 1 -maxdepth 1 {_LEFT_OUT} -print0; find ./workspace ./tmp -mindepth 1 -maxdepth 1 -print0; }} |
+  tar --format=posix -I 'gzip -1' -cf - --null -T -
+"""
 # Git knows a file by its inode, so it must look at each once.
 _UNPACK = f"""
 tar -C {ROOT} --no-overwrite-dir --delay-directory-restore -xpzf -
