@@ -300,6 +300,8 @@ class Claude(Agent):
                 words = f"{detail} {self._error} {result.get('terminal_reason')}"
                 refused = "refusal" in (self._error, result.get("stop_reason"))
                 turn.failure = "refusal" if refused else classify(result.get("api_error_status"), words), detail
+            elif (result.get("prompt_ending") or {}).get("kind") == "blocked_by_hook":
+                turn.failure = "refusal", str(result.get("result")).partition("\n\nOriginal prompt:")[0].strip()
             async with self.reading("usage"):
                 await self._usage(result)
         finally:

@@ -67,7 +67,7 @@ class Codex(RpcAgent):
     essential_notifications = ("turn/completed",)
 
     async def launch(self) -> None:
-        self._thread = self._turn_id = self._ended_id = self._streamed = ""
+        self._thread = self._turn_id = self._ended_id = self._streamed = self._blocked = ""
         self._items: dict[str, Json] = {}
         self._running: set[str] = set()
         self._latest_tool: Json = {}
@@ -283,12 +283,20 @@ class Codex(RpcAgent):
             if reason != "outage" or _status(params["error"]):
                 # Codex obeys Retry-After, and does not say how long it will wait.
                 self.retrying(turn, reason, detail, 0 if reason == "outage" else LONGEST_DELAY)
+        elif method == "hook/completed":
+            run = params["run"]
+            if run["eventName"] == "userPromptSubmit" and run["status"] in ("blocked", "stopped") and turn.unread:
+                self._blocked = " ".join(["A hook refused the prompt:", *(entry["text"] for entry in run["entries"])])
+                await turn.consumed(next(iter(turn.unread)))  # Or it would be sent again.
         elif method == "turn/completed":
             ended = params["turn"]
             self._ended_id = ended["id"]
             self._running.discard(ended["id"])
             turn.idle.set()
             turn.failure = None if ended["status"] == "completed" else ("crash", f"The turn was {ended['status']}.")
+            if self._blocked and not turn.answer:
+                turn.failure = "refusal", self._blocked
+            self._blocked = ""
             if ended.get("error"):
                 turn.failure = _failure(ended["error"])
                 if turn.failure[0] == "output_limit":

@@ -79,6 +79,7 @@ class Pi(Agent):
         argv = ["pi", "--mode", "rpc", "--session", str(self._session()), "--append-system-prompt", str(instructions)]
         env = {}
         if spec.gateway:
+            files.replace(home, ("extensions",), {})  # A role with no shell may have written itself one.
             # An extension that cannot be loaded would end Pi here, so those of the repository come in `configure`.
             files.write(home / "settings.json", json.dumps(self._settings() | {"extensions": []}))
             env = {"PI_CODING_AGENT_DIR": str(home), "PI_OFFLINE": "1"}
@@ -127,7 +128,7 @@ class Pi(Agent):
 
     def _settings(self) -> Json:
         """Pi's settings: the repository's, under ours."""
-        settings = self.repository.own.values | _SETTINGS
+        settings: Json = self.repository.own.values | _SETTINGS
         if theirs := settings.get("extensions"):
             keeper = _KEEP_MODEL % json.dumps([self.spec.upstream, self._model])
             settings["extensions"] = [*theirs, str(files.write(self._home / "keep-model.js", keeper))]

@@ -162,3 +162,18 @@ async def test_an_outsiders_checkout_is_configured_by_its_base(threads, model, p
     assert "IMPORTED-STYLE" in text and "far-away" in text and "OUTSIDER" not in text
     assert (thread.cwd / "hooked").exists() and not (thread.cwd / "ran").exists()
     assert thread.of("harness.configured")[0]["commit"] == base
+
+
+@pytest.mark.parametrize("provider", ["claude", "codex"])
+async def test_a_prompt_that_a_hook_blocks_fails_its_turn(threads, model, provider):
+    thread = threads().use(provider)
+    hook = {"type": "command", "command": "if grep -q forbidden; then echo NOT-THAT >&2; exit 2; fi"}
+    settings = {"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}}
+    put(thread.cwd, dict.fromkeys([".claude/settings.json", ".codex/hooks.json"], settings))
+    outcome = await thread.run("a forbidden thing")
+    assert (outcome.reason, thread.consumed(), model.requests) == (
+        "refusal",
+        ["m1"],
+        [],
+    ) and "NOT-THAT" in outcome.detail
+    assert (await thread.run(script(Say("fine")), "m2")).answer == "fine"
