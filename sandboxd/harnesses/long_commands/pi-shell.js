@@ -1,10 +1,10 @@
 // Pi's own shell tool, except that it stops waiting for its command at SIGURG. The command then writes to a file.
 
-import { appendFileSync } from "node:fs";
+import { appendFileSync, readFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { createBashToolDefinition, createLocalBashOperations } from "@earendil-works/pi-coding-agent";
 
-const local = createLocalBashOperations();
+let local;
 
 function exec(command, cwd, { onData, signal, ...options }) {
   return new Promise((resolve, reject) => {
@@ -46,4 +46,10 @@ function exec(command, cwd, { onData, signal, ...options }) {
   });
 }
 
-export default (pi) => pi.registerTool(createBashToolDefinition(process.cwd(), { operations: { exec } }));
+// This runs again for each session, whose settings may have the repository's shell and prefix.
+export default (pi) => {
+  const settings = JSON.parse(readFileSync(`${process.env.PI_CODING_AGENT_DIR}/settings.json`, "utf8"));
+  local = createLocalBashOperations({ shellPath: settings.shellPath });
+  const options = { operations: { exec }, commandPrefix: settings.shellCommandPrefix };
+  pi.registerTool(createBashToolDefinition(process.cwd(), options));
+};
