@@ -62,7 +62,7 @@ def test_commands_and_configuration_are_accepted(page):
     for code in blocks(page, "toml"):
         Config.model_validate(tomllib.loads(code))
     for code in blocks(page, "sh") if page.name != "cli.md" else ():
-        for line in re.findall(r"^(?:\w+=\$\(|\w+=\S+ )?(sandboxd .*)", code, re.MULTILINE):
+        for line in re.findall(r"^(?:\w+=\$\(|\w+=\S+ )?(sandboxd .*)", code.replace("\\\n", ""), re.MULTILINE):
             parse_line(line)
 
 

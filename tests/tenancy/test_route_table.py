@@ -29,6 +29,8 @@ CALLERS_OWN = re.compile(
     r"|POST /console/markdown|DELETE /console/session|WS /console/feeds"
 )
 """These name nothing of another's. What they list is checked below."""
+SHARED_IN_A_SANDBOX = re.compile(r"GET /v1/sandboxes/\{id\}/services.*")
+"""Every thread of a sandbox reaches its services, and may read their states and logs."""
 
 
 def bodies(owner):
@@ -66,8 +68,11 @@ def owner(server):
 def strangers(server, owner):
     # The same user's thread in the same sandbox: as near as an unrelated thread can be.
     unrelated = owner.run(SAY_TOKEN, sandbox_id=owner.sandbox_id)
-    yield {"nobody": None, "user": person(server).token, "thread": token_in(unrelated["text"])}
+    elsewhere = owner.run(SAY_TOKEN)
+    tokens = {"thread": token_in(unrelated["text"]), "thread elsewhere": token_in(elsewhere["text"])}
+    yield {"nobody": None, "user": person(server).token, **tokens}
     owner.archive(unrelated)
+    owner.archive(elsewhere)
 
 
 def status(server, owner, route, token):
@@ -99,7 +104,7 @@ def test_refuses_strangers(server, owner, strangers, route):
         assert status(server, owner, route, None) == 401
         assert status(server, owner, route, "sbx_user_" + "0" * 48) == 401
     if not CALLERS_OWN.fullmatch(route):
-        for kind in ("user", "thread"):
+        for kind in ("user", "thread elsewhere" if SHARED_IN_A_SANDBOX.fullmatch(route) else "thread"):
             assert status(server, owner, route, strangers[kind]) in (401, 403, 404), kind
 
 
