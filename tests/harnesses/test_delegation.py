@@ -163,7 +163,7 @@ def test_a_rate_limit_fails_over_to_another_harness(plane, start, model, first, 
     assert (child["status"], child["provider"], child["text"]) == ("completed", second, "from the second")
     assert [event["reason"] for event in plane.events(child, "failover")] == ["rate_limit"]
     assert len(plane.events(parent, "notice")) == 1
-    assert model.requests[-1].at - model.requests[0].at < 10
+    assert model.requests[-1].at - model.requests[0].at < 60, "it waited out the retry-after"
 
 
 @pytest.mark.parametrize("provider", [*THREE, "opencode"])

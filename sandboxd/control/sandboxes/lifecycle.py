@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from sandboxd.control.trees import Trees
 from sandboxd.control.waiting import until
 from sandboxd.errors import Problem
-from sandboxd.rules.event_types import PostedEvent, SandboxProgress, SandboxStep, SetupOutput
+from sandboxd.rules.event_types import DevContainerLeftOut, PostedEvent, SandboxProgress, SandboxStep, SetupOutput
 from sandboxd.rules.sandboxes import capacity, sandbox_states
 from sandboxd.rules.sandboxes.sandbox import Removal, Sandbox
 from sandboxd.rules.trees.settling import fail_sandbox, lose_sandbox, lose_volume
@@ -58,7 +58,9 @@ def in_trees(tx: Tx, trees: Trees, sandbox_id: str, rule: Callable[[Tree], objec
                 rule(tree)
 
 
-def log_to_waiting(tx: Tx, trees: Trees, sandbox_id: str, event: SandboxStep | SandboxProgress | SetupOutput) -> None:
+def log_to_waiting(
+    tx: Tx, trees: Trees, sandbox_id: str, event: SandboxStep | SandboxProgress | SetupOutput | DevContainerLeftOut
+) -> None:
     """Show the threads that wait for a sandbox how its start is going."""
     size = len(event["text"]) if event["type"] == "output" else 0
     for waiting in sorted(threads.active_in(tx, sandbox_id), key=lambda thread: thread.root_id):
