@@ -291,6 +291,7 @@ class Piece(TypedDict):
     """Empty if it is whole."""
     thread: str
     """Whose conversation it is. Empty for files."""
+    size: NotRequired[int]
 
 
 class PiecesParams(TypedDict):

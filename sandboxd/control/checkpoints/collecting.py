@@ -12,7 +12,7 @@ from sandboxd.control.spend.space import StorageSpace
 from sandboxd.control.trees import Trees
 from sandboxd.control.work import saved_work, sealed_homes
 from sandboxd.control.work.work_storage import WorkStorage
-from sandboxd.errors import Invalid, Problem, TooLarge
+from sandboxd.errors import Invalid, NoRoom, Problem, TooLarge
 from sandboxd.link.session import Link
 from sandboxd.rules.event_types import CHECKPOINT_ID
 from sandboxd.rules.link_messages import Piece
@@ -29,6 +29,8 @@ _RETRY_SECONDS = 1
 _LONGEST_RETRY_SECONDS = 60
 _FLUSH_SECONDS = 30
 _SMALLEST_PIECE = 40
+_ROOM_FACTOR = 4
+"""A piece is logged, stored and unpacked, and must never take the room that saving the same work needs."""
 
 
 class Collector:
@@ -51,7 +53,7 @@ class Collector:
                 for piece in ready["pieces"]:
                     try:
                         await self._take(piece)
-                    except (Invalid, TooLarge) as refusal:
+                    except (Invalid, TooLarge, NoRoom) as refusal:
                         if not start_over:
                             await self._report(refusal)
                         start_over = True
@@ -100,6 +102,7 @@ class Collector:
             return
         sandbox, parent = admitted
         await storage.wait_for_room(self._space, self._link)
+        self._saves.room.require(_ROOM_FACTOR * max(0, piece.get("size", 0)))
         async with storage.new_upload(self._space, sandbox.user or "") as blob:
             write = (
                 await sealed_homes.sealing(self._saves.vault, sandbox, blob.write) if piece["thread"] else blob.write

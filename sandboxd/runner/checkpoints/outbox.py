@@ -62,8 +62,11 @@ class Outbox:
         while not (files := self._files()):
             self._added.clear()
             await self._added.wait()
-        names = (path.name.split(".") for path in list(files.values())[:_MOST_LISTED])
-        return [{"id": id, "parent": parent, "thread": thread} for id, parent, thread in names]
+        pieces: list[Piece] = []
+        for path in list(files.values())[:_MOST_LISTED]:
+            id, parent, thread = path.name.split(".")
+            pieces.append({"id": id, "parent": parent, "thread": thread, "size": path.stat().st_size})
+        return pieces
 
     async def send(self, params: PieceParams, stream: Stream) -> None:
         if not (path := self._files().get(params["id"])):
