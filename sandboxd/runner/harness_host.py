@@ -4,6 +4,7 @@ import asyncio
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,8 @@ from sandboxd.runner.context import Context
 from sandboxd.runner.log.journal import Journal
 from sandboxd.runner.processes import Child, Piped, send
 from sandboxd.runner.system import LiveProcess
+
+_COPIER = Path(__file__).with_name("guards") / "workspace_copy.py"
 
 
 def _spellings(folder: Path, *, local: bool) -> list[str]:
@@ -64,6 +67,8 @@ class HarnessHost:
             env["TMPDIR"] = scratch = str(self.folder / "tmp")
             env |= {"RUFF_CACHE_DIR": f"{scratch}/ruff", "MYPY_CACHE_DIR": f"{scratch}/mypy"}
             env["PYTEST_ADDOPTS"] = f"{env.get('PYTEST_ADDOPTS', '')} -o cache_dir={shlex.quote(scratch)}/pytest"
+        if self.cwd.is_relative_to(self._copy):  # `uv run` would take the copy for another project, and install it.
+            env["UV_NO_SYNC"] = "1"
         if not self.local:
             env |= memory.bash_env(env) | self._context.environment.for_java(env)
         return env | self._context.system.mark_env(self.mark)
@@ -71,7 +76,7 @@ class HarnessHost:
     def state_of(self, thread_id: str) -> Path:
         return (self._settings.homes / thread_id).resolve() / "state"
 
-    async def prepare(self, cwd: str | None, read_only: bool, *, own_home: bool = False) -> None:
+    async def prepare(self, cwd: str | None, read_only: bool, *, own_home: bool = False, shell: bool = True) -> None:
         """`own_home` is for a harness that keeps its configuration and conversations in its home folder."""
         settings = self._settings
         self.cwd, self.read_only = settings.folder(cwd), read_only
@@ -89,19 +94,21 @@ class HarnessHost:
             self._protected += [checkout, *shared]
             if not self._context.system.landlock:
                 self.off_limits = _spellings(checkout, local=self.local)
-            # Checks write caches and build output. A person's folder may be too large to copy at each turn.
-            if self.off_limits or not self.local:
+            # Commands write caches and build output. A person's folder may be too large to copy.
+            if self.off_limits or (shell and not self.local):
                 await self._refresh_copy(checkout)
                 self.cwd = self._copy / self.cwd.resolve().relative_to(checkout.resolve())
 
     async def _refresh_copy(self, checkout: Path) -> None:
-        """Copy the workspace anew for a read-only role's turn. The folder itself stays, as a live harness is in it."""
+        """Make a read-only role's copy like the workspace. The folder itself stays, as a live harness is in it."""
+        from sandboxd.runner.guards.read_only_folders import can_guard
+
         self._copy.mkdir(parents=True, exist_ok=True)
-        await self.clear_copy()
-        code, said = await self._context.processes.tool("cp", "-a", f"{checkout}/.", str(self._copy))
-        # A sibling may delete a file while it is copied.
-        if code and (faults := [line for line in said.splitlines() if b"No such file" not in line]):
-            detail = faults[0].decode(errors="replace")
+        how = "link" if self._context.system.landlock or can_guard() else "copy"
+        arguments = map(str, (_COPIER, checkout.resolve(), self._copy, how))
+        code, said = await self._context.processes.tool(sys.executable, "-IS", *arguments)
+        if code:
+            detail = said.decode(errors="replace").strip().rpartition("\n")[2]
             raise Problem("crash", f"The workspace could not be copied for a read-only role: {detail}")
 
     async def clear_copy(self) -> None:

@@ -150,7 +150,7 @@ class Thread:
         self._give_variables(spec, command.get("traceparent"))
         if not (self._harness and host.live):
             self._harness = harnesses.create(spec, host)
-        await host.prepare(spec.cwd, spec.read_only, own_home=spec.acp is not None)
+        await host.prepare(spec.cwd, spec.read_only, own_home=spec.acp is not None, shell=spec.has_shell)
         harness, messages = self._harness, command["messages"]
         self._attachments = Attachments(self._context, self._id, spec.token)
         await self._attachments.fetch(command.get("attachments", ()))

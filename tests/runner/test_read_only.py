@@ -44,3 +44,30 @@ async def test_a_read_only_role_reads_the_shared_home_and_plants_nothing_there(b
     turn = await box.run(f"cat ~/.config/tool ~/.bashrc; {plant}; cat ~/.gitconfig", read_only=True)
     assert turn["output"].startswith("shared\n# none\n") and turn["output"].endswith("planted\n")
     assert await box.sh("grep -rl planted ~ /sandbox/local; ls ~/.config") == "git\ntool\n"
+
+
+async def test_a_copy_borrows_what_is_installed_and_rewrites_only_what_differs(box):
+    await box.sh(
+        "mkdir -p app/node_modules/left app/env/lib app/src; cd app; touch env/pyvenv.cfg; echo same > kept\n"
+        "echo pad | tee node_modules/left/index.js env/lib/pad.py src/edited old; touch -d 2020-01-01 old"
+    )
+    look = "cd app; cat node_modules/left/index.js env/lib/pad.py"
+    mess = """find node_modules env -type f; mkdir node_modules/.cache && echo cached; exec 2>/dev/null
+        for file in node_modules/left/index.js env/lib/pad.py; do echo x | tee $file >/dev/null || echo refused; done
+        rm -r src; ln -s ../../../home src; mkdir -p new/deep; chmod 0 new"""
+    turn = await box.run(f"{look}; {mess}", read_only=True)
+    assert turn["output"].split() == ["pad", "pad", "env/pyvenv.cfg", "cached", "refused", "refused"]
+
+    copied = await box.sh("stat -c %z /sandbox/copies/*/app/kept")
+    await box.sh("echo new > app/old; touch -d 2020-01-01 app/old")
+    again = await box.run(
+        f"{look} src/edited old; ls -A . node_modules; stat -c %z kept", turn["thread"], read_only=True
+    )
+    listed = "pad pad pad new .: env kept node_modules old src node_modules: left"
+    assert again["output"].split() == [*listed.split(), *copied.split()]
+    assert await box.sh("ls ~ | grep -c edited; rm -r app") == "0\n"
+
+
+async def test_a_role_with_no_shell_needs_no_copy_under_landlock(box):
+    turn = await box.run("pwd -P", read_only=True, tools=["read", "search"])
+    assert (turn["output"] == "/sandbox/workspace\n") == box.info["landlock"]

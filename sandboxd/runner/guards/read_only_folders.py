@@ -68,15 +68,19 @@ _NOTICE, _REPLY = struct.Struct("=QIIiIQ6Q"), struct.Struct("=QqiI")
 _AT_FDCWD, _PATH_MAX = -100, 4096
 
 
+def can_guard() -> bool:
+    system = os.uname()
+    version = [int(number) for number in re.findall(r"\d+", system.release)[:2]]
+    return system.sysname == "Linux" and system.machine in _MACHINES and version >= _OLDEST_KERNEL
+
+
 @contextmanager
 def guarding(protected: Collection[Path]) -> Iterator[Callable[[], None]]:
     """What a child that starts in this block calls before `exec`. It does nothing where the kernel cannot ask."""
-    system = os.uname()
-    version = [int(number) for number in re.findall(r"\d+", system.release)[:2]]
-    if system.sysname != "Linux" or system.machine not in _MACHINES or version < _OLDEST_KERNEL:
+    if not can_guard():
         yield lambda: None
         return
-    column, architecture, seccomp = _MACHINES[system.machine]
+    column, architecture, seccomp = _MACHINES[os.uname().machine]
     calls = {number: name for name, call in _CALLS.items() if (number := call.numbers[column]) is not None}
     steps = _filter(architecture, calls)
     code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *step) for step in steps))
