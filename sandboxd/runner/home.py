@@ -13,7 +13,10 @@ _OWN_FOLDERS = (".cache", ".config", ".local", ".local/share", ".local/state")
 
 def prepare(settings: Settings, *, after_setup: bool = False) -> None:
     """Make the home folder, and mark the time from which its changes are the threads' own, which are saved."""
-    settings.home.mkdir(exist_ok=True)
+    if not settings.home.exists():
+        settings.home.mkdir()
+        if (earlier := settings.homes / "exec").is_dir():  # Set-up's and `exec`'s, from before homes were shared.
+            link_into(settings.home, earlier)
     _keep_path_in_login_shells(settings.home)
     mark = settings.spool / "home-since"
     with suppress(OSError):
