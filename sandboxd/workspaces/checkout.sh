@@ -9,7 +9,11 @@ held='' old_branch='' old_commit='' old_upstream=''
 [ ! -s $marks/placed ] || read -r old_branch old_commit old_upstream <$marks/placed
 
 # Set-up may have installed hooks; they are for the agent's commands.
-quiet_git() { git -c core.hooksPath=/dev/null -c checkout.workers=0 "$@"; }
+# The reflog names no person, since it may be frozen into an environment that others get.
+quiet_git() {
+  GIT_COMMITTER_NAME=sandboxd GIT_COMMITTER_EMAIL=sandboxd@localhost \
+    git -c core.hooksPath=/dev/null -c checkout.workers=0 "$@"
+}
 forget_setup() { : >$marks/setup; }
 submodules() { quiet_git --literal-pathspecs submodule -q update --init --recursive --force --jobs 4 -- "$@"; }
 each_submodule() {

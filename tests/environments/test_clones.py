@@ -18,7 +18,8 @@ def test_spawns_share_one_set_up_and_never_see_each_others_writes(server, start_
     server = server if how == "auto" else start_server({"sandbox": {"environments": "copy"}})
     shop = project(f"{INSTALL}; echo $TOKEN > installed/token", on=server)
     server.call("PUT", f"/projects/{shop.name}/secrets/TOKEN", json={"value": "written-to-a-file"})
-    threads = [server.spawn("cat ~/runs; git status -s", project=shop.name) for _ in range(3)]
+    builder = {"name": "First Builder", "email": "builder@example.test"}
+    threads = [server.spawn("cat ~/runs; git status -s", project=shop.name, git=builder) for _ in range(3)]
     (run,) = {server.output(server.wait(thread))["text"] for thread in threads}
     assert len(run.split()) == 1
 
@@ -32,6 +33,9 @@ def test_spawns_share_one_set_up_and_never_see_each_others_writes(server, start_
         assert inside(server, thread, "cat installed/moved/* README ~/mine").split() == [str(number)] * 3
     later = shop.run("cat ~/runs installed/lib/*; git branch --show-current; ls /sandbox/homes")
     assert later["text"].split() == [run.strip(), "base", "base", f"sandboxd/{later['sandbox_id']}", later["id"]]
+
+    assert inside(server, threads[0], "git config user.email") == builder["email"]
+    assert not inside(server, later, "grep -rlF builder@example.test .git ~ /tmp || true")
 
     environment = shop.environment()["id"]
     kind = inside(server, later, "stat -fc %t /sandbox/")
@@ -97,6 +101,7 @@ def test_every_thread_and_shell_has_set_ups_home_and_variables(server, project):
         mkdir -p ~/.local/bin installed; printf '#!/bin/sh\\necho tool' > ~/.local/bin/tool; chmod +x ~/.local/bin/tool
         python3 -m venv --without-pip installed/venv; . installed/venv/bin/activate; echo '# mine' > ~/.bash_profile
         export MODE="a b" COPY=$PACKAGES npm_config_proxy=$HTTP_PROXY; yes | head -1; sleep 600 &
+        until grep -qx sleep /proc/$!/comm; do sleep .01; done
     """
     shop = project(setup)
     secret = {"value": "for-set-up-alone", "setup_only": True}

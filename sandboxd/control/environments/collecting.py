@@ -34,8 +34,9 @@ async def collect(store: Store, runtime: Runtime) -> None:
 
 
 def _unwanted(tx: Tx) -> list[str]:
-    known, now = environments.every(tx), time.time()
     starting = environments.live_builders(tx)
+    known, now = environments.every(tx), time.time()
+    starting |= environments.live_builders(tx)  # On PostgreSQL, a build may end or begin between these queries.
     found = []
     for project_id in {each.project_id for each in known}:
         own = [each for each in known if each.project_id == project_id]

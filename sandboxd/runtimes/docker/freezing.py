@@ -42,8 +42,7 @@ class Freezer:
             return False
         volumes = self._volumes
         sandbox = await self._engine.run(lambda api: api.inspect_container(volumes.name(id)))
-        await self._engine.run(lambda api: volumes.create_frozen(api, environment))
-        await self._run(sandbox, f"{id}.freeze", _COPY, mount(volumes.name(environment), _FROZEN))
+        await self._run(sandbox, f"{id}.freeze", _COPY, volumes.new_frozen(environment, _FROZEN))
         if self._can_clone is None:
             self._can_clone = await self._probe(sandbox, id, environment)
         return self._can_clone

@@ -48,8 +48,12 @@ class Volumes:
     def name(self, id: str) -> str:
         return self._prefix + id
 
-    def create_frozen(self, api: APIClient, environment: str) -> None:
-        api.create_volume(self.name(environment), labels=self._labels)
+    def new_frozen(self, environment: str, target: str) -> Mount:
+        """The mount that makes a frozen volume along with its container.
+
+        One that was made earlier could be collected in between, and would come back with no label, to stay for good.
+        """
+        return {**mount(self.name(environment), target), "VolumeOptions": {"NoCopy": True, "Labels": self._labels}}
 
     def frozen(self, api: APIClient) -> set[str]:
         names = (volume["Name"] for volume in self._labelled(api))
