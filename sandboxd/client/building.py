@@ -3,18 +3,19 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from sandboxd.client import archive, discovery
 from sandboxd.client.api import Api
 from sandboxd.client.records import Project
-from sandboxd.errors import Unavailable
+from sandboxd.errors import Invalid, Unavailable
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 _ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH", "DOCKER_API_VERSION", "DOCKER_BUILDKIT")
@@ -32,6 +33,7 @@ def build(
     network: str | None,
     proxy: bool,
     fresh: bool,
+    parents: Collection[str],
     progress: Progress,
 ) -> Project:
     plan = api.request("GET", "/projects/{}/build", project, timeout=None)
@@ -44,6 +46,10 @@ def build(
     draft = f"{plan['name']}:building"
 
     with _one_at_a_time(), tempfile.TemporaryDirectory(prefix="sandboxd-build-") as scratch:
+        bare = _bare_environment(Path(scratch))
+        for parent in plan["parents"]:
+            if parent not in parents:
+                _require_public(parent, bare)
         folder = Path(scratch, "files")
         (folder / "context").mkdir(parents=True)
         with api.open("GET", "/projects/{}/build/files", project, query={"recipe": plan["recipe"]}) as stream:
@@ -53,7 +59,7 @@ def build(
         config["build"]["options"] = options
         path.write_text(json.dumps(config))
         command = ["devcontainer", "build", "--workspace-folder", str(folder), "--config", str(path)]
-        _run([*command, "--image-name", draft], progress, _bare_environment(Path(scratch)) | proxies, "the build")
+        _run([*command, "--image-name", draft], progress, bare | proxies, "the build")
 
         facts = json.loads(_docker("image", "inspect", draft))[0]
         # Each build has a name of its own, since sleeping sandboxes and a cluster's nodes keep what a name meant.
@@ -66,6 +72,25 @@ def build(
     body = {"image": image, "recipe": plan["recipe"], "metadata": metadata}
     api.request("PUT", "/projects/{}/build", project, body=body, repeatable=True, timeout=None)
     return Project(api.get("/projects/{}", project))
+
+
+def _require_public(image: str, bare: dict[str, str]) -> None:
+    """Refuse an image that the engine holds, unless it is one of ours or a registry gives it out with no login."""
+    if image.partition(":")[0] == "sandboxd" and "/" not in image:
+        return
+    try:
+        digests = json.loads(_docker("image", "inspect", "--format", "{{json .RepoDigests}}", image)) or []
+    except Unavailable:
+        return  # The build pulls it, with no login.
+    env = bare | {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
+    for digest in digests:
+        plain = ["--insecure"] if re.match(r"(localhost|127\.0\.0\.1)[:/]", digest) else []
+        if not subprocess.run(
+            ["docker", "manifest", "inspect", *plain, digest], env=env, capture_output=True
+        ).returncode:
+            return
+    fix = f"If the project's members may read it, build with --parent {image}"
+    raise Invalid("private_image", f"the build uses this engine's {image}, which no registry gave out freely. {fix}")
 
 
 @contextmanager

@@ -224,13 +224,22 @@ class Client(Api):
         network: str | None = None,
         proxy: bool = False,
         fresh: bool = False,
+        parents: Sequence[str] = (),
         progress: Callable[[str], None] = lambda line: None,
     ) -> Project:
         """Builds the image of a project's devcontainer.json on this machine, as `sandboxd project build` does."""
         from sandboxd.client.building import build
 
         return build(
-            self, project, push=push, platform=platform, network=network, proxy=proxy, fresh=fresh, progress=progress
+            self,
+            project,
+            push=push,
+            platform=platform,
+            network=network,
+            proxy=proxy,
+            fresh=fresh,
+            parents=parents,
+            progress=progress,
         )
 
     def projects(self, *, repo: str | None = None) -> Iterator[Project]:

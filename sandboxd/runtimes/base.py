@@ -64,7 +64,7 @@ class ServiceContainers(Protocol):
     async def check(self, *, anonymous: bool = False) -> None:
         """Invalid("service") if a service cannot run here, or one whose image gets no credential."""
 
-    async def start(self, id: str, name: str, service: Service) -> None:
+    async def start(self, id: str, name: str, service: Service, *, anonymous: bool = False) -> None:
         """Run it beside a running sandbox, unless that has been done. Invalid("service") if it cannot be run."""
 
     async def restart(self, id: str, name: str) -> bool:
@@ -100,7 +100,7 @@ class Runtime(Protocol):
         """The image's id, or Unavailable("missing_image") with the fix. One still to be pulled has a stand-in id."""
 
     async def pull(self, image: str, progress: Progress, *, anonymous: bool = False) -> None:
-        """Fetch the image if it is missing. If `anonymous`, its registry gets no credential."""
+        """Fetch the image if it is missing. If `anonymous`, only a copy that was got with no credential counts."""
 
     async def check_limits(self) -> str:
         """Which of a sandbox's limits are enforced, or Unavailable("limits_unenforced") with the fix."""

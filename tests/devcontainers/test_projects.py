@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 
+from sandboxd.runtimes.kubernetes.objects import always_pulling
 from tests.devcontainers.repositories import CONFIG, LinkTo, commit
 from tests.gateway.tools import fetched
 from tests.support.docker import free_port
@@ -71,6 +72,48 @@ def test_sandboxes_follow_the_default_branch_and_say_what_is_left_out(server, ad
     assert server.run("echo [$FILE] $BOTH", project=project["name"])["text"] == "[] own\n"
 
 
+COMPOSE = """
+services:
+  app:
+    image: %s
+    command: sleep infinity
+    volumes: ["..:/workspaces/shop"]
+    environment: {COUNTER: "http://counter:8100/"}
+  counter:
+    image: %s
+    command: [python3, -m, http.server, "8100", --directory, /data]
+    expose: [8100]
+    volumes: ["counts:/data"]
+    healthcheck: {test: "echo $$WORD > /data/index.html"}
+    environment: ["WORD=${WORD}"]
+volumes: {counts: {}}
+"""
+
+
+def test_a_new_file_is_followed_at_once_with_its_compose_services(server, add, tmp_path, sandbox_image):
+    project, _ = add({"README": ""})
+    config = {"dockerComposeFile": "compose.yml", "service": "app", "postCreateCommand": "echo created > created"}
+    files = {".devcontainer/compose.yml": COMPOSE % (sandbox_image, sandbox_image), ".devcontainer/.env": "WORD=hit"}
+    commit(tmp_path / "shop", files | {CONFIG: config})
+    thread = server.run("cat created; curl -sS $COUNTER", project=project["name"])
+    assert thread["text"] == "created\nhit\n", thread
+
+
+def test_a_repository_cannot_name_a_local_image(empty_image, server, add, tmp_path, sandbox_image):
+    project, _ = add({"README": ""})
+    commit(tmp_path / "shop", {CONFIG: {"image": empty_image}})
+    # The spawn is accepted, so it has not waited for the commit to be fetched.
+    thread = server.run("true", project=project["name"])
+    assert thread["status"] == "failed" and "no credential" in thread["detail"], thread
+    refusal = server.refused("POST", "/threads", provider="shell", prompt="true", project=project["name"])
+    assert "no credential" in refusal["detail"]
+
+    config = {"dockerComposeFile": "compose.yml", "service": "app"}
+    commit(tmp_path / "shop", {CONFIG: config, ".devcontainer/compose.yml": COMPOSE % (sandbox_image, empty_image)})
+    thread = server.run("true", project=project["name"])
+    assert thread["status"] == "failed" and "no credential" in thread["detail"], thread
+
+
 def test_only_an_administrator_builds_the_image_with_its_features(server, add, tmp_path, sandbox_image):
     feature = {"id": "tool", "version": "1.0.0", "options": {"word": {"type": "string", "default": "none"}}}
     feature |= {"containerEnv": {"TOOL": "on"}, "postCreateCommand": "echo feature > by-feature", "privileged": True}
@@ -118,13 +161,16 @@ def test_a_build_is_pushed_for_a_cluster_and_a_failed_one_changes_nothing(empty_
         "Dockerfile": f"FROM {empty_image}\nCOPY a /\n",
     }
     project, _ = add(files | {"a": uuid.uuid4().hex})
-    done = build(server, project, "--push", f"{registry.host}/acme", "--json")
+    refused = build(server, project)
+    assert refused.returncode and f"--parent {empty_image}" in refused.stderr
+    done = build(server, project, "--parent", empty_image, "--push", f"{registry.host}/acme", "--json")
     assert done.returncode == 0, done.stderr
     image = json.loads(done.stdout)["effective"]["image"]
     assert image.startswith(f"{registry.host}/acme/sandboxd-build-{project['id']}:")
     subprocess.run(["sh", "-ec", 'docker rmi "$0"; docker pull "$0"', image], check=True, capture_output=True)
 
-    commit(tmp_path / "shop", {"Dockerfile": f"FROM {empty_image}\nCOPY absent /\n"})
+    subprocess.run(["docker", "pull", public := registry.push(empty_image)], check=True, capture_output=True)
+    commit(tmp_path / "shop", {"Dockerfile": f"FROM {public}\nCOPY absent /\n"})
     failed = build(server, project)
     assert failed.returncode and "absent" in failed.stderr
     assert "since the last `sandboxd project build" in doctor(server, project)["detail"]
@@ -139,3 +185,12 @@ def test_one_project_add_takes_what_init_would_propose(add):
         "sandboxd-absent/postgres:1",
         [5432],
     )
+
+
+def test_a_node_asks_the_registry_for_the_images_that_a_repository_names():
+    pod = {"spec": {"initContainers": [{"image": "theirs"}, {"image": "ours"}], "containers": [{"image": "theirs"}]}}
+    always = {"image": "theirs", "imagePullPolicy": "Always"}
+    assert always_pulling(pod, {"theirs"})["spec"] == {
+        "initContainers": [always, {"image": "ours"}],
+        "containers": [always],
+    }

@@ -168,12 +168,31 @@ async def test_a_private_image_is_pulled_with_the_servers_login_unless_anonymous
         (tmp_path / "config.json").write_text(json.dumps({"auths": {private.host: login}}))
         monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
         async with docker_site.site() as site:
-            for attempt in (site.runtime.check(image, anonymous=True), site.runtime.pull(image, note, anonymous=True)):
-                error = await failure(attempt)
-                assert error.code == "missing_image" and "no credential" in error.message
-            await site.runtime.pull(image, note)
-            assert await site.runtime.check(image) == docker_client.images.get(image).id
+            runtime = site.runtime
+
+            async def refused(name):
+                for attempt in (runtime.check(name, anonymous=True), runtime.pull(name, note, anonymous=True)):
+                    error = await failure(attempt)
+                    assert error.code == "missing_image" and "no credential" in error.message
+
+            await refused(image)
+            await runtime.pull(image, note)
+            held = docker_client.images.get(image)
+            assert await runtime.check(image) == held.id
+            for name in (image, held.attrs["RepoDigests"][0], make_image({})):
+                await refused(name)
     assert lines[-1].startswith(f"pulled {image}")
+
+
+async def test_a_repository_gets_the_registrys_image_and_moves_no_tag(site, registry, make_image, docker_client):
+    async def unheard(line):
+        pass
+
+    public, local = (docker_client.images.get(make_image({name: b""})) for name in ("public", "local"))
+    local.tag(image := registry.push(public.tags[0]))
+    await site.runtime.pull(image, unheard, anonymous=True)
+    assert await site.runtime.check(image, anonymous=True) == public.id
+    assert await site.runtime.check(image) == local.id
 
 
 def test_a_pulls_progress_counts_layers_and_bytes():

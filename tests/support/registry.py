@@ -1,6 +1,7 @@
 """A real image registry on loopback, from which the engine pulls without TLS."""
 
 import json
+import re
 import shutil
 import subprocess
 import uuid
@@ -52,8 +53,11 @@ class Registry:
     def __exit__(self, *_):
         self._process.kill()
         self._process.wait()
-        if self._names:
-            subprocess.run(["docker", "rmi", *self._names], capture_output=True)
+        for image in self.client.api.images() if self._names else ():
+            names = [*(image["RepoTags"] or ()), *(image["RepoDigests"] or ())]
+            # A repository's image is also held as sandboxd-public:HOST-PORT-NAME.
+            if ours := [name for name in names if re.search(self.host.replace(":", "[:-]") + "[/-]", name)]:
+                subprocess.run(["docker", "rmi", *ours], capture_output=True)
 
 
 @pytest.fixture(scope="session")

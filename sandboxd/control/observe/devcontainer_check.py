@@ -14,6 +14,10 @@ async def examine(parts: DoctorParts, project: Project) -> str:
     """
     if not project.devcontainer:
         return ""
+    if not project.effective.devcontainer_file:  # It had none, so no fetch is waited for.
+        project = await devcontainer.refresh_from_mirror(parts.store, parts.workspaces, project)
+        if not project.effective.devcontainer_file:
+            return ""
     try:
         listing = await parts.workspaces.mirror(project.repo).remote.list()
         project = await devcontainer.refresh_at(parts.store, parts.workspaces, project, listing.trunk, listing.state)

@@ -38,6 +38,8 @@ class BuildPlan(BaseModel):
     """The path of the devcontainer.json, in the repository and among the builder's files."""
     name: str
     """What the image's name must end with, before its tag."""
+    parents: list[str]
+    """The images that the build starts from, copies from or mounts."""
 
 
 class FinishedBuild(Request):
@@ -97,7 +99,9 @@ async def _prepare(workspaces: Workspaces, who: Principal, project: Project) -> 
             cause = f"{path} names no Dockerfile and no feature" if path else "its repository has no devcontainer.json"
             raise Conflict("nothing_to_build", f"project {project.name} needs no build: {cause}")
         name, config = build_name(project.id), read.recipe.config
-        planned = BuildPlan(commit=commit, recipe=read.settings.recipe, config=config, name=name)
+        planned = BuildPlan(
+            commit=commit, recipe=read.settings.recipe, config=config, name=name, parents=read.recipe.parents
+        )
         return planned, recipe.builder_files(read.recipe, found)
 
     return await devcontainer.examine(mirror, commit, look)

@@ -140,7 +140,7 @@ class Keeper:
         return True
 
     async def _start(self, sandbox: Sandbox) -> Link:
-        anonymous = await self._pull(sandbox)  # first, since the image's id decides the environment
+        await self._pull(sandbox)  # first, since the image's id decides the environment
         choice = self._choice = self._choice or await provision.choose_volume(self._parts.provision, sandbox)
         credential, environment = self._parts.signer.sign("link", sandbox.id), choice.frozen_id if choice else None
         project = await self._store.read(projects.effective, sandbox.project_id)
@@ -151,7 +151,7 @@ class Keeper:
             sandbox.image,
             credential,
             environment,
-            anonymous=anonymous,
+            anonymous=sandbox.anonymous_image,
             services=services,
             anonymous_services=unnamed,
         )
@@ -162,14 +162,10 @@ class Keeper:
             await self._runtime.start(spec)
             return await self._runtime.connect(sandbox.id)
 
-    async def _pull(self, sandbox: Sandbox) -> bool:
-        """Fetch the sandbox's image. Returns whether it gets no credential, since no administrator named it."""
-        anonymous = sandbox.image != self._parts.config.sandbox.image
-        if anonymous and (project := await self._store.read(projects.find, sandbox.project_id)):
-            anonymous = not project.administrator_named(sandbox.image)
+    async def _pull(self, sandbox: Sandbox) -> None:
+        anonymous = sandbox.anonymous_image
         async with provision.step(self._parts.trees, sandbox, "pull", quiet=True):
             await pulling.pull(self._parts.trees, self._runtime, sandbox, sandbox.image, anonymous=anonymous)
-        return anonymous
 
     async def _unless_discarded(self, work: Awaitable[Link | None]) -> Link | None:
         """Await `work`, or cancel it and return None once the sandbox is to go with nothing to save.

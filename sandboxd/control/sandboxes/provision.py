@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from sandboxd.control.environments import build_log, choosing, freezing
 from sandboxd.control.environments.choosing import Choice
+from sandboxd.control.projects import devcontainer
 from sandboxd.control.sandboxes import lifecycle
 from sandboxd.control.sandboxes.keeper_parts import ProvisionParts
 from sandboxd.control.sandboxes.setup_command import SetUp, show
@@ -69,7 +70,7 @@ async def choose_volume(parts: ProvisionParts, sandbox: Sandbox) -> Choice | Non
         await parts.runtime.remove(sandbox.id)
     async with step(parts.trees, sandbox, "checkout", quiet=True):
         source = await _starting_point(parts, sandbox, project)
-        image_id = await parts.runtime.check(sandbox.image)
+        image_id = await parts.runtime.check(sandbox.image, anonymous=sandbox.anonymous_image)
     wanted = source and await choosing.wanted(parts.workspaces, sandbox, project, source, image_id)
     while source and wanted:
         chosen = await choosing.choose(parts.store, sandbox, source, wanted)
@@ -107,6 +108,8 @@ async def prepare(
     """
     if sandbox.prepared or sandbox.kind == "host":
         return
+    if project and project.devcontainer and not (sandbox.used or sandbox.saved):
+        await _notice_devcontainer(parts, sandbox, project.effective)
     if project and sandbox.user and (left_out := devcontainer_notes.summary(project)):
         told = DevContainerLeftOut(type="devcontainer.left_out", message=left_out)
         await parts.store.write(lambda tx: lifecycle.log_to_waiting(tx, parts.trees, sandbox.id, told))
@@ -152,6 +155,30 @@ async def prepare(
             await set_up.run_with_agent_access(has_base=base is not None)
 
 
+async def _notice_devcontainer(parts: ProvisionParts, sandbox: Sandbox, started_with: Project) -> None:
+    """Start over if the repository has gained a devcontainer.json, which shows only once the mirror has fetched it."""
+    if (source := sandbox.source) is None:
+        return
+    project = started_with
+    if not started_with.devcontainer_file:
+        async with step(parts.trees, sandbox, "checkout", quiet=True):
+            stored = await parts.store.read(projects.find, project.id) or project
+            stored = await devcontainer.refresh_at(parts.store, parts.workspaces, stored, source.trunk, source.state)
+        project = stored.effective
+    if not project.devcontainer_file:
+        return
+    if problem := devcontainer_notes.obstacle(project):
+        raise problem
+
+    def take_image(row: Sandbox) -> None:
+        if project.image:
+            row.image, row.anonymous_image = project.image, project.repository_names(project.image)
+
+    if not started_with.devcontainer_file or project.image not in (None, sandbox.image):
+        await parts.store.write(lifecycle.apply, sandbox, take_image)
+        raise NeedsNewVolume
+
+
 async def _make_environment(
     parts: ProvisionParts, link: Link, sandbox: Sandbox, project: Project, choice: Choice
 ) -> None:
@@ -162,7 +189,7 @@ async def _make_environment(
     if not (choice.build and choice.source):
         return
     build = choice.build
-    image_id = await parts.runtime.check(sandbox.image)
+    image_id = await parts.runtime.check(sandbox.image, anonymous=sandbox.anonymous_image)
     if not project.setup or build.recipe != recipe(project, image_id, restricted=sandbox.restricted):
         raise NeedsNewVolume  # The project has just been changed.
     async with step(parts.trees, sandbox, "checkout", quiet=True):

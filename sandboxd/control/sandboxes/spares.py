@@ -33,6 +33,10 @@ def image_of(config: SandboxConfig, project: Project | None) -> str:
     return (project and project.effective.image) or config.image
 
 
+def is_anonymous(image: str, project: Project | None) -> bool:
+    return project is not None and project.repository_names(image)
+
+
 def key(config: Config, image_id: str, project: Project | None) -> str:
     """A digest of all that a spare is made from. When any of it changes, no request matches that spare any more."""
     parts = (
@@ -70,7 +74,7 @@ async def _wanted(store: Store, config: Config, runtime: Runtime) -> dict[str, P
             continue
         image = image_of(config.sandbox, project)
         try:
-            image_id = await runtime.check(image, anonymous=bool(project and project.repository_names(image)))
+            image_id = await runtime.check(image, anonymous=is_anonymous(image, project))
             wanted[key(config, image_id, project)] = project
         except Problem as problem:
             if problem.code == "engine_down":
@@ -90,7 +94,8 @@ def _adjust(tx: Tx, config: Config, wanted: dict[str, Project | None]) -> None:
     if plan.add and not sandboxes.any_started_since(tx, now - _START_SECONDS):
         project = wanted[plan.add]
         spare = Sandbox(new_id("sb"), now, None, project.id if project else None, spare_key=plan.add)
-        sandboxes.add(tx, replace(spare, image=image_of(config.sandbox, project)))
+        image = image_of(config.sandbox, project)
+        sandboxes.add(tx, replace(spare, image=image, anonymous_image=is_anonymous(image, project)))
 
 
 async def remove_own(trees: Trees, runtime: Runtime, replica: Replica) -> None:

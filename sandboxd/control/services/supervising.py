@@ -76,7 +76,7 @@ class ServiceSupervisor:
         try:
             await containers.check(anonymous=anonymous)
             await pulling.pull(parts.trees, self._runtime, sandbox, service.image, anonymous=anonymous)
-            await containers.start(sandbox.id, name, service)
+            await containers.start(sandbox.id, name, service, anonymous=anonymous)
         except Problem as problem:
             if problem.code not in _OWN_FAULTS:
                 raise

@@ -70,7 +70,8 @@ async def plan(
         background(asyncio.sleep(0, "") if from_file else parts.runtime.check(image)) as checking,
     ):
         image_id, origin = await asyncio.gather(checking, finding)
-    if project and (source := origin.source):
+    # A project that had no devcontainer.json waits for no fetch here. Its sandbox notices a new one.
+    if project and project.effective.devcontainer_file and (source := origin.source):
         project = await devcontainer.refresh_at(parts.store, parts.workspaces, project, source.trunk, source.state)
         if problem := devcontainer_notes.obstacle(project):
             raise problem
@@ -123,6 +124,7 @@ def provide(
             sandbox_states.claim(spare, user, as_it_is=not (source or fresh.git or fresh.origin.saved))
             return furnish(spare)
     sandbox = Sandbox(new_id("sb"), 0, user, project_id, image=fresh.image, state="pending" if now else "asleep")
+    sandbox.anonymous_image = spares.is_anonymous(fresh.image, fresh.project)
     sandboxes.add(tx, furnish(sandbox))
     return sandbox
 

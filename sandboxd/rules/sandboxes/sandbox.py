@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict
 
 from sandboxd.rules.link_messages import GitIdentity
-from sandboxd.rules.sandboxes.devcontainer import BuiltImage, DevContainer, in_turn, is_build_of
+from sandboxd.rules.sandboxes.devcontainer import BuiltImage, DevContainer, in_turn
 from sandboxd.rules.sandboxes.services import Service, port_clash
 from sandboxd.rules.sandboxes.source import Source
 
@@ -51,6 +51,8 @@ class Sandbox:
     project_id: str | None = None
     kind: Literal["cloud", "host"] = "cloud"
     image: str = ""
+    anonymous_image: bool = False
+    """The repository chose its image, which is therefore pulled with no credential."""
     state: SandboxState = "pending"
     reason: str | None = None
     detail: str | None = None
@@ -168,11 +170,12 @@ class Project:
             devcontainer_file=file,
         )
 
-    def administrator_named(self, image: str) -> bool:
-        """Whether this is the stored project's own image, or one that was built for it, now or earlier."""
-        return image == self.image or is_build_of(self.id, image)
-
     def repository_names(self, image: str) -> bool:
         """Whether the repository chose this image, and no administrator. Such a one is pulled with no credential."""
-        file = self.effective.devcontainer_file
-        return file is not None and image in (file.image, *(service.image for service in file.services.values()))
+        project = self.effective
+        if (file := project.devcontainer_file) is None:
+            return False
+        own = [service.image for name, service in project.services.items() if name not in file.services]
+        if image in own or (image == project.image and not file.image):
+            return False
+        return image in (file.image, *(service.image for service in file.services.values()))

@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 import io
 import posixpath
+import re
 import tarfile
 import time
 from collections import defaultdict
@@ -34,6 +35,7 @@ IMAGE_LABEL = "sandboxd.image"
 _IMAGE_ID_LABEL = "sandboxd.image-id"
 _HELPER_LABEL = "sandboxd.helper"
 _FITTED = "sandboxd-fitted"
+_PUBLIC = "sandboxd-public"
 _TOOLBOX = "sandboxd-toolbox"
 _LINKS = {"/workspace": f"{launch.ROOT}/workspace", "/tmp": f"{launch.ROOT}/tmp", "/var/tmp": f"{launch.ROOT}/tmp"}
 _FILL_SECONDS = 1800
@@ -47,16 +49,30 @@ class Images:
         self._engine, self._config = engine, config
         self._pulls = pulls.Pulls(engine)
         self._ours: set[str] = set()  # names last seen to mean an image of ours, so that a start need not ask again
+        self._compared: dict[str, str] = {}  # the engine's own image of each name that a repository has asked for
         self._filled: dict[str, str] = {}  # toolboxes known to be complete, with when each volume was made
         self._making: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def check(self, image: str, anonymous: bool) -> str:
-        found = await self._inspect(image)
-        return str(found["Id"]) if found else await self._pulls.look_up(image, anonymous)
+        name = held_as(self._config, image, anonymous)
+        found = await self._inspect(name)
+        return str(found["Id"]) if found else await self._pulls.look_up(image, anonymous=name != image)
 
     async def pull(self, image: str, progress: Progress, anonymous: bool) -> None:
-        if image not in self._ours and not await self._inspect(image):
-            await self._pulls.pull(image, progress, anonymous)
+        if (name := held_as(self._config, image, anonymous)) != image:
+            await self._pull_public(image, name, progress)
+        elif image not in self._ours and not await self._inspect(image):
+            await self._pulls.pull(image, progress)
+
+    async def _pull_public(self, image: str, name: str, progress: Progress) -> None:
+        """Pull a repository's image if there is no public copy, or `docker pull` may have found a newer one."""
+        public, own = await self._inspect(name), await self._inspect(image)
+        if public is None:
+            await self._pulls.pull(image, progress, public_as=name, held=own is not None)
+        elif own and own["Id"] not in (public["Id"], self._compared.get(image)):
+            self._compared[image] = own["Id"]
+            with suppress(Unavailable):  # The copy will do.
+                await self._pulls.pull(image, progress, public_as=name, held=True)
 
     def forget(self, image: str) -> None:
         """Look again next time, since the image was not what it was last seen to be."""
@@ -116,6 +132,17 @@ class Images:
         async with self._making[name]:
             await self._engine.run(work)
         return mount | {"ReadOnly": True}
+
+
+def held_as(config: SandboxConfig, image: str, anonymous: bool) -> str:
+    """The name under which the engine holds an image.
+
+    One that a repository chose has a name of its own, which only a pull with no credential gives. Under the usual
+    name the engine may hold another project's private image, or a local build.
+    """
+    if not anonymous or image == config.image:
+        return image
+    return f"{_PUBLIC}:{re.sub(r'[^A-Za-z0-9.]+', '-', image).strip('.-')[:100]}-{_digest(image)}"
 
 
 def name_of(container: Json) -> str:

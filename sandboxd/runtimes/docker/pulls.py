@@ -49,7 +49,7 @@ class Layers:
 class _Pull:
     """One pull, on a thread of its own: it may take many minutes, and must hold up neither other calls nor an exit."""
 
-    def __init__(self, api: APIClient, image: str, anonymous: bool) -> None:
+    def __init__(self, api: APIClient, image: str, public_as: str | None) -> None:
         self.layers, self.heard_at = Layers(), time.monotonic()
         failure: Future[str | None] = Future()
         self.failure = asyncio.wrap_future(failure)
@@ -57,9 +57,11 @@ class _Pull:
         def run() -> None:
             said = None
             try:
-                for report in api.pull(image, stream=True, decode=True, auth_config={} if anonymous else None):
+                for report in api.pull(image, stream=True, decode=True, auth_config={} if public_as else None):
                     self.heard_at, said = time.monotonic(), report.get("error") or said
                     self.layers.note(report)
+                if public_as and not said:
+                    api.tag(image, *public_as.split(":"), force=True)
             except Exception as error:
                 said = _words(error)
             failure.set_result(said)
@@ -80,7 +82,7 @@ class Pulls:
 
     async def look_up(self, image: str, anonymous: bool) -> str:
         """The digest of an image that the engine lacks, or its name if only a pull can tell."""
-        _require_pullable(image)
+        _require_pullable(image, anonymous)
 
         def work(api: APIClient) -> str:
             try:
@@ -95,13 +97,25 @@ class Pulls:
 
         return await self._engine.run(work)
 
-    async def pull(self, image: str, progress: Progress, anonymous: bool) -> None:
-        _require_pullable(image)
+    async def _public_source(self, image: str, held: bool) -> str:
+        """What an anonymous pull asks for. A digest moves none of the engine's tags, which other projects may use."""
+        digest = await self.look_up(image, anonymous=True)
+        if digest != image:
+            return re.sub(r"(:[\w.-]+)?(@.*)?$", "", image, count=1) + f"@{digest}"
+        if held:
+            raise _failed(image, "this engine cannot tell whether the one that it holds is public", anonymous=True)
+        return image
+
+    async def pull(self, image: str, progress: Progress, *, public_as: str | None = None, held: bool = False) -> None:
+        """With `public_as`, it is pulled with no credential and gets that name, also if the engine has `held` it."""
+        anonymous = public_as is not None
+        _require_pullable(image, anonymous)
+        source = await self._public_source(image, held) if anonymous else image
         api, key = await self._engine.run(lambda api: api), (image, anonymous)
         pull = self._running.get(key)
         if pull is None or pull.failure.done() or pull.stalled:
             self._running = {each: other for each, other in self._running.items() if not other.failure.done()}
-            pull = self._running[key] = _Pull(api, image, anonymous)
+            pull = self._running[key] = _Pull(api, source, public_as)
         await progress(told := f"pulling {image}")
         pause: float = _FIRST_REPORT_SECONDS
         while not (await asyncio.wait([pull.failure], timeout=pause))[0]:
@@ -120,10 +134,10 @@ def missing(image: str) -> Unavailable:
     return Unavailable("missing_image", f"the Docker engine has no image {image!r}; {fix}")
 
 
-def _require_pullable(image: str) -> None:
+def _require_pullable(image: str, anonymous: bool) -> None:
     """Refuse the names of our own builds, which on Docker Hub would be a stranger's, and what is no name at all."""
     if _BUILT_HERE.match(image) and not re.match(r"[^/]+:\d+/", image):
-        raise missing(image)
+        raise _failed(image, "no registry has it", anonymous) if anonymous else missing(image)
     if not re.fullmatch(r"[\w\[][\w.:/@\[\]-]*", image, re.ASCII) or ".." in image:
         raise missing(image)
 
@@ -135,7 +149,9 @@ def _words(error: Exception) -> str:
 def _failed(image: str, said: str, anonymous: bool) -> Unavailable:
     if "no matching manifest" in said or "no match for platform" in said:
         return Unavailable("bad_image", f"the image {image!r} is not published for this engine's architecture ({said})")
-    fix = "check its name, and for a private one run `docker login` as the server's user"
     if anonymous:
-        fix = "a repository's own choice is pulled with no credential, so name a private one with `project set --image`"
+        fix = "an administrator names a private or local one with `project set --image` or `--service`"
+        cause = f"the repository's image {image!r} cannot be pulled with no credential ({said})"
+        return Unavailable("missing_image", f"{cause}; {fix}")
+    fix = "check its name, and for a private one run `docker login` as the server's user"
     return Unavailable("missing_image", f"the Docker engine has no image {image!r}, and cannot pull it ({said}); {fix}")

@@ -71,8 +71,9 @@ class DockerRuntime:
         labels = {SANDBOX_LABEL: spec.id, INSTALLATION_LABEL: self._installation}
         await oci_runtime.require(self._engine, self._config.docker_runtime)
         on_podman = await self._engine.is_podman()
+        image = images.held_as(self._config, spec.image, spec.anonymous)
         wanted = container.describe(
-            name, spec.image, labels, handshake.new_key(), self._config, services=spec.services, on_podman=on_podman
+            name, image, labels, handshake.new_key(), self._config, services=spec.services, on_podman=on_podman
         )
         wanted = await self._images.fit(wanted)
 
@@ -95,7 +96,7 @@ class DockerRuntime:
             except ImageNotFound:
                 if _running(self._inspect(api, spec.id)):
                     return
-                self._images.forget(spec.image)
+                self._images.forget(image)
                 raise pulls.missing(spec.image) from None
             except APIError as error:
                 if not _conflict(error):

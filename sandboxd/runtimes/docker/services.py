@@ -7,6 +7,7 @@ import re
 import tarfile
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from docker import APIClient
@@ -18,7 +19,7 @@ from sandboxd.link import launch
 from sandboxd.rules.sandboxes import services
 from sandboxd.rules.sandboxes.services import Service, ServiceState
 from sandboxd.runtimes.base import INSTALLATION_LABEL, LARGEST_LOG, SANDBOX_LABEL, STOP_SECONDS
-from sandboxd.runtimes.docker import container, limits
+from sandboxd.runtimes.docker import container, images, limits
 from sandboxd.runtimes.docker.engine import Engine
 from sandboxd.runtimes.docker.volumes import give_to_user
 
@@ -52,7 +53,9 @@ class DockerServices:
 
         await self._engine.run(work)
 
-    async def start(self, id: str, name: str, service: Service) -> None:
+    async def start(self, id: str, name: str, service: Service, *, anonymous: bool = False) -> None:
+        held = replace(service, image=images.held_as(self._config, service.image, anonymous))
+
         def work(api: APIClient) -> None:
             sandbox = self._inspect(api, self._sandbox_name(id))
             if not (sandbox and sandbox["State"]["Running"]):
@@ -63,7 +66,7 @@ class DockerServices:
                     return
                 api.remove_container(found["Id"], force=True)
             try:
-                self._run(api, id, name, service, network)
+                self._run(api, id, name, held, network)
             except ImageNotFound:
                 raise Invalid("service", f"the Docker engine has no image {service.image!r}") from None
 

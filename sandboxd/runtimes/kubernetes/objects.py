@@ -1,6 +1,6 @@
 """What a sandbox's pod, volume claim and credential are, as the API takes them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sandboxd.config import Config
@@ -109,6 +109,16 @@ def probe_pod(config: Config, metadata: Json, script: str, arguments: Sequence[s
     # A template may mount the workspace in a container of its own.
     volume = {"name": "workspace", "emptyDir": {}}
     return _pod(config, metadata, {"containers": [container], "volumes": [volume]}, aliases)
+
+
+def always_pulling(pod: Json, images: Collection[str]) -> Json:
+    """The pod, with these images asked of their registry. A node's own copy may be another project's private one."""
+
+    def changed(container: Json) -> Json:
+        return container | {"imagePullPolicy": "Always"} if container.get("image") in images else container
+
+    kinds = [kind for kind in ("initContainers", "containers") if kind in pod["spec"]]
+    return pod | {"spec": pod["spec"] | {kind: list(map(changed, pod["spec"][kind])) for kind in kinds}}
 
 
 def describe_container(config: Config, image: str, command: Sequence[str], env: Mapping[str, str]) -> Json:

@@ -175,12 +175,14 @@ class KubernetesRuntime:
         wanted = objects.sandbox_pod(
             self._config, metadata, spec.image, url, await pods.aliases(), self.services.in_pod(spec)
         )
+        public = {spec.services[name].image for name in spec.anonymous_services}
+        public = (public | {spec.image} if spec.anonymous else public) - {self._config.sandbox.image}
         if (spec.image, spec.anonymous) in self._need_toolbox:
             # Our image may need the pull secrets. The sandbox's has been pulled before, without them if it had to be.
             wanted = toolbox_pod.with_toolbox(self._config, wanted)
-        elif spec.anonymous:
+        elif spec.image in public:
             wanted = toolbox_pod.without_pull_secrets(wanted)
-        await pods.create("pods", wanted)
+        await pods.create("pods", objects.always_pulling(wanted, public))
 
     async def _end(self, id: str) -> None:
         self._starting.pop(id, None)

@@ -30,7 +30,7 @@ class KubernetesServices:
                 "an administrator can name it with `sandboxd project set --service`",
             )
 
-    async def start(self, id: str, name: str, service: Service) -> None:
+    async def start(self, id: str, name: str, service: Service, *, anonymous: bool = False) -> None:
         """It starts with the pod, unless its name cannot be a host name there."""
         if not objects.is_host_name(name):
             raise Invalid("service", "Kubernetes takes no underscore in a host name; give the service another name")

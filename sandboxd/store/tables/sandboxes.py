@@ -112,6 +112,7 @@ sandboxes = Table(
     *(required(name, Json) for name in ("git", "host")),
     *(required(name, Boolean) for name in ("standalone", "prepared", "used", "released")),
     *(Column(name, Boolean, nullable=False, server_default=false()) for name in ("restricted", "touched")),
+    Column("anonymous_image", Boolean, nullable=False, server_default=false()),
     *(required(name, Double) for name in ("created_at", "changed_at")),
     *(required(name, BigInteger) for name in ("epoch", "acked")),
     Index("sandboxes_by_state", "state", "changed_at"),

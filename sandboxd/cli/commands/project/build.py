@@ -23,6 +23,7 @@ def arguments(parser: ArgumentParser) -> None:
     add("--platform", metavar="OS/ARCH", help="linux/amd64 or linux/arm64; default: the engine's own")
     add("--network", metavar="NAME", help="the network of the build's steps, such as host or none")
     add("--proxy", action="store_true", help="give the build this machine's proxy variables")
+    add("--parent", action="append", metavar="IMAGE", help="a private or local image that the build may use")
     add("--fresh", action="store_true", help="run every step again")
     add("--verbose", action="store_true", help="show all of the builder's output")
 
@@ -42,6 +43,7 @@ def run(args: Namespace) -> None:
         network=args.network,
         proxy=args.proxy,
         fresh=args.fresh,
+        parents=args.parent or (),
         progress=progress,
     )
     terminal.show(args, project.raw, _settings.describe(client, project))

@@ -12,3 +12,4 @@ def upgrade() -> None:
         batch_op.add_column(sa.Column("devcontainer_file", sa.JSON(none_as_null=True), nullable=True))
         batch_op.add_column(sa.Column("devcontainer_basis", sa.Text(), nullable=True))
         batch_op.add_column(sa.Column("built_image", sa.JSON(none_as_null=True), nullable=True))
+    op.add_column("sandboxes", sa.Column("anonymous_image", sa.Boolean(), server_default=sa.false(), nullable=False))
