@@ -61,7 +61,8 @@ class _Pull:
                     self.heard_at, said = time.monotonic(), report.get("error") or said
                     self.layers.note(report)
                 if public_as and not said:
-                    api.tag(image, *public_as.split(":"), force=True)
+                    repository, tag = public_as.split(":")
+                    api.tag(image, repository, tag, force=True)
             except Exception as error:
                 said = _words(error)
             failure.set_result(said)
