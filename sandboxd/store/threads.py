@@ -30,12 +30,16 @@ class Among:
     root_id: str | None = None
     below: str | None = None
     """Only this thread's descendants."""
+    delegated_to: Collection[str] | None = None
+    """Of the threads that were delegated to another project, only those in these."""
 
 
 def _among(among: Among) -> list[ColumnElement[bool]]:
     conditions = [threads.c.user == among.user] if among.user else []
     if among.root_id:
         conditions.append(threads.c.root_id == among.root_id)
+    if among.delegated_to is not None:
+        conditions.append(or_(~threads.c.delegated, threads.c.project_id.in_(list(among.delegated_to))))
     if top := among.below:
         conditions.append(or_(threads.c.parent_id == top, threads.c.id != top if top == among.root_id else below(top)))
     return conditions

@@ -113,7 +113,11 @@ def test_delegation_needs_the_setting_and_membership_and_ends_with_either(server
     )
     assert child["text"].startswith("lib\n") and "--delegate-to" in json.dumps(member.events(child))  # One way only.
 
+    def is_found():
+        return child["id"] in [found["id"] for found in agent.get("/threads", search="lib")["items"]]
+
     def is_cut_off():
+        assert not is_found()
         path = f"/threads/{child['id']}"
         asked = [
             ("GET", f"{path}/diff", {}),
@@ -126,7 +130,7 @@ def test_delegation_needs_the_setting_and_membership_and_ends_with_either(server
     server.delete(f"/projects/{lib}/members/{member.name}")
     assert is_cut_off()
     join()
-    assert agent.output(child)["text"].startswith("lib\n")
+    assert agent.output(child)["text"].startswith("lib\n") and is_found()
     assert server.cli("project", "set", project, "--no-delegate-to", lib).returncode == 0
     assert is_cut_off() and member.output(child)["text"].startswith("lib\n")
 

@@ -64,8 +64,11 @@ def _terms(wanted: Filter) -> list[str]:
 def _among(who: Principal, wanted: Filter) -> threads.Among:
     """The threads that may be listed. A match tells of a transcript, so a search covers only readable ones."""
     visible = authorize.visible_threads(who)
-    reads_all = who.thread or who.role != "operator" or who.reads_transcripts
-    return visible if reads_all or not (wanted.search or wanted.file) else replace(visible, user=who.user)
+    if not (wanted.search or wanted.file):
+        return visible
+    if who.thread:
+        return replace(visible, delegated_to=[*who.projects, *filter(None, [who.thread.project_id])])
+    return visible if who.role != "operator" or who.reads_transcripts else replace(visible, user=who.user)
 
 
 def find(tx: Tx, who: Principal, wanted: Filter) -> Page[Thread]:
