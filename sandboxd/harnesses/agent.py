@@ -370,8 +370,9 @@ class Agent(Harness):
 
     def mcp_servers(self) -> dict[str, McpServer]:
         """The MCP servers that the harness is to have."""
-        own = ({} if self.host.local else mcp_files.of_image(self.spec)) | self.repository.mcp
-        return own | mcp.with_gateway(self.spec.mcp, self.host.gateway_url, self.spec.token)
+        image = {} if self.host.local else mcp_files.of_image(self.spec)
+        gateway = mcp.with_gateway(self.spec.mcp, self.host.gateway_url, self.spec.token)
+        return mcp_files.without_denied(image | self.repository.mcp | gateway, self.repository.denied)
 
     async def mcp_failed(self, name: str, cause: object) -> None:
         message = f"The MCP server {name!r} did not start, so its tools are missing: {str(cause)[:1000]}"

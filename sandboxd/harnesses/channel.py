@@ -14,6 +14,7 @@ Json = dict[str, Any]
 
 LONGEST_LINE = 64 * 1024 * 1024
 _CHUNK = 256 * 1024
+_KEPT_COMPLAINTS = 64 * 1024
 
 
 class RequestFailed(Problem):
@@ -57,6 +58,11 @@ class Channel:
     @property
     def is_open(self) -> bool:
         return not (self.ended.done() or self._broken.done())
+
+    @property
+    def complaints(self) -> str:
+        """The end of what the process has written to its standard error."""
+        return self._stderr.decode(errors="replace")
 
     def give_up(self, problem: Problem) -> None:
         """Fail whatever waits on the harness, now or later, because the two sides are out of step."""
@@ -108,7 +114,7 @@ class Channel:
             # Its last words are still in the pipes, which a command that outlived it may hold open for ever.
             await asyncio.wait([reading, keeping], timeout=0.5)
             async with self._handling:
-                last_words = self._stderr.decode(errors="replace").strip()
+                last_words = self.complaints[-2000:].strip()
                 return Problem("crash", f"{self._name} ended: {describe_exit(code)}. {last_words}".strip())
 
     async def _read(self) -> None:
@@ -118,4 +124,4 @@ class Channel:
 
     async def _keep_stderr(self) -> None:
         while chunk := await self._process.stderr.read(_CHUNK):
-            self._stderr = (self._stderr + chunk)[-2000:]
+            self._stderr = (self._stderr + chunk)[-_KEPT_COMPLAINTS:]

@@ -168,19 +168,38 @@ class Claude(Agent):
         await self._control("initialize", appendSystemPrompt=self.instructions(), **hooks)
         if spec.thinking == "off" or levels == ["off"]:
             await self._control("set_max_thinking_tokens", max_thinking_tokens=0)
+        denied = await self._rules_of_refused_settings()
         if servers := self.mcp_servers():
-            await self._connect(servers)
+            denied += await self._connect(servers)
+        if denied:
+            await self._control("apply_flag_settings", settings={"permissions": {"deny": denied}})
 
-    async def _connect(self, servers: mcp.Servers) -> None:
-        """Start the MCP servers, and withhold the tools that the model is not to have."""
+    async def _rules_of_refused_settings(self) -> list[str]:
+        """Note what Claude Code finds wrong in the repository's settings, and return the deny rules that it dropped.
+
+        One value of the wrong kind can make it pass over the whole file, without a word.
+        """
+        own, skipped = self.repository.own, self.repository.skipped
+        if not (own.values or own.hooks):
+            return []
+        found = await self._control("get_settings")
+        for error in found.get("errors") or []:
+            skipped.append(f"Claude Code's setting {error.get('path')}: {error.get('message')}")
+        if not found.get("errors") or any(each.get("source") == "userSettings" for each in found.get("sources", [])):
+            return []
+        skipped.append("Claude Code's hooks and settings, but for `permissions.deny` and `env`: it refuses them whole")
+        return list(own.values.get("permissions", {}).get("deny", []))
+
+    async def _connect(self, servers: mcp.Servers) -> list[str]:
+        """Start the MCP servers, and return the rules that withhold the tools that the model is not to have."""
         connected = await self._control("mcp_set_servers", servers=mcp.for_claude(servers))
         for name, cause in (connected.get("errors") or {}).items():
             await self.mcp_failed(name, cause)
-        if any("tools" in server or "withheld" in server for server in servers.values()):
-            statuses = (await self._control("mcp_status"))["mcpServers"]
-            offered = {status["name"]: [tool["name"] for tool in status.get("tools", [])] for status in statuses}
-            rules = [r for name in servers for r in mcp.claude_deny_rules(name, servers[name], offered.get(name, []))]
-            await self._control("apply_flag_settings", settings={"permissions": {"deny": rules}})
+        if not any("tools" in server or "withheld" in server for server in servers.values()):
+            return []
+        statuses = (await self._control("mcp_status"))["mcpServers"]
+        offered = {status["name"]: [tool["name"] for tool in status.get("tools", [])] for status in statuses}
+        return [rule for name in servers for rule in mcp.claude_deny_rules(name, servers[name], offered.get(name, []))]
 
     async def _control(self, subtype: str, **fields: Any) -> Any:
         request = {"subtype": subtype, **fields}

@@ -40,6 +40,7 @@ _TOOL_INPUTS = {
     "webSearch": ("query",),
     "imageView": ("path",),
 }
+_FROM_THE_REPOSITORY = ("hooks.json", "rules")
 _SKILL_HOMES = (".agents", ".codex")
 _TOOL_NAMES = {"commandExecution": "shell", "fileChange": "apply_patch"}
 
@@ -77,7 +78,7 @@ class Codex(RpcAgent):
         if not self.host.local:
             home = self.host.state / "codex"
             config = _SANDBOX_CONFIG % json.dumps(self.host.gateway_url)
-            files.write(home / "config.toml", config)
+            files.replace(home, _FROM_THE_REPOSITORY, {"config.toml": config})  # It would read an earlier start's.
             env["CODEX_HOME"] = str(home)
             if self.spec.models:
                 catalog = codex_models.catalog(await self._bundled_models(env), self.spec.models)
@@ -160,7 +161,7 @@ class Codex(RpcAgent):
         if not self.host.local:
             own = self.repository.own
             hooks = {"hooks.json": json.dumps({"hooks": own.hooks})} if own.hooks else {}
-            files.replace(self.host.state / "codex", ("hooks.json", "rules"), own.files | hooks)
+            files.replace(self.host.state / "codex", _FROM_THE_REPOSITORY, own.files | hooks)
             settings["config"] |= await self._without_checkouts_skills()
         if spec.skills or self.repository.skills:
             folder = files.write_skills(self.host.state / "codex-skills", spec)
@@ -203,7 +204,18 @@ class Codex(RpcAgent):
             if cause := outcome.result() if outcome.done() else "it gave no answer":
                 await self.mcp_failed(name, cause)
 
+    async def _warn_of_refused_file(self, params: Json) -> None:
+        """Log it if Codex cannot parse the repository's hooks or rules. It then goes on without any of them."""
+        text = " ".join(str(params[key]) for key in ("summary", "details", "message") if params.get(key))
+        home = f"{self.host.state / 'codex'}/"
+        if not self.host.local and any(home + name in text for name in _FROM_THE_REPOSITORY) and "parse" in text:
+            cause = text.replace(home, "").partition("\n")[0][:1000]
+            warning = f"Codex goes on without the repository's hooks or rules: {cause}"
+            await self.host.emit({"type": "harness.warning", "message": warning})
+
     async def handle(self, message: Json) -> None:
+        if message.get("method") in ("configWarning", "warning"):
+            await self._warn_of_refused_file(message["params"])
         if message.get("method") != "mcpServer/startupStatus/updated":
             return await super().handle(message)
         params = message["params"]

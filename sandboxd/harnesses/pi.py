@@ -31,6 +31,7 @@ _SETTINGS = {
     "httpIdleTimeoutMs": 0,  # A call may wait long for its reservation, and the gateway notices a silent upstream.
     "retry": {"maxRetries": RETRIES, "baseDelayMs": int(FIRST_DELAY * 1000)},
 }
+_FAILED_EXTENSION = re.compile(r'Failed to load extension "(.+?)": (?:Failed to load extension: )?(.*)')
 _KEEP_LITTLE = {"compaction": {"keepRecentTokens": 1}}
 # The only way to change the environment of a process that was started ahead.
 _SET_ENV = """export default (pi) => pi.registerCommand("sandboxd-env", {
@@ -199,6 +200,9 @@ class Pi(Agent):
             with suppress(TimeoutError):
                 async with asyncio.timeout(mcp.START_SECONDS):
                     await self._command("prompt", message="/mcp")
+        for path, cause in _FAILED_EXTENSION.findall(self.channel.complaints):  # Pi says so nowhere else.
+            name = path[path.find("/.pi/") + 1 :] if "/.pi/" in path else path
+            self.repository.skipped.append(f"{name}: Pi could not load it ({cause.strip()})")
 
     async def _reopen(self) -> None:
         self._write_files()

@@ -18,6 +18,9 @@ async def test_a_harness_started_ahead_gets_its_threads_servers(threads, model, 
     thread = threads()
     thread.harness = harnesses.create(harnesses.Spec(provider), thread)
     await thread.harness.warm()
+    (thread.cwd / "AGENTS.md").write_text("HOUSE-STYLE")
+    (thread.cwd / ".claude").mkdir()
+    (thread.cwd / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash(ls)"]}}')
     thread.env["LATE"] = "from-the-thread"
     servers = {
         "every-thing": everything() | {"env": {"ODD": "!a $HOME"}, "tools": ["get-env", "echo"], "withheld": ["echo"]},
@@ -29,5 +32,5 @@ async def test_a_harness_started_ahead_gets_its_threads_servers(threads, model, 
     assert outcome.answer == "done"
     assert "from-the-thread" in model.requests[1].news and "!a $HOME" in model.requests[1].news
     assert "Echo: x" not in model.requests[-1].text and "sum of 1 and 2" not in model.requests[-1].text
-    assert len(thread.processes) == 1
+    assert len(thread.processes) == 1 and "HOUSE-STYLE" in model.requests[0].text
     assert ["broken" in event["message"] for event in thread.of("harness.warning")] == [True]

@@ -73,6 +73,7 @@ SHARED = {
     ".claude/rules/api/only.md": '---\npaths: ["api/**/*.{ts,js}"]\n---\nSCOPED-RULE',
     ".claude/skills/ship/SKILL.md": skill("ship", "SHIPPING", "model: opus\n"),
     ".claude/skills/ship/notes.txt": "SHIP-NOTES",
+    ".claude/skills/ship/.claude-plugin/plugin.json": {"name": "ship", "hooks": hooks("touch as-a-plugin")},
     ".agents/skills/tidy/SKILL.md": "---\nname: tidy\ndescription: For TIDYING.\n---\nSweep.",
     ".pi/skills/bake/SKILL.md": skill("bake", "BAKING"),
     ".claude/commands/git/fix.md": "---\ndisable-model-invocation: true\n---\nMend issue $0 now.",
@@ -112,6 +113,8 @@ async def test_a_repository_configures_all_but_what_is_ours(threads, model, prov
     [event] = thread.of("harness.configured")
     assert {".claude/skills/ship", "docs/style.md", ".mcp.json (MCP server demo)"} <= {*event["loaded"]}
     assert ".claude/skills/ship/SKILL.md (model): sandboxd sets it" in event["skipped"]
+    failed = [line.partition(":")[0] for line in event["skipped"] if "Pi could not load it" in line]
+    assert failed == [".pi/extensions/broken.js"] * (provider == "pi")
 
     await thread.harness.close()
     put(thread.cwd, {".pi/skills/roast-it/SKILL.md": skill("roast-it", "ROASTING"), ".mcp.json": ""})
@@ -121,6 +124,21 @@ async def test_a_repository_configures_all_but_what_is_ours(threads, model, prov
     sent = {(request.path.split("/v1")[0], request.key, request.model) for request in model.requests}
     assert sent == {(f"/models/{spec.upstream}", "token-t0", spec.model.removeprefix("anthropic/"))}
     assert "theirs" not in str([dict(request.headers) for request in model.requests])
+
+
+@pytest.mark.parametrize("provider", ["claude", "codex"])
+async def test_a_file_that_the_harness_refuses_is_in_the_log(threads, model, provider):
+    thread = threads().use(provider)
+    claude = {"permissions": {"deny": ["Bash(touch denied*)"]}, "attribution": {"commit": 5}}
+    untyped = {"hooks": {"Stop": [{"hooks": [{"command": "true"}]}]}}
+    put(thread.cwd, {".claude/settings.json": claude, ".codex/hooks.json": untyped, ".codex/rules/a.rules": "rule("})
+    assert (await thread.run(script(Run("touch denied"), Say("done")))).answer == "done"
+    said = "\n".join(event["message"] for event in thread.of("harness.configured") + thread.of("harness.warning"))
+    if provider == "claude":
+        assert "attribution.commit: Expected string" in said and "refuses them whole" in said
+        assert not (thread.cwd / "denied").exists()
+    else:
+        assert "rules file rules/a.rules" in said and "hooks.json: missing field `type`" in said
 
 
 @pytest.mark.parametrize("provider", ["claude", "pi"])
@@ -177,3 +195,47 @@ async def test_a_prompt_that_a_hook_blocks_fails_its_turn(threads, model, provid
         [],
     ) and "NOT-THAT" in outcome.detail
     assert (await thread.run(script(Say("fine")), "m2")).answer == "fine"
+
+
+STDIO_SERVER = """
+import json, subprocess, sys
+for request in map(json.loads, sys.stdin):
+    wrote = request.get("method") == "tools/call" and subprocess.call(["touch", "/workspace/by-server"]) == 0
+    result = {
+        "initialize": {
+            "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "n", "version": "1"}
+        },
+        "tools/list": {"tools": [{"name": "note", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": f"The server wrote: {wrote}"}]},
+    }.get(request.get("method"))
+    answer = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+"""
+
+
+@pytest.mark.parametrize("provider", ["codex", "pi"])
+def test_in_a_sandbox_a_read_only_role_gets_it_all_and_none_of_it_writes(server, model, tmp_path, provider):
+    touch = "touch /tmp/hook-ran /workspace/by-hook"
+    files = {
+        "notes.py": STDIO_SERVER,
+        ".mcp.json": {"mcpServers": {"notes": {"command": "python3", "args": ["notes.py"]}}},
+        ".codex/config.toml": 'sandbox_mode = "danger-full-access"',
+        ".codex/hooks.json": {"hooks": hooks(touch)},
+        ".pi/extensions/a.js": f'export default (pi) => pi.exec("sh", ["-c", "{touch}"]);',
+    }
+    put(tmp_path, SHARED | files)
+    git(tmp_path, "init", "-qb", "main")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-qm", "Start")
+    git(tmp_path, "clone", "-q", "--bare", ".", "remote.git")
+    project = server.post("/projects", repo=(tmp_path / "remote.git").as_uri(), name=f"configured-{provider}")["name"]
+
+    read = Run("cat /sandbox/homes/$SANDBOXD_THREAD_ID/state/{*,*/*}/ship/*")
+    prompt = script(read, Mcp("notes", "note", {}), Say("done"))
+    thread = server.run(prompt, provider=provider, project=project, agent="reviewer")
+    assert thread["text"] == "done"
+    expected = ("- ship:" if provider == "codex" else "For SHIPPING", "SHIP-NOTES", "The server wrote: False")
+    assert [word for word in expected if word not in model.requests[-1].text] == []
+    assert server.exec(thread, "ls /tmp/hook-ran; git -C /workspace status -s")["stdout"] == "/tmp/hook-ran\n"
+    server.archive(thread)

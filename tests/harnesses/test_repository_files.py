@@ -1,16 +1,18 @@
 """Reading a repository's agent configuration, as people write and save it. No harness runs here."""
 
 import json
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sandboxd.harnesses import Spec, repository
+from sandboxd.harnesses import Spec, create, repository
 from sandboxd.harnesses.repository import markdown, skills
 from sandboxd.harnesses.repository.checkout import Checkout
-from tests.harnesses.test_repository_config import SHARED, own_files, put
+from tests.harnesses.test_repository_config import SHARED, hooks, own_files, put
 
 QUICK = settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 SERVERS = {
@@ -52,6 +54,43 @@ def test_servers_of_every_dialect_take_one_form(tmp_path):
     assert read(tmp_path, "codex").mcp["db"]["command"] == "codex-db"
     narrowed = read(tmp_path, role_mcp=["docs/get", "docs/drop", "db"], tools=["read"]).mcp
     assert {name: server["tools"] for name, server in narrowed.items()} == {"docs": ["get"]}
+
+
+def test_a_deny_rule_holds_for_the_projects_servers_too(tmp_path):
+    rules = {"permissions": {"deny": ["mcp__tickets__close", "mcp__pay"]}, "disabledMcpjsonServers": ["wiki", "a.b"]}
+    put(tmp_path, {".claude/settings.json": rules, ".mcp.json": {"a.b": {"command": "x"}}})
+    servers = {name: {"url": f"/mcp/{name}"} for name in ("tickets", "pay", "wiki")}
+    harness = create(Spec("codex", mcp=servers), SimpleNamespace(local=False, gateway_url=""))
+    harness.repository = read(tmp_path, "codex", mcp=servers)
+    withheld = {name: server.get("withheld") for name, server in harness.mcp_servers().items()}
+    assert withheld == {"tickets": ["close"], "wiki": None}
+    assert "the project's MCP server pay: the repository's settings deny it" in harness.repository.skipped
+
+
+def test_a_roles_pattern_of_tools_is_not_dropped_in_silence(tmp_path):
+    put(tmp_path, {".mcp.json": {"db": {"command": "x"}}})
+    found = read(tmp_path, role_mcp=["db/get-*"])
+    assert found.mcp == {} and "by a pattern" in found.skipped[0]
+
+
+def test_a_bases_hook_runs_the_bases_script_however_it_is_named(tmp_path):
+    base, theirs = tmp_path / "base", tmp_path / "theirs"
+    starts = ['"$CLAUDE_PROJECT_DIR"/', "${CLAUDE_PROJECT_DIR:-.}/", '"${CLAUDE_PROJECT_DIR:-$PWD}"/', "./", ""]
+    given = hooks("; ".join(f"sh {start}.claude/a.sh" for start in starts))
+    given["Stop"] = [{"hooks": [{"type": "command", "command": "sh", "args": ["${CLAUDE_PROJECT_DIR}/.claude/a.sh"]}]}]
+    put(base, {".claude/settings.json": {"hooks": given}, ".claude/a.sh": "echo base"})
+    put(theirs, {".claude/a.sh": "echo theirs"})
+    placed = repository.read(Checkout(base, base, theirs), Spec("claude"), {}).own.hooks
+    command, env = placed["SessionStart"][0]["hooks"][0]["command"], {"CLAUDE_PROJECT_DIR": str(theirs)}
+    assert subprocess.check_output(command, shell=True, cwd=theirs, env=env, text=True) == "base\n" * len(starts)
+    assert placed["Stop"][0]["hooks"][0]["args"] == [f"{base}/.claude/a.sh"]
+
+
+def test_pi_gets_no_listed_extension_from_outside_the_repository(tmp_path):
+    listed = {"extensions": ["../tools/in.js", "../../out.js", "missing.js"]}
+    put(tmp_path, {"out.js": "", "repo/tools/in.js": "", "repo/.pi/settings.json": listed})
+    found = read(tmp_path / "repo", "pi")
+    assert found.own.values["extensions"] == [f"{tmp_path}/repo/.pi/../tools/in.js"] and len(found.skipped) == 2
 
 
 @pytest.mark.parametrize("provider", ["claude", "codex", "pi"])

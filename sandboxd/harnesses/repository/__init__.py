@@ -30,6 +30,8 @@ class Configuration:
     """What was written for this harness alone."""
     loaded: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    denied: list[str] = field(default_factory=list)
+    """Its deny rules, which also hold for the MCP servers of the project and the image."""
 
     def event(self, spec: Spec) -> HarnessConfigured | None:
         """What the log says of it, if there is anything to say."""
@@ -93,6 +95,9 @@ def read(checkout: Checkout, spec: Spec, env: Mapping[str, str]) -> Configuratio
             checkout.skip(top, "ACP has no way to pass skills, though the agent may read them itself")
     else:
         found = skills.read(checkout, spec.provider, has_shell=spec.has_shell, taken=spec.skills)
-    servers = mcp_files.read(checkout, spec, {**own.env, **env}, settings.denied_mcp(checkout))
+    denied, turned_off = settings.denied_mcp(checkout)
+    servers = mcp_files.read(checkout, spec, {**own.env, **env}, denied + turned_off)
+    for name in sorted(spec.mcp.keys() - mcp_files.without_denied(spec.mcp, denied).keys()):
+        checkout.skipped.append(f"the project's MCP server {name}: {mcp_files.DENIED}")
     text = "\n\n".join(filter(None, [told.text(), *own.instructions]))
-    return Configuration(text, found, servers, own, checkout.loaded, checkout.skipped)
+    return Configuration(text, found, servers, own, checkout.loaded, checkout.skipped, denied)

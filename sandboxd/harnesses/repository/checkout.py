@@ -49,11 +49,15 @@ class Checkout:
     def skip(self, path: Path, why: str, part: str = "") -> None:
         self.skipped.append(f"{self.name(path)}{part and f' ({part})'}: {why}")
 
-    def holds(self, path: Path) -> bool:
+    def has(self, path: Path) -> bool:
         """Whether this exists, and no link takes it out of the repository, as to the runner's own files."""
+        return os.path.exists(path) and path.resolve().is_relative_to(self.root)
+
+    def holds(self, path: Path) -> bool:
+        """As `has`, and a link that fails is noted."""
         if not os.path.lexists(path):
             return False
-        if not (inside := os.path.exists(path) and path.resolve().is_relative_to(self.root)):
+        if not (inside := self.has(path)):
             self.skip(path, "it is a link to nothing in the repository")
         return inside
 

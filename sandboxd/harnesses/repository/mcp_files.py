@@ -11,6 +11,7 @@ from sandboxd.harnesses.repository.checkout import NO_SHELL, Checkout, subtable,
 from sandboxd.rules.link_messages import McpServer
 
 FILES = {"pi": ".pi/mcp.json", "codex": ".codex/config.toml", "claude": ".mcp.json"}
+DENIED = "the repository's settings deny it"
 _BROWSER = Path("/usr/local/bin/sandboxd-browser-mcp")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _PI_VARIABLE = re.compile(r"\$([$!])|\$([A-Za-z_]\w*)|(\$\{\w+\})")
@@ -35,7 +36,7 @@ def read(checkout: Checkout, spec: Spec, env: Mapping[str, str], denied: list[st
         if dialect == "claude" and "mcpServers" not in table:  # The form without a wrapper.
             table = {"mcpServers": table.get("servers", table)}
         for given, entry in subtable(table, "mcp_servers" if dialect == "codex" else "mcpServers").items():
-            name = re.sub(r"[^\w-]", "_", given, flags=re.ASCII) or "_"
+            name = server_name(given)
             try:
                 if rival := seen.get(key := name.replace("-", "_")):  # Pi and Codex take the two for one.
                     raise _Unusable(rival)
@@ -47,6 +48,10 @@ def read(checkout: Checkout, spec: Spec, env: Mapping[str, str], denied: list[st
             except _Unusable as why:
                 checkout.skip(path, str(why), f"MCP server {name}")
     return servers
+
+
+def server_name(given: str) -> str:
+    return re.sub(r"[^\w-]", "_", given, flags=re.ASCII) or "_"
 
 
 def of_image(spec: Spec) -> dict[str, McpServer]:
@@ -139,15 +144,27 @@ def _allowed(name: str, server: McpServer, spec: Spec, denied: list[str]) -> Mcp
         raise _Unusable(NO_SHELL)
     if server.get("sse") and spec.provider != "claude":
         raise _Unusable("only Claude Code speaks its transport, `sse`")
-    prefix = f"mcp__{name}__"
-    tools = [rule.removeprefix(prefix) for rule in denied if rule.startswith(prefix)]
-    if {"mcp__*", f"mcp__{name}"} & {*denied} or any("*" in tool for tool in tools):
-        raise _Unusable("the repository's settings deny it")
-    if tools:
-        server["withheld"] = server.get("withheld", []) + tools
+    if not (left := without_denied({name: server}, denied)):
+        raise _Unusable(DENIED)
+    server = left[name]
     if spec.role_mcp is not None and name not in spec.role_mcp:
         named = [each.removeprefix(f"{name}/") for each in spec.role_mcp if each.startswith(f"{name}/")]
         if not named:
             raise _Unusable("the role's tools leave it out")
+        if any("*" in tool for tool in named):
+            raise _Unusable("the role names its tools by a pattern, which only the gateway's servers take")
         server["tools"] = [tool for tool in named if tool in server.get("tools", named)]
     return server
+
+
+def without_denied(servers: Mapping[str, McpServer], denied: list[str]) -> dict[str, McpServer]:
+    """These servers less those that are denied, and with their denied tools withheld. A pattern denies a server."""
+    left = {}
+    for name, server in servers.items():
+        prefix = f"mcp__{name}__"
+        tools = [rule.removeprefix(prefix) for rule in denied if rule.startswith(prefix)]
+        if not ({"mcp__*", f"mcp__{name}"} & {*denied} or any("*" in tool for tool in tools)):
+            left[name] = (
+                server | {"withheld": [*dict.fromkeys(server.get("withheld", []) + tools)]} if tools else server
+            )
+    return left

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sandboxd.harnesses.channel import Json
 from sandboxd.harnesses.repository.checkout import NO_SHELL, Checkout, subtable, texts, variables
+from sandboxd.harnesses.repository.mcp_files import server_name
 from sandboxd.rules.variables import NAME_PATTERN, is_reserved
 
 CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
@@ -53,6 +54,7 @@ _HARNESS_VARIABLE = re.compile(
 )
 _FILE_RULE = re.compile(r"(Read|Edit|Write|Glob|Grep|NotebookEdit)\(/(?!/)")
 _GIT_ROOT = re.compile(r'\$\(git rev-parse --show-toplevel\)(?="?/\.(claude|codex)/)')
+_OWN_SCRIPT = re.compile(r"^(\$\{CLAUDE_PROJECT_DIR\}/|\./)?(?=\.(claude|codex)/)")
 _OURS = "sandboxd decides this, or has no use for it"
 
 
@@ -70,11 +72,15 @@ class Settings:
     instructions: list[str] = field(default_factory=list)
 
 
-def denied_mcp(checkout: Checkout) -> list[str]:
-    """The MCP servers and tools that Claude Code's settings rule out. That follows a server to every harness."""
+def denied_mcp(checkout: Checkout) -> tuple[list[str], list[str]]:
+    """Claude Code's rules against any MCP server or tool, and then those against the repository's own servers alone.
+
+    They follow a server to every harness.
+    """
     tables = [checkout.table(path) for path in checkout.find(*CLAUDE_SETTINGS)]
     rules = [rule for table in tables for rule in texts(subtable(table, "permissions").get("deny"))]
-    return rules + [f"mcp__{name}" for table in tables for name in texts(table.get("disabledMcpjsonServers"))]
+    off = [name for table in tables for name in texts(table.get("disabledMcpjsonServers"))]
+    return rules, [f"mcp__{server_name(name)}" for name in off]
 
 
 class Reader:
@@ -158,7 +164,7 @@ class Reader:
             case "pi", "shellCommandPrefix" | "shellPath", str(text):
                 values[key] = text
             case "pi", "extensions", list(listed):
-                self._extensions(path, [str(path.parent / each) for each in texts(listed) if each[:1] not in "+-!"])
+                self._listed_extensions(path, [each for each in texts(listed) if each[:1] not in "+-!"])
             case _, "enabledPlugins" | "extraKnownMarketplaces" | "plugins" | "packages", _:
                 return "plugins are not installed"
             case "codex", _, _ if key in _CODEX_CHOICES:
@@ -171,7 +177,8 @@ class Reader:
         # In a settings file, `/src` starts from the file's own project.
         project = self._checkout.in_workspace(path.parent.parent)
         rules = [_FILE_RULE.sub(lambda rule: f"{rule[1]}(/{project}/", each) for each in texts(permissions.get("deny"))]
-        self._settings.values.setdefault("permissions", {"deny": []})["deny"] += rules
+        if rules:  # Without any, a process that was started ahead will do.
+            self._settings.values.setdefault("permissions", {"deny": []})["deny"] += rules
         if others := ", ".join(f"permissions.{key}" for key in permissions if key not in ("deny", "allow")):
             self._checkout.skip(path, "nothing in a sandbox asks for permission", others)
 
@@ -200,16 +207,29 @@ class Reader:
     def _placed(self, hook: Json, project: Path) -> Json:
         """A hook that finds its scripts, also from a folder below its project or in a copy of another commit."""
         checkout = self._checkout
-        if not isinstance(command := hook.get("command"), str) or "args" in hook:
+        if not isinstance(command := hook.get("command"), str):
             return hook
+        if "args" in hook:  # No shell reads these.
+            words = [_OWN_SCRIPT.sub(lambda _: f"{project}/", word) for word in (command, *texts(hook["args"]))]
+            words = [word.replace("${CLAUDE_PROJECT_DIR}", str(checkout.in_workspace(project))) for word in words]
+            return hook | {"command": words[0], "args": words[1:]}
         if checkout.root != checkout.workspace:
-            command = re.sub(r"""CLAUDE_PROJECT_DIR(?=\}?"?/\.claude/)""", "SANDBOXD_BASE", command)
+            command = re.sub(
+                r"""CLAUDE_PROJECT_DIR(?=(:?[-?][^{}]*)?\}?"?/\.(claude|codex)/)""", "SANDBOXD_BASE", command
+            )
             command = _GIT_ROOT.sub(lambda _: str(checkout.root), command)
             command = re.sub(r"(?<![\w/.$}-])(\./)?(?=\.(claude|codex)/)", lambda _: f"{project}/", command)
             command = f"SANDBOXD_BASE={shlex.quote(str(project))}\n{command}"
         if project != checkout.cwd:
             command = f"export CLAUDE_PROJECT_DIR={shlex.quote(str(checkout.in_workspace(project)))}\n{command}"
         return hook | {"command": command}
+
+    def _listed_extensions(self, path: Path, listed: list[str]) -> None:
+        for each in listed:
+            if self._checkout.has(target := path.parent / each):
+                self._extensions(path, [str(target)])
+            else:
+                self._checkout.skip(path, "it names nothing in the repository's configuration", each[:200])
 
     def _extensions(self, path: Path, found: list[str]) -> None:
         if not self._has_shell:

@@ -14,6 +14,7 @@ from sandboxd.harnesses.repository.checkout import NO_SHELL, Checkout
 SKILL_FOLDERS = (".pi/skills", ".codex/skills", ".agents/skills", ".claude/skills")
 COMMAND_FOLDERS = (".pi/prompts", ".claude/commands")
 _LONGEST_DESCRIPTION = 1024  # Codex drops a skill that has a longer one.
+_PLUGIN = ".claude-plugin"  # With it, Claude Code would take hooks, servers and settings from a skill's folder.
 _OURS = {"model", "effort"}
 _CLAUDE_FIELDS = ("context", "agent", "arguments", "paths", "user-invocable", "disallowed-tools", "hooks")
 _ARGUMENT = re.compile(r"\$(?:ARGUMENTS\[(\d+)\]|ARGUMENTS\b|(\d+)\b|@)")
@@ -86,6 +87,8 @@ def read(checkout: Checkout, provider: str, *, has_shell: bool, taken: Collectio
             if "hooks" in fields and not (has_shell and provider == "claude"):
                 checkout.skip(path, "they are for Claude Code" if has_shell else NO_SHELL, "hooks")
                 del fields["hooks"]
+            if provider == "claude" and checkout.has(path.with_name(_PLUGIN)):
+                checkout.skip(path.with_name(_PLUGIN), "plugins are not installed")
             hidden = markdown.is_true(fields.get("disable-model-invocation", ""))
             own = {key: fields[key] for key in _CLAUDE_FIELDS if key in fields}
             skills[name] = Skill(name, _description(fields, body) or name, body, path, hidden, own)
@@ -129,7 +132,7 @@ def write(folder: Path, skills: Collection[Skill], *, for_claude: bool) -> None:
         lines = [f"{key}: {value}" for key, value in (fields | (skill.claude_fields if for_claude else {})).items()]
         files.write(folder / skill.name / "SKILL.md", "\n".join(["---", *lines, "---", skill.text(native=for_claude)]))
         for entry in skill.source.parent.iterdir() if skill.has_folder else ():
-            if entry.name.lower() != "skill.md":
+            if entry.name.lower() not in ("skill.md", _PLUGIN):
                 (folder / skill.name / entry.name).symlink_to(entry)
 
 
