@@ -1,7 +1,7 @@
 """Moves an agent's long command to the background when a message waits behind it. The command is not ended.
 
-Codex does that by itself. Claude Code and Pi wait for their shell, so `detachable.bash` and `pi-shell.js` stop waiting
-when they get `SIGNAL`. Other programs ignore that signal.
+Codex does that by itself. Claude Code and Pi wait for their shell, so `detachable.bash` and `pi-shell.mjs` stop
+waiting when they get `SIGNAL`. Other programs ignore that signal.
 """
 
 import re
@@ -12,7 +12,7 @@ from pathlib import Path
 from sandboxd.harnesses.turn import RunningTool
 
 SIGNAL = signal.SIGURG
-PI_EXTENSION = Path(__file__).with_name("pi-shell.js")
+PI_EXTENSION = Path(__file__).with_name("pi-shell.mjs")
 PI_ENV = {
     "SANDBOXD_DETACHED_NOTE": (
         "[sandboxd] A message is waiting for you, so this command was moved to the background. It still runs: do not "

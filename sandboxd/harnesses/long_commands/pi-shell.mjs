@@ -1,8 +1,14 @@
 // Pi's own shell tool, except that it stops waiting for its command at SIGURG. The command then writes to a file.
 
-import { appendFileSync, readFileSync } from "node:fs";
+import { appendFileSync, readFileSync, realpathSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { createBashToolDefinition, createLocalBashOperations } from "@earendil-works/pi-coding-agent";
+import { pathToFileURL } from "node:url";
+
+// Only Pi's compiler knows Pi's package by name, and loading it delays the start. So try the file beside Pi's program.
+// If Node cannot load this module, Pi compiles it and runs it again.
+const { createBashToolDefinition, createLocalBashOperations } = await import(
+  new URL("index.js", pathToFileURL(realpathSync(process.argv[1]))).href
+).catch(() => import("@earendil-works/pi-coding-agent"));
 
 let local;
 
