@@ -36,9 +36,10 @@ class Caller:
         self.thread = server.run("true", project=self.project)
         self.gateway = server.exec(self.thread, "printf %s $SANDBOXD_GATEWAY_URL")["stdout"]
 
-    def ask(self, name, method, /, token="$SANDBOXD_TOKEN", **params):
+    def ask(self, name, method, /, token="$SANDBOXD_TOKEN", version="2025-11-25", **params):
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
         headers = "-H content-type:application/json -H accept:application/json,text/event-stream"
+        headers += f" -H mcp-protocol-version:{version}" if version else ""
         command = (
             f'curl -sS {headers} -H "authorization: Bearer {token}" -d {shlex.quote(body)} {self.gateway}/mcp/{name}'
         )
@@ -98,6 +99,13 @@ def test_the_lists_of_the_server_and_the_project_both_hold(caller):
         assert caller.logged()[-1] == ("every", tool, "withheld")
     assert caller.ask("every", "resources/list")["error"]["code"] == -32601
     assert "not the token" in caller.ask("every", "tools/list", token="guess")["error"]["message"]
+
+
+def test_a_call_is_answered_as_the_sdks_own_server_would(caller):
+    call = {"name": "echo", "arguments": {"message": "Größe"}}
+    plain, by_the_sdk = (caller.ask("every", "tools/call", version=each, **call) for each in ("2025-03-26", None))
+    assert plain == by_the_sdk and plain["result"]["content"] == [{"type": "text", "text": "Echo: Größe"}]
+    assert caller.ask("every", "tools/call", name=7)["error"]["code"] == -32602
 
 
 def test_a_server_that_repeats_its_credential_does_not_pass_it_on(caller):

@@ -1,7 +1,7 @@
-"""Lets the MCP SDK's ASGI app answer one of the gateway's requests."""
+"""Answers one of the gateway's MCP requests, and lets the MCP SDK's ASGI app make that answer."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import suppress
 
 from aiohttp import web
@@ -12,14 +12,12 @@ from sandboxd.tasks import background
 
 _KEEP_ALIVE_SECONDS = 10
 
+Answer = tuple[int, bytes]
+"""A status, and JSON or nothing."""
 
-async def respond(
-    app: ASGIApp, request: web.BaseRequest, body: bytes, extra: Mapping[str, object], secrets: Iterable[str]
-) -> web.StreamResponse:
-    """The app's JSON answer, without `secrets`. `extra` is added to the request's scope.
 
-    A slow answer becomes an event stream that is kept alive, since clients give up on a response that has not begun.
-    """
+async def ask(app: ASGIApp, request: web.BaseRequest, body: bytes, extra: Mapping[str, object]) -> Answer:
+    """The app's answer. `extra` is added to the request's scope."""
     scope = {
         "type": "http",
         "method": request.method,
@@ -41,6 +39,15 @@ async def respond(
         else:
             parts.append(message.get("body", b""))
 
+    await app(scope, receive, send)
+    return status, b"".join(parts)
+
+
+async def respond(request: web.BaseRequest, coming: Awaitable[Answer], secrets: Iterable[str]) -> web.StreamResponse:
+    """Send an answer, without `secrets`.
+
+    A slow answer becomes an event stream that is kept alive, since clients give up on a response that has not begun.
+    """
     stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
 
     async def keep_alive() -> None:
@@ -51,8 +58,8 @@ async def respond(
                 await stream.write(b": waiting\n\n")
 
     async with background(keep_alive()):
-        await app(scope, receive, send)
-    answer = without_secrets(b"".join(parts), secrets)
+        status, answer = await coming
+    answer = without_secrets(answer, secrets)
     if not stream.prepared:
         return web.Response(status=status, body=answer, content_type="application/json" if answer else None)
     with suppress(ConnectionError):

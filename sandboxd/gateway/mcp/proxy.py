@@ -20,7 +20,7 @@ from sandboxd import __version__
 from sandboxd.config import Config
 from sandboxd.errors import Problem
 from sandboxd.gateway.base import McpCaller
-from sandboxd.gateway.mcp import asgi
+from sandboxd.gateway.mcp import asgi, plain_calls
 from sandboxd.gateway.mcp.sessions import Endpoint
 from sandboxd.gateway.mcp.upstream import McpUpstream
 from sandboxd.gateway.passthrough import without_secrets
@@ -41,6 +41,10 @@ def _caller_of(context: _Context) -> McpCaller:
     return caller
 
 
+def _failed(cause: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=f"sandboxd: {cause}")], is_error=True)
+
+
 class _ProxiedServer:
     """One server as sandboxes see it."""
 
@@ -52,6 +56,15 @@ class _ProxiedServer:
         self._server.middleware = [self._with_instructions]
 
     async def respond(self, caller: McpCaller, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
+        return await asgi.respond(request, self._answer(caller, request, body), self.upstream.endpoint.secrets)
+
+    async def _answer(self, caller: McpCaller, request: web.BaseRequest, body: bytes) -> asgi.Answer:
+        if call := plain_calls.read(request.headers.get("mcp-protocol-version", ""), body):
+            result = await self._call(caller, call.params)
+            try:
+                return 200, call.answer(result)
+            except ValueError:
+                return 200, call.answer(_failed(f"the result does not fit version {call.version} of MCP"))
         manager = StreamableHTTPSessionManager(
             self._server,
             json_response=True,
@@ -60,8 +73,7 @@ class _ProxiedServer:
             max_request_body_size=len(body) + 1,
         )
         async with manager.run():
-            secrets = self.upstream.endpoint.secrets
-            return await asgi.respond(manager.handle_request, request, body, {_CALLER: caller}, secrets)
+            return await asgi.ask(manager.handle_request, request, body, {_CALLER: caller})
 
     async def _with_instructions(self, ctx: _Context, call_next: CallNext) -> HandlerResult:
         if ctx.method in ("initialize", "server/discover"):
@@ -78,7 +90,10 @@ class _ProxiedServer:
             raise MCPError(types.INTERNAL_ERROR, f"sandboxd: {problem.message}") from None
 
     async def _call_tool(self, context: _Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        caller, began = _caller_of(context), time.monotonic()
+        return await self._call(_caller_of(context), params)
+
+    async def _call(self, caller: McpCaller, params: types.CallToolRequestParams) -> types.CallToolResult:
+        began = time.monotonic()
         failure: str | None = "cancelled"
         detail = None
         try:
@@ -88,7 +103,7 @@ class _ProxiedServer:
         except Problem as problem:
             # The server's own words may quote the arguments, and with them a secret that only the sandbox can mask.
             failure, detail = problem.code, None if problem.code == "tool_error" else problem.message
-            return types.CallToolResult(content=[types.TextContent(text=f"sandboxd: {problem.message}")], is_error=True)
+            return _failed(problem.message)
         finally:
             await self._log(caller, params.name, began, failure, detail)
 
