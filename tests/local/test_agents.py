@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from sandboxd.scripted import Run, Say, Write, script
+from tests.support.server import eventually
 
 
 def sh(machine, commands):
@@ -55,3 +56,32 @@ def test_without_landlock_a_read_only_role_keeps_to_its_copy(server, machines, p
     steps = script(*real, Write("c", "x\n"), Run("echo found $(ls)"))
     assert "found c" in server.run(steps, provider=provider, agent="looker", where="local")["text"]
     assert not list(machine.work.iterdir())
+
+
+def test_a_check_and_a_schema_hold_here_and_in_a_sandbox_while_the_server_is_killed(server, machine, model):
+    check = "echo run >>runs; until [ -e go ]; do sleep 0.05; done; test -e mended"
+    held_to = {"check": check, "schema": {"type": "object", "required": ["größe"]}}
+
+    def mend(request):
+        if "Your answer does not fit" in request.news:
+            return Say('{"größe": 1}')
+        if "Your work is not done" in request.news:
+            (machine.work / "mended").touch()
+            return Say('{"größe": 2}')
+
+    model.rules.append(mend)
+    local = server.spawn(script(Say("All done.")), provider="pi", where="local", **held_to)
+    cloud = server.spawn("""touch mended; echo '{"größe": 3}'""", **held_to)
+    eventually(lambda: server.events(cloud, "check.started"), 120)
+    eventually(lambda: (machine.work / "runs").exists() and server.exec(cloud, "cat runs")["stdout"], 120)
+    server.kill()
+    (machine.work / "go").touch()
+    server.start()
+    assert server.wait(local)["verdict"] == "passed" and server.output(local)["json"] == {"größe": 2}
+    assert [event["exit_code"] for event in server.events(local, "check.finished")] == [1, 0]
+    assert (machine.work / "runs").read_text() == "run\n" * 2
+    assert '"required":["größe"]' in model.requests[-1].system
+
+    assert server.exec(cloud, "cat runs; touch go")["stdout"] == "run\n"
+    assert server.wait(cloud)["verdict"] == "passed" and server.output(cloud)["json"] == {"größe": 3}
+    server.archive(cloud)

@@ -14,9 +14,10 @@ EVERYWHERE = "cat /proc/[0-9]*/environ 2>/dev/null | tr '\\0' '\\n'; env; grep -
 
 
 @pytest.fixture(scope="module")
-def server(start_module_server, trust_config):
+def server(start_module_server, trust_config, session_model):
     sandbox = {"max": 1000, "spares": 1, "warm_harnesses": True}
-    return start_module_server({**trust_config, "sandbox": sandbox}, KEY_ENV)
+    mcp = {"tickets": {"url": f"{session_model.url}/never-called"}}
+    return start_module_server({**trust_config, "sandbox": sandbox, "mcp": mcp}, KEY_ENV)
 
 
 def family(server, thread):
@@ -114,6 +115,12 @@ def test_an_outsiders_words_restrict_a_pull_request_between_the_projects_own_bra
     gitea.commit(shop.repo, {"more": "x"}, branch="main", new_branch="feature")
     thread = shop.run(LOOK, pr=gitea.pull_request(shop.repo, "feature", author=reader)["number"])
     assert thread["restricted"] and thread["text"] == "secrets=00\n"
+
+    server.call("PATCH", f"/projects/{shop.name}", json={"mcp": ["tickets"]})
+    url = server.exec(thread, "printf %s $SANDBOXD_GATEWAY_URL")["stdout"] + "/mcp/tickets"
+    server.tell(thread, f'curl -sS -w %{{http_code}} -H "authorization: Bearer $SANDBOXD_TOKEN" -d {{}} {url}')
+    refusal = server.output(server.wait(thread))["text"]
+    assert "does not get MCP server tickets; it is restricted" in refusal and refusal.endswith("403")
 
 
 def test_a_person_vouches_for_one_commit_and_a_spare_is_moved_only_to_trusted_code(server, gitea, shop):

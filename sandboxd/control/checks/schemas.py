@@ -30,8 +30,10 @@ Attempt = tuple[str, int]
 
 async def accept(schema: JsonValue) -> str:
     """The schema as it is stored, or a refusal that says what is wrong with it."""
-    text = json.dumps(schema, separators=(",", ":"))
-    if len(text) > SCHEMA_BYTES:
+    # The agent reads this text, so only half of a surrogate pair is written as an escape.
+    encoded = json.dumps(schema, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
+    text = encoded.decode()
+    if len(encoded) > SCHEMA_BYTES:
         raise TooLarge("too_large", f"the schema is over {SCHEMA_BYTES} bytes")
     if (validated := await _validate(text, None)).json is None:
         raise Invalid("schema", f"that is not a usable JSON Schema: {validated.faults}")

@@ -65,7 +65,7 @@ def choose(tree: Tree, user: str, entries: list[PoolEntry]) -> PoolEntry:
 
 def fail_over(tree: Tree, thread: Thread, reason: str | None, detail: str | None) -> bool:
     """Move the turn to its pool's next entry, if the failure is of a kind that another entry may not have."""
-    if reason not in FAILOVER or not thread.pool:
+    if reason not in FAILOVER or not thread.pool or thread.checking:  # A check's own model calls may fail.
         return False
     failed = PoolEntry(provider=thread.provider, model=thread.model)
     tree.context.cool(thread.user, failed)

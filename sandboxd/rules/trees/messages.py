@@ -130,10 +130,13 @@ def hold(tree: Tree, thread: Thread, waiter: str, seconds: float) -> None:
 def is_held(tree: Tree, thread: Thread, message: Message) -> bool:
     if message.kind == "answer":
         return ASKING in thread.holds and thread.status == "running"
-    if message.kind not in ("notice", "question"):
-        return False
     child = tree.threads.get(message.sender_id or "")
-    return child is not None and any(waiter != ASKING for waiter in child.holds)
+    if child is None or message.kind not in ("notice", "comparison", "question"):
+        return False
+    senders = [child]
+    if message.kind == "comparison":
+        senders = [each for each in tree.children[thread.id] if each.best_of == child.best_of]
+    return any(waiter != ASKING for sender in senders for waiter in sender.holds)
 
 
 def take_result(tree: Tree, child: Thread, turn: int) -> None:
