@@ -69,5 +69,6 @@ def test_a_person_waits_for_the_comparison_and_a_refusal_starts_none(server):
     assert [(row["verdict"], row["answer"]) for row in rows] == [("passed", "made\n")] * 2
     root = server.thread(server.thread(rows[0]["id"])["parent_id"])
     assert (root["provider"], root["unread"], len(server.events(root, "notice"))) == ("external", 0, 1)
+    assert f"best-of: {rows[0]['id']} completed, {rows[1]['id']}" in server.cli("thread", "logs", root["id"]).stdout
     server.tell(rows[0]["id"], "true")
     assert server.wait(root)["notices"][0]["child_turn"] == 2

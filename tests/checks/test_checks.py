@@ -59,6 +59,7 @@ def test_a_projects_check_is_the_default_and_fails_the_turn_after_two_repairs(se
     assert (thread["status"], thread["reason"], thread["verdict"]) == ("failed", "check", "failed")
     assert thread["detail"] == "the check exited with 1:\nbad ***"
     assert len(server.events(thread, "check.finished")) == 3 and not server.output(thread)["complete"]
+    assert server.cli("thread", "logs", thread["id"]).stdout.count("  | bad ***\n") == 3
     assert not any(secret in request.text for request in model.requests)
     eventually(lambda: server.exec(thread, "pgrep -x sleep")["exit_code"] == 1)
 

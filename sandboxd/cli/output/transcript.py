@@ -72,6 +72,11 @@ def describe(record: Event, thread_id: str) -> str | None:
     if event["type"] == "thread.rewound":
         place = "before the last rewind" if event["to_turn"] is None else f"the end of turn {event['to_turn']}"
         return terminal.line(f"a rewind failed: {event['failure']}" if event["failure"] else f"rewound to {place}")
+    if event["type"] == "notice" and "candidates" in event:
+        endings = (f"{each['id']} {each['status']} {each['reason'] or ''}".strip() for each in event["candidates"])
+        return terminal.line(f"best-of: {', '.join(endings)}")
+    if event["type"] == "check.finished" and event["exit_code"] is None:
+        return "the check ran out of time"
     if event["type"] == "model.call":
         return f"{event['model']}: {event['failure']}" if event.get("failure") else None
     if event["type"] == "harness.configured":
@@ -114,7 +119,7 @@ class Printer:
     ) -> None:
         """`streams` is the output to print and `notes` the event types to describe (None: all), on `aside`.
 
-        With all notes comes the end of each tool's output, or with `full` the whole.
+        With all notes comes the end of each tool's and check's output, or with `full` the whole.
         """
         self._full = full
         self._thread_id = thread_id
@@ -136,7 +141,7 @@ class Printer:
                 if self._aside is sys.stdout or self._aside.isatty():
                     self.end_line()
                 print(terminal.paint(f"· {text}", "dim", self._aside), file=self._aside)
-            if self._notes is None and event.type == "tool.finished":
+            if self._notes is None and event.type in ("tool.finished", "check.finished"):
                 for line in tool_output(event.raw["output"], full=self._full):
                     self.end_line()
                     print(terminal.paint(f"  | {line}", "dim", self._aside), file=self._aside)
