@@ -59,6 +59,7 @@ exit 1
 _COMPARE = 'base=$1; shift; read -r now <.git/sandboxd/files && git diff --quiet "$base" "$now" -- "$@"'
 _INSTALLATION = files(__package__).joinpath("installation.sh").read_text()
 _WRAPPER = files(__package__).joinpath("setup.bash").read_text()
+_CHECKED_LINES = files(__package__).joinpath("checked_lines.bash").read_text()
 _LEFT_RUNNING = re.compile(r"sandboxd: (ended what set-up left running: .*)\n?\Z")
 # Unlike pip, uv leaves compiling to the first import, which every clone would do again.
 _SHARED = {"UV_COMPILE_BYTECODE": "1"}
@@ -111,6 +112,13 @@ def left_running(log: str) -> str | None:
     return found[1] if (found := _LEFT_RUNNING.search(log[-2000:])) else None
 
 
+def with_checked_lines(command: str) -> str:
+    """A script like `command`, which under `-e` also ends at a line `a && b` whose `a` fails."""
+    if "&&" not in command.strip().rpartition("\n")[0]:
+        return command
+    return f'{_CHECKED_LINES}eval "$(_sandboxd_checked {shlex.quote(command)})"'
+
+
 def _digest(command: str) -> str:
     return hashlib.sha256(command.encode()).hexdigest()
 
@@ -147,7 +155,8 @@ async def run(
         if text := decoder.decode(data):
             await on_output(text)
 
-    argv = ["sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$1" setup "$2"', "setup", _WRAPPER, command]
+    script = with_checked_lines(command)
+    argv = ["sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$1" setup "$2"', "setup", _WRAPPER, script]
     env = {"SANDBOXD_PROXY_TOKEN": token, **(_SHARED if shared else {})}
     await saving.ask(link, "before-setup")
     if secrets:

@@ -159,7 +159,7 @@ def test_a_new_sandbox_fails_with_the_cause_and_one_with_work_starts_all_the_sam
 
 
 def test_a_failed_start_command_or_service_is_shown_with_its_output(server, sandbox_image, tmp_path):
-    name = project(server, tmp_path, start="echo no such table; false; echo hidden")
+    name = project(server, tmp_path, start="echo no such table; false && true\necho hidden")
     failed = server.run("true", project=name)
     assert (failed["reason"], failed["detail"]) == ("start", "The start command ended with status 1.\nno such table")
 

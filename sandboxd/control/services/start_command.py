@@ -10,6 +10,7 @@ from sandboxd.link.session import Link, LinkClosed
 from sandboxd.rules.event_types import SetupOutput
 from sandboxd.rules.sandboxes.sandbox import Project, Sandbox
 from sandboxd.rules.sandboxes.services import START
+from sandboxd.workspaces.setup import with_checked_lines
 
 _SHOWN = 16_000
 _ANSWER_SECONDS = 30
@@ -27,7 +28,7 @@ async def run(parts: ProvisionParts, link: Link, sandbox: Sandbox, project: Proj
     async with provision.step(parts.trees, sandbox, "start_command"):
         try:
             async with asyncio.timeout(limit + _ANSWER_SECONDS):
-                result = await link.call("start", {"command": command, "wait": limit})
+                result = await link.call("start", {"command": with_checked_lines(command), "wait": limit})
         except TimeoutError:
             raise LinkClosed("the runner did not say how the start command went") from None
         if output := result["output"][-_SHOWN:]:
