@@ -106,7 +106,8 @@ def test_a_removal_in_the_middle_of_a_rebuild_keeps_the_saved_work(server):
 
 
 def test_a_save_that_hangs_can_be_forced(server):
-    thread = server.run("git init -q . && rm .git/config && mkfifo .git/config")
+    thread = server.run("true")
+    server.exec(thread, "git init -q . && rm .git/config && mkfifo .git/config")
     path = f"/sandboxes/{thread['sandbox_id']}"
     (container,) = server.containers(thread["sandbox_id"])
     with ThreadPoolExecutor(1) as pool:
