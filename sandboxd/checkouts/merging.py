@@ -83,11 +83,11 @@ def plan(checkout: Git, scratch: str, base: str, theirs: str) -> Merge:
         return Merge(git, before, before, conflicts=sorted(set(names)) or ["."])
     fields = git.lines("diff-tree", "-r", "-z", "--name-status", "--no-renames", before, after)
     changes = dict(zip(fields[1::2], fields[::2], strict=True))
-    return Merge(git, before, after, list(changes), _in_the_way(git.root, changes))
+    return Merge(git, before, after, list(changes), in_the_way(git.root, changes))
 
 
-def _in_the_way(root: str, changes: dict[str, str]) -> list[str]:
-    """The ignored files that the merge would overwrite, which git does without a word."""
+def in_the_way(root: str, changes: dict[str, str]) -> list[str]:
+    """The ignored files that these changes would overwrite, which git does without a word."""
     found = set()
     for path in (path for path, change in changes.items() if change == "A"):
         parts = path.split("/")

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from sandboxd.checkouts.git import Git
 
-_RECORD = ".git/sandboxd/setup-files"
+RECORD = ".git/sandboxd/setup-files"
 _BEFORE = ".git/sandboxd/before-setup"
 
 
@@ -20,18 +20,23 @@ def note_before(git: Git) -> None:
 def note_after(git: Git) -> None:
     """Note what set-up has written since `note_before`."""
     paths = [os.path.join(git.root, path) for path in set(changed(git)) - _read(git, _BEFORE).keys()]
-    _write(git, _RECORD, {os.path.relpath(path, git.root): [_stamp(path), _digest(path)] for path in paths})
+    _write(git, RECORD, {os.path.relpath(path, git.root): [_stamp(path), _digest(path)] for path in paths})
 
 
 def untouched(git: Git) -> set[str]:
     """The paths that are still as set-up left them."""
     found = set()
-    for name, facts in _read(git, _RECORD).items():
+    for name, facts in _read(git, RECORD).items():
         with suppress(OSError, ValueError, TypeError):
             (stamp, digest), path = facts, os.path.join(git.root, name)
             if _stamp(path) == stamp or _digest(path) == digest:
                 found.add(name)
     return found
+
+
+def written(git: Git) -> set[str]:
+    """The untouched paths, less those that set-up deleted."""
+    return {name for name in untouched(git) if os.path.lexists(os.path.join(git.root, name))}
 
 
 def index_entries(git: Git) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sandboxd.checkouts import snapshot
+from sandboxd.checkouts import setup_files, snapshot
 from sandboxd.checkouts.checkpoints import layers
 from sandboxd.checkouts.checkpoints.recorder import Recorder
 from sandboxd.checkouts.checkpoints.rewinding import rewind
@@ -173,6 +173,47 @@ def test_a_rewind_leaves_what_either_state_ignores(seeded, tmp_path):
     work.sh("echo then > then.log; echo now > now; echo now > .gitignore; echo x > plain; touch .git/index.lock")
     rewind(str(work.path), joined([piece], tmp_path))
     assert work.sh("cat then.log now; git status --short") == "then\nnow\n?? now"
+
+
+def test_a_rewind_overwrites_no_file_that_has_come_to_be_ignored(seeded, tmp_path):
+    work, recorder, rules = seeded
+    work.sh("echo sample > .env; echo script > build; mkdir out; echo old > out/page")
+    piece = packed(recorder, "1", recorder.freeze("1", rules), rules)
+    work.sh(
+        r"printf '.env\nbuild\nout\n' >> .gitignore; rm -r build out; mkdir build; echo two > file;"
+        "echo mine | tee .env build/kept out"
+    )
+    rewind(str(work.path), joined([piece], tmp_path))
+    assert work.sh("cat .env build/kept out file .gitignore").split() == ["mine", "mine", "mine", "one", "*.log"]
+
+
+def test_a_rewind_to_before_the_repository_leaves_what_that_ignores(seeded, tmp_path):
+    (folder := tmp_path / "plain").mkdir()
+    work, rules = Clone(folder, seeded[0].home), {**seeded[2], "bases": [], "start": None}
+    recorder = Recorder(str(folder), str(tmp_path / "plain-recorder"), {})
+    work.sh("echo sample | tee .env file")
+    piece = packed(recorder, "1", recorder.freeze("1", rules), rules)
+    work.sh(r"git init -q; printf '.env\ndata\n' > .git/info/exclude; echo mine | tee .env data file later")
+    rewind(str(folder), joined([piece], tmp_path))
+    assert work.sh("LC_ALL=C ls -A; cat .env data file").split() == [".env", "data", "file", "mine", "mine", "sample"]
+
+
+def test_set_ups_files_come_back_and_are_no_work(seeded, tmp_path):
+    work, recorder, rules = seeded
+    work.sh("mkdir .git/sandboxd; echo set-up | tee file lock")
+    setup_files.note_after(Git(str(work.path)))
+    pieces, changed = [], []
+    for script in ("echo x > new", "echo edited | tee file lock", "echo set-up | tee file lock", "rm lock"):
+        work.sh(script)
+        parts = recorder.pack("x", recorder.freeze("x", rules), rules, piece := io.BytesIO())
+        pieces.append(piece.getvalue())
+        changed.append(recorder.compare(rules["start"], parts[0].files)[1])
+    assert changed == [["new"], ["file", "lock", "new"], ["new"], ["new"]]
+    for count, content in ((2, ["edited"] * 2), (1, ["set-up"] * 2), (4, ["set-up"])):
+        rewind(str(work.path), joined(pieces[:count], tmp_path))
+        assert work.sh("cat file lock || true").split() == content
+    apply(str(tmp_path / "fresh"), joined(pieces[:3], tmp_path), carry=False)
+    assert setup_files.untouched(Git(str(tmp_path / "fresh"))) == {"file", "lock"}
 
 
 def test_layers_add_up_to_the_last_set_of_files(tmp_path):

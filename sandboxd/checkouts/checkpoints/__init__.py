@@ -6,3 +6,5 @@ of `private.tar`. A checkpoint of a conversation is one layer. The server joins 
 
 NO_FILES = "none"
 """The id of a workspace that has always been empty. It has no piece."""
+MOST_FROM_SETUP = 200
+"""Past this many, the new files that set-up wrote are treated like ignored ones."""

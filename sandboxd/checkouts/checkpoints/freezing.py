@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from sandboxd.checkouts import setup_files
+from sandboxd.checkouts.checkpoints import MOST_FROM_SETUP
 from sandboxd.checkouts.checkpoints.layers import Stamp, stamp_of, walk
 from sandboxd.checkouts.git import Git
 from sandboxd.checkouts.snapshot import packing
@@ -43,8 +45,8 @@ class Frozen:
     nested: list[str]
     """Folders with a repository of their own, which is no submodule."""
     empty: list[str]
-    converted: list[str]
-    """The files in `kept`, whose line endings a checkout would not give back."""
+    kept: list[str]
+    """The files in `kept`: those whose line endings a checkout would not give back, and those that set-up wrote."""
     inner: list["Frozen"] = field(default_factory=list)
 
     @property
@@ -94,6 +96,8 @@ class Freezer:
         self._nested: list[str] = []
         self._empty: list[str] = []
         self._converted: set[str] = set()
+        self._from_setup: set[str] = set()
+        """The files that are as set-up left them. They are no work, so our indexes leave them out."""
         self._state: dict[str, bytes] = {}
         self._seen: object = None
         self._inner: dict[str, Freezer] = {}
@@ -101,6 +105,9 @@ class Freezer:
     def look(self, limit: int) -> bool:
         """Bring our indexes up to date, and return whether anything has changed since the last look."""
         tracked = self._git.using(GIT_INDEX_FILE=self._tracked)
+        from_setup = setup_files.written(self._git)
+        if from_setup != self._from_setup:  # Our index may hold an edit that has since been taken back.
+            self._from_setup, self._index, self._seen = from_setup, None, None
         touched = self._adopt_index(tracked)
         with ThreadPoolExecutor(1) as beside:
             listing = beside.submit(self._list_untracked, tracked)
@@ -110,7 +117,8 @@ class Freezer:
         if now_folders := now_folders - set(self._submodules):  # Git lists no folder at the path of a tracked file.
             tracked.run("update-index", "--force-remove", "-z", "--stdin", stdin=now_folders)
             dirty, untracked = _modified(tracked), self._list_untracked(tracked)
-        stamps = self._stamps_of(untracked)
+        dirty = [path for path in dirty if path not in from_setup]
+        stamps = self._stamps_of(path for path in untracked if path not in from_setup)
         earlier, self._attributes = self._attributes, self._read_attributes(untracked)
         if earlier is not None and earlier != self._attributes:  # What git makes of a file may be different now.
             _remove(self._untracked)
@@ -261,13 +269,15 @@ class Freezer:
         for name, target in (("tracked", "tracked"), ("untracked", "untracked"), ("staged", "git/index")):
             with suppress(FileNotFoundError):  # Git never writes into an index. It puts a new file in its place.
                 os.link(os.path.join(self._own, name), os.path.join(folder, target))
-        for name in self._converted:
+        few = len(self._from_setup) <= MOST_FROM_SETUP
+        kept = sorted(self._converted | (self._from_setup if few else self._from_setup & self._paths))
+        for name in kept:
             os.makedirs(os.path.dirname(path := os.path.join(folder, "kept", name)), exist_ok=True)
             with suppress(FileNotFoundError):
                 shutil.copy(os.path.join(self._root, name), path, follow_symlinks=False)
         inner = [each.freeze(os.path.join(folder, str(number))) for number, each in enumerate(self._inner.values())]
-        git, converted = self._git.using(GIT_DIR=git_dir), sorted(self._converted)
-        return Frozen(self._path, folder, git, self.repository, self._nested, self._empty, converted, inner)
+        git = self._git.using(GIT_DIR=git_dir)
+        return Frozen(self._path, folder, git, self.repository, self._nested, self._empty, kept, inner)
 
 
 def _checksum(index: str) -> bytes:

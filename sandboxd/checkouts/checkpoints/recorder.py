@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import IO
 
+from sandboxd.checkouts import setup_files
 from sandboxd.checkouts.checkpoints import layers
 from sandboxd.checkouts.checkpoints.freezing import Freezer, Frozen
 from sandboxd.checkouts.git import Git
@@ -80,7 +81,7 @@ class Recorder:
                 packer.add_frozen(frozen, frozen.git.present(rules["bases"]) if frozen.repository else [])
                 if frozen.repository:
                     packer.parts[0].start = packing.start_of(frozen.git, rules["start"], rules["upstream"])
-                    for name in (".git/config", ".git/info/exclude", f"{MARKS}/damaged"):
+                    for name in (".git/config", ".git/info/exclude", f"{MARKS}/damaged", setup_files.RECORD):
                         packer.parked[name] = os.path.join(frozen.folder, name[1:])
                 with open(layer := os.path.join(frozen.folder, LAYER), "wb") as file:
                     private = layers.write(packer.parked, self._chain.private, file)
@@ -130,9 +131,10 @@ class _FrozenPacker(packing.Packer):
         part = packing.describe(git, frozen.path, git.ask("write-tree"), files.run("write-tree"))
         part.repository = frozen.repository
         self.add_part(git, git, part, bases)
-        for name in (*(f"{folder}.git" for folder in frozen.nested), *frozen.converted):
-            source = os.path.join(frozen.folder, "kept") if name in frozen.converted else git.root
-            self.parked[os.path.join(frozen.path, name)] = os.path.join(source, name)
+        for name in (f"{folder}.git" for folder in frozen.nested):
+            self.parked[os.path.join(frozen.path, name)] = os.path.join(git.root, name)
+        for name in frozen.kept:
+            self.parked[os.path.join(frozen.path, name)] = os.path.join(frozen.folder, "kept", name)
         os.mkdir(nothing := os.path.join(frozen.folder, "nothing"))
         self.parked |= {os.path.join(frozen.path, name): nothing for name in frozen.empty}
         for inner in frozen.inner:

@@ -142,7 +142,7 @@ def _open_submodules(git: Git, wanted: set[str] | None) -> None:
 def _restore_private(root: str, folder: str, repositories: dict[int, Git]) -> None:
     if os.path.exists(os.path.join(folder, PRIVATE)):
         with tarfile.open(os.path.join(folder, PRIVATE)) as private:
-            private.extraction_filter = lambda member, _: member  # its own files, back in its own sandbox
+            private.extraction_filter = _make_way  # its own files, back in its own sandbox
             private.extractall(root)
     for git in repositories.values():
         for path in filter(git.inner, git.submodules()):
@@ -153,6 +153,14 @@ def _restore_private(root: str, folder: str, repositories: dict[int, Git]) -> No
     for number, git in repositories.items():
         gitstate.put_back(git, os.path.join(root, gitstate.PARKED, str(number)))
     shutil.rmtree(os.path.join(root, gitstate.PARKED), ignore_errors=True)
+
+
+def _make_way(member: tarfile.TarInfo, root: str) -> tarfile.TarInfo:
+    """Removes the file that a member replaces, which may be read-only, a link, or a running program."""
+    if member.isfile():
+        with suppress(OSError):
+            os.remove(os.path.join(root, member.name))
+    return member
 
 
 def _repository(top: Git, path: str) -> Git:

@@ -1,6 +1,7 @@
 """Finds the checkpoint that a caller names, and waits for it if it is still on its way from the sandbox."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 
 from sandboxd.checkouts.checkpoints import NO_FILES
@@ -19,6 +20,7 @@ from sandboxd.store.work import checkpoints
 from sandboxd.store.work.checkpoints import Checkpoint
 
 _ARRIVAL_SECONDS = 600
+_AFTER_STOP_SECONDS = 60
 
 
 async def sandbox_of(store: Store, thread: Thread) -> Sandbox:
@@ -39,7 +41,9 @@ async def of_turn(lender: LinkLender, grant: ThreadGrant, sandbox: Sandbox, turn
         raise Conflict("busy", f"turn {thread.turn} of thread {thread.id} has not ended; wait for it, or stop it")
     found = await store.read(checkpoints.find, thread.id, turn)
     if found is None and max(turn, 1) == thread.turn and thread.started_at and sandbox.state == "ready":
-        for _ in range(50):  # A stopped turn settles before its checkpoint is taken.
+        # A stopped turn settles before its checkpoint is taken.
+        deadline = max(time.time() + 5, thread.updated_at + _AFTER_STOP_SECONDS if thread.status == "stopped" else 0)
+        while time.time() < deadline:
             await asyncio.sleep(0.1)
             if found := await store.read(checkpoints.find, thread.id, turn):
                 break
