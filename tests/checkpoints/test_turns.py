@@ -158,6 +158,7 @@ def test_children_are_merged_one_by_one(server, project, clone):
 
     again = server.post(f"/threads/{lead['id']}/merge", children=[good, broken])["items"]
     assert [each["status"] for each in again] == ["unchanged", "merged"]
+    assert server.refused("POST", f"/threads/{good}/merge", children=[broken])["code"] == "not_descendant"
     server.archive(lead)
     clone.ok(server, "thread", "merge", broken)
     assert clone.sh("git status -s") == "M README\n?? broken"

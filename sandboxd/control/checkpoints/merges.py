@@ -55,7 +55,7 @@ async def merge(signer: Signer, lender: LinkLender, grant: ThreadGrant, request:
     if thread.status == "archived":
         raise Conflict("archived", f"thread {thread.id} is archived; fork it, or use `thread merge` in a checkout")
     sandbox = await finding.sandbox_of(store, thread)
-    ids = await store.read(lambda tx: [authorize.thread(tx, grant.who, "read", id).id for id in request.children])
+    ids = await store.read(lambda tx: [_descendant(tx, grant, id) for id in request.children])
     check = thread.check if request.check is None else request.check
     async with lender.use(sandbox) as link:
         token = thread_tokens.mint(signer, thread.id, await store.read(thread_tokens.stamp, thread))
@@ -68,6 +68,14 @@ async def merge(signer: Signer, lender: LinkLender, grant: ThreadGrant, request:
         return MergeResults.model_validate(json.loads(done["stdout"]))
     except (ValueError, ValidationError):
         raise Conflict("merge_failed", (done["stderr"] or done["stdout"]).strip()[-2000:]) from None
+
+
+def _descendant(tx: Tx, grant: ThreadGrant, given: str) -> str:
+    child = authorize.thread(tx, grant.who, "read", given)
+    if grant.id not in threads.ancestors(tx, child):
+        message = f"thread {child.id} is no descendant of {grant.id}, which may not read its work"
+        raise Conflict("not_descendant", f"{message}; use `sandboxd thread merge` in a checkout")
+    return child.id
 
 
 @asynccontextmanager
