@@ -3,7 +3,7 @@
 
 .NOTPARALLEL:
 
-PYTEST_ARGS ?= -n 3 --dist loadfile
+PYTEST_ARGS ?= -n 4 --dist loadfile
 TAG ?=
 PLATFORM ?=
 

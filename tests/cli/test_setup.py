@@ -56,6 +56,7 @@ def test_init_asks_and_starts_a_server_that_doctor_proves(server, model, checkou
         checked = server.cli("doctor", "--live", "--json", env=local(data))
         found = statuses(checked)
         assert (found.pop("live pi"), found.pop("harness codex"), found.pop("collector")) == ("failed", "off", "off")
+        assert found.pop("environment remote") == "off"  # No sandbox has run its set-up yet.
         assert {"engine", "image", "key anthropic", "repository remote", "live claude"} <= set(found)
         assert set(found.values()) == {"ok"} and checked.returncode == 1 and "auth" in checked.stdout
         assert {request.key for request in model.requests} == {KEYS["anthropic"]}
