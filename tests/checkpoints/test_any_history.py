@@ -187,6 +187,17 @@ def test_a_rewind_overwrites_no_file_that_has_come_to_be_ignored(seeded, tmp_pat
     assert work.sh("cat .env build/kept out file .gitignore").split() == ["mine", "mine", "mine", "one", "*.log"]
 
 
+def test_a_rewind_to_before_a_submodule_leaves_what_that_ignores(seeded, tmp_path):
+    work, recorder, rules = seeded
+    piece = packed(recorder, "1", recorder.freeze("1", rules), rules)
+    work.sh(
+        'for name in extra plain; do git submodule -q add "$PWD/../library" $name; done;'
+        "echo .env > extra/.gitignore; echo mine | tee extra/.env extra/new"
+    )
+    rewind(str(work.path), joined([piece], tmp_path))
+    assert work.sh("ls -A extra; cat extra/.env; git status --short; test ! -e plain") == ".env\nmine\n?? extra/"
+
+
 def test_a_rewind_to_before_the_repository_leaves_what_that_ignores(seeded, tmp_path):
     (folder := tmp_path / "plain").mkdir()
     work, rules = Clone(folder, seeded[0].home), {**seeded[2], "bases": [], "start": None}

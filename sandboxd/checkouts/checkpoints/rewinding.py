@@ -48,7 +48,9 @@ def _clear(git: Git, folder: str, number: int, part: Part) -> None:
     for path in nested:
         _remove(os.path.join(git.root, path, ".git"))
     for path in later:
-        if os.path.basename(path) in (".gitignore", ".gitattributes") or path in submodules:
+        if path in submodules:
+            _remove_submodule(git, path)
+        elif os.path.basename(path) in (".gitignore", ".gitattributes"):
             _remove(os.path.join(git.root, path))
     git.run("read-tree", "--reset", "-u", part.files)
 
@@ -64,6 +66,18 @@ def _clear(git: Git, folder: str, number: int, part: Part) -> None:
     git.run("stash", "clear")
     made = packing.own_refs(git).keys() - part.refs.keys()
     git.run("update-ref", "--no-deref", "--stdin", stdin=(f"delete {name}" for name in made))
+
+
+def _remove_submodule(above: Git, path: str) -> None:
+    """Remove a submodule but for the files that it ignores, which no checkpoint holds."""
+    if os.path.islink(os.path.join(above.root, path)) or not (git := above.inner(path)):
+        return
+    for inner in (submodules := git.submodules()):
+        _remove_submodule(git, inner)
+    real = os.path.realpath(git.root)
+    names = set(git.lines("ls-files", "-z", "-c", "-o", "--exclude-standard")) - set(submodules)
+    for name in (".git", *(name for name in names if name.endswith("/") or _is_own_file(real, name))):
+        _remove(os.path.join(real, name))
 
 
 def _blocked(git: Git, present: set[str], wanted: set[str]) -> set[str]:
