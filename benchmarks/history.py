@@ -67,6 +67,8 @@ def multiply(seed, threads, data_dir, events_each=_EVENTS_EACH):
             store.execute(f"CREATE TEMP TABLE seed_{table} AS SELECT * FROM {table} ORDER BY 1, 2")
             copies = f"({count.format(threads // _SEED_THREADS - 1)}) CROSS JOIN seed_{table}"
             store.execute(f"INSERT INTO {table} SELECT {', '.join(map(_copied, columns))} FROM {copies}")
+        # A store that grew to this size has measured its logs along the way, and does not do it all at once.
+        store.execute("REPLACE INTO log_sizes (thread_id, user, seq, bytes) SELECT id, user, last_seq, 0 FROM threads")
         # Two servers of one installation would remove each other's containers.
         store.execute("DELETE FROM settings WHERE key = 'installation'")
         store.commit()
