@@ -22,7 +22,7 @@ _INSERT = sandboxes.insert()
 _COMMANDS = commands.select().where(commands.c.sandbox_id == bindparam("id")).order_by(commands.c.id)
 _AWAKE = sandboxes.c.state.in_(AWAKE)
 _ANY_IN_LINE = select(sandboxes.c.id).where(sandboxes.c.state == "pending").limit(1)
-_SUPERVISED = {"state", "owner", "epoch", "removal"}
+_SUPERVISED = {"state", "owner", "epoch", "removal", "spare_key"}
 
 
 def find(tx: Tx, sandbox_id: str, *, lock: bool = False) -> Sandbox | None:

@@ -10,8 +10,10 @@ from sqlalchemy import event, text
 from sqlalchemy.exc import OperationalError
 
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
+from sandboxd.rules.sandboxes import sandbox_states
+from sandboxd.rules.sandboxes.sandbox import Sandbox
 from sandboxd.rules.trees.thread import Event
-from sandboxd.store import events, migrate, outbox, settings
+from sandboxd.store import events, hub, migrate, outbox, sandboxes, settings
 from sandboxd.store.backends.postgres import PostgresStore
 from sandboxd.store.backends.sqlite import SqliteStore
 from sandboxd.store.tables import all_tables
@@ -158,3 +160,13 @@ async def test_sqlite_waits_for_the_disk_unless_told_that_it_need_not(tmp_path):
     await store.open()
     assert [await write(level) for write in [store.write_unsynced, store.write] * 2] == [1, 2, 1, 2]
     await store.close()
+
+
+async def test_claiming_a_spare_as_it_is_wakes_the_refill(store):
+    def claim(tx):
+        with sandboxes.changing(tx, "sb-spare") as spare:
+            sandbox_states.claim(spare, "user", as_it_is=True)
+        return tx.topics
+
+    await store.write(sandboxes.add, Sandbox("sb-spare", 1.0, state="ready", spare_key="key"))
+    assert hub.SANDBOXES in await store.write(claim)
