@@ -88,7 +88,7 @@ class _Stdio:
 
 
 def _over_http(api, message):
-    answer = api.open("POST", "/mcp", message, {"Accept": "application/json, text/event-stream"}).read()
+    answer = api.open("POST", "/mcp?root=bench", message, {"Accept": "application/json, text/event-stream"}).read()
     return json.loads(answer.rpartition(b"\ndata: ")[2])
 
 

@@ -72,6 +72,8 @@ class Origin:
         """The URL of a new repository: a small Python project, and real source files up to `size` in all."""
         library = Path(sysconfig.get_path("purelib"))
         sources = [path for path in sorted(library.rglob("*.py")) if path.stat().st_size < 30_000]
+        if not sources:
+            raise RuntimeError(f"{library} has no Python files to make a repository of; run `make setup`")
         files = {path: text.encode() for path, text in _PROJECT.items()}
         for n, source in zip(range(size - len(files)), itertools.cycle(sources)):
             files[f"src/part{n // 30}/file{n}.py"] = b"# %d\n" % n + source.read_bytes()
