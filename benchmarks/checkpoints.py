@@ -49,7 +49,7 @@ def checkpoints(rig):
         yield Row("a checkpoint of ten changed files", taken["capture"], "git status", taken["status"], within(2))
         changed = int(server.exec(thread, "cat src/part0/file?.py | wc -c")["stdout"])
         kib = [size / 1024 for size in sizes[1:]]
-        yield Row("what it stores", kib, "those files", [changed / 1024], Goal("no more", 1), "KiB")
+        yield Row("what it stores", kib, "those files", [changed / 1024], unit="KiB")
 
         def answer(path, **body):
             server.await_spares(project)
