@@ -33,6 +33,8 @@ def boot(options: "Options", first_environment: dict[str, str], bundle: str, unr
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
             signal.signal(number, lambda *_: None)
 
+    told_to_end: list[int] = []
+
     async def run(links: AsyncIterator[Link]) -> None:
         task = asyncio.create_task(runner.run(links, settings))
         for number in () if isolated else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -41,6 +43,8 @@ def boot(options: "Options", first_environment: dict[str, str], bundle: str, unr
                 asyncio.get_running_loop().add_signal_handler(number, lambda: None)
             else:
                 asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+                # The loop misses a signal that comes as the runner ends for a restart, so it is also noted at once.
+                signal.signal(number, lambda number, _: told_to_end.append(number))
         with suppress(asyncio.CancelledError):
             await task
 
@@ -56,7 +60,7 @@ def boot(options: "Options", first_environment: dict[str, str], bundle: str, unr
     with asyncio.Runner() as loop:
         loop.run(run(dialler.links()))
         loop.run(dialler.sign_off())
-    if dialler.order == dial.RESTART:
+    if dialler.order == dial.RESTART and not told_to_end:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], first_environment)
     if dialler.order == dial.LEAVE:
         import shutil

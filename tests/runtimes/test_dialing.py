@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import signal
 import socket
 
 import pytest
@@ -11,7 +12,7 @@ from sandboxd.link import loader
 from sandboxd.runtimes.host import HostRuntime
 from tests.runtimes.relay import relay
 from tests.runtimes.sites import host
-from tests.runtimes.sites.base import until
+from tests.runtimes.sites.base import until, up
 from tests.support import dialin
 from tests.support.certificates import write_certificates
 
@@ -110,6 +111,16 @@ async def test_a_removed_machine_deletes_its_state_and_none_of_the_users():
         await site.runtime.remove("a")
         assert await site.machines["a"].wait() == 0
         assert mine.exists() and not site.root("a").exists()
+
+
+async def test_a_machine_that_is_told_to_end_as_it_restarts_does_end():
+    async with host.site() as site:
+        for milliseconds in range(8):
+            await up(site, id := f"m{milliseconds}")
+            await site.runtime.sleep(id)
+            await asyncio.sleep(milliseconds / 1000)
+            site.machines[id].terminate()
+            assert await asyncio.wait_for(site.machines[id].wait(), 30) in (0, -signal.SIGTERM)
 
 
 async def test_an_offline_machine_names_the_fix():
